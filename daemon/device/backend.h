@@ -1,0 +1,119 @@
+/*
+ * A back end: one device, with memory and in-order streams. The engine knows no more of a device than this.
+ *
+ * One thread calls a back end. No call waits for queued work, except `release` and `unpin`, which may, and
+ * `close`. Work on one stream runs in the order queued; streams are not ordered against one another, so the
+ * engine waits for a fence before it uses a result on another stream, or frees what the work touches.
+ *
+ * A call that fails may have queued part of its work. CK_UNAVAILABLE means that the device has faulted for
+ * good: nothing more will run or complete.
+ */
+#ifndef CK_DEVICE_BACKEND_H
+#define CK_DEVICE_BACKEND_H
+
+#include "kernels/tile/error.h"
+#include "kernels/tile/operation.h"
+
+/* Streams by purpose. The express streams take short requests whole, and overtake long work. */
+enum {
+    CK_STREAM_UPLOAD,
+    CK_STREAM_DOWNLOAD,
+    CK_STREAM_BULK,
+    CK_BULK_STREAMS = 2,
+    CK_STREAM_EXPRESS = CK_STREAM_BULK + CK_BULK_STREAMS,
+    CK_EXPRESS_STREAMS = 4,
+    CK_STREAMS = CK_STREAM_EXPRESS + CK_EXPRESS_STREAMS,
+};
+
+typedef enum ck_memory_kind {
+    CK_MEMORY_DEVICE,
+    CK_MEMORY_STAGING, /* host memory that copies fast */
+} ck_memory_kind;
+
+#define CK_MEMORY_ALIGNMENT 256
+
+/* A block GEMM problem that the device can run, as `cktile-cli kernels` lists it. */
+typedef struct ck_kernel_info {
+    const char *name;
+    const char *instruction; /* as in "mfma_f32_16x16x16f16", "wgmma" or "fma" */
+    ck_dtype a, b, c;        /* c is the type of the sums */
+    bool tf32;               /* runs only where the request allows TF32 */
+    int32_t threads;
+    int32_t block_tile[3], waves[3], wave_tile[3]; /* M, N, K */
+    int32_t max_m;                                 /* 0: any */
+} ck_kernel_info;
+
+typedef struct ck_device_info {
+    bool gpu;
+    char name[128];   /* "NVIDIA H100 80GB HBM3" */
+    char arch[32];    /* "sm_90", "gfx942", "x86_64" */
+    char runtime[64]; /* "CUDA driver 13.0", "HIP 6.2", "OpenBLAS 0.3.21" */
+    int64_t memory;   /* bytes free at start */
+    double flops;     /* a rough, fixed rate for 16-bit products: it decides how long work is sliced */
+    const ck_kernel_info *const *kernels;
+    size_t kernel_count;
+} ck_device_info;
+
+/* What an operation needs beside its operands. */
+typedef struct ck_plan {
+    const char *kernel;    /* static: the kernel that does most of the work */
+    int64_t scratch_bytes; /* of device memory; may hold anything beforehand */
+    int64_t staging_bytes; /* of host memory, for tables that go to the device */
+} ck_plan;
+
+typedef struct ck_backend ck_backend;
+
+typedef struct ck_backend_ops {
+    /* Aligned to CK_MEMORY_ALIGNMENT. Both are slow, so the engine pools. */
+    ck_status (*allocate)(ck_backend *, ck_memory_kind, int64_t bytes, void **memory, ck_error *);
+    void (*release)(ck_backend *, ck_memory_kind, void *memory, int64_t bytes);
+
+    /* Makes mapped host memory copy as fast as staging. Where it fails, copies still work. */
+    bool (*pin)(ck_backend *, void *memory, int64_t bytes);
+    void (*unpin)(ck_backend *, void *memory);
+
+    /* Rows lie back to back on the device and `pitch` bytes apart on the host. */
+    ck_status (*upload)(ck_backend *, int stream, void *device, const void *host, int64_t row_bytes,
+                        int64_t rows, int64_t pitch, ck_error *);
+    ck_status (*download)(ck_backend *, int stream, void *host, const void *device, int64_t row_bytes,
+                          int64_t rows, int64_t pitch, ck_error *);
+    ck_status (*zero)(ck_backend *, int stream, void *device, int64_t bytes, ck_error *);
+
+    /*
+     * A pure function of the operation, the device and `scratch_limit`, which the scratch stays under if it
+     * can. Of the pointers it may look only at the alignment: they need not be allocated yet.
+     */
+    ck_status (*plan)(ck_backend *, const ck_op *, int64_t scratch_limit, ck_plan *, ck_error *);
+    /* Queues it. `op` is not needed after the call; scratch and staging are, until the work is done. */
+    ck_status (*run)(ck_backend *, int stream, const ck_op *, int64_t scratch_limit, void *scratch,
+                     void *staging, ck_error *);
+
+    /*
+     * `fence` marks the end of what a stream holds so far. `poll` takes the oldest fence of a stream that
+     * has one, if its work is done, and gives the device's clock at that moment in nanoseconds, from any
+     * origin that all streams share. The clock is read only for a `timed` fence, since that may cost.
+     */
+    ck_status (*fence)(ck_backend *, int stream, bool timed, ck_error *);
+    ck_status (*poll)(ck_backend *, int stream, bool *done, int64_t *clock_ns, ck_error *);
+    /* Waits for a stream and drops its fences: the way out when `fence` or `poll` fails. */
+    ck_status (*drain)(ck_backend *, int stream, ck_error *);
+
+    void (*close)(ck_backend *);
+} ck_backend_ops;
+
+struct ck_backend {
+    const ck_backend_ops *ops;
+    ck_device_info info;
+    int wake_fd; /* an eventfd that turns readable when a fence is done, or -1: then keep polling */
+};
+
+/* `threads` 0 means all cores. */
+ck_status ck_cpu_open(int threads, ck_backend **backend, ck_error *error);
+
+/*
+ * CK_NOT_FOUND: this machine has no such GPU, or no runtime. CK_FAILED_PRECONDITION: it has one, but this
+ * build has no image for it; the sentence names the GPU and the compiler to install.
+ */
+ck_status ck_hip_open(int ordinal, ck_backend **backend, ck_error *error);
+
+#endif

@@ -1,0 +1,99 @@
+/*
+ * GPU planning: from an operation to kernel launches. It makes no runtime call and keeps no state.
+ *
+ * A planner states its steps to a launcher. The back end runs it twice: once with a launcher that only adds
+ * up the scratch, and once with one that queues the work. A launcher keeps its first error and ignores what
+ * follows, so planners need not check each step.
+ */
+#ifndef CK_DEVICE_PLAN_H
+#define CK_DEVICE_PLAN_H
+
+#include "daemon/device/backend.h"
+#include "kernels/tile/gemm_args.h"
+
+/* The image that a device runs, one bit each. */
+typedef enum ck_target {
+    CK_GFX90A = 1 << 0,
+    CK_GFX942 = 1 << 1,
+    CK_GFX950 = 1 << 2,
+    CK_GFX1100 = 1 << 3,
+    CK_GFX1201 = 1 << 4,
+    CK_SM80 = 1 << 5, /* sm_80 to sm_89, and by PTX the cards after Hopper */
+    CK_SM90A = 1 << 6,
+    CK_CDNA = CK_GFX90A | CK_GFX942 | CK_GFX950,
+    CK_RDNA = CK_GFX1100 | CK_GFX1201,
+    CK_NVIDIA = CK_SM80 | CK_SM90A,
+    CK_ANY_TARGET = CK_CDNA | CK_RDNA | CK_NVIDIA,
+} ck_target;
+
+typedef struct ck_gpu {
+    ck_target target;
+    int32_t units; /* multiprocessors or compute units */
+    int32_t wave_size;
+    int32_t shared_bytes; /* the most that one block may have */
+    int64_t l2_bytes;
+    double clock_hz;
+    double bytes_per_second; /* of device memory */
+} ck_gpu;
+
+/* An entry point. It takes one struct by value, of 4096 bytes at most. */
+typedef struct ck_kernel {
+    const char *symbol;
+    uint32_t targets;     /* the images that hold it */
+    int32_t shared_bytes; /* dynamic; a device that has less does not get this kernel */
+    ck_kernel_info info;  /* `name` and `threads` always; the rest for those that users may list and pin */
+} ck_kernel;
+
+/* Hopper's description of a tensor for its copy engine, innermost dimension first. */
+typedef struct ck_tensor_map_spec {
+    const void *data;
+    int32_t element_bytes, rank, swizzle_bytes;
+    int64_t lengths[5], stride_bytes[5]; /* stride_bytes[0] is not used */
+    int32_t box[5];
+} ck_tensor_map_spec;
+
+typedef struct ck_launcher ck_launcher;
+struct ck_launcher {
+    const ck_gpu *gpu;
+    int64_t scratch_limit;
+    /* Scratch is a stack: to reuse it for later launches, put `scratch_used` back to an earlier value. */
+    int64_t scratch_used;
+    const char *kernel; /* the planner sets it: what the reply names */
+    ck_error error;     /* a planner refuses by ck_error_set on it */
+
+    void *(*scratch)(ck_launcher *, int64_t bytes); /* aligned to CK_MEMORY_ALIGNMENT */
+    void (*zero)(ck_launcher *, void *device, int64_t bytes);
+    /* Copies a table into fresh scratch and returns its device address. */
+    const void *(*table)(ck_launcher *, const void *host, int64_t bytes);
+    /* Writes the 128 bytes of a map. CK_SM90A only. */
+    void (*tensor_map)(ck_launcher *, void *map, const ck_tensor_map_spec *);
+    /* Grids have one dimension, and blocks times threads stays under 2^32. */
+    void (*launch)(ck_launcher *, const ck_kernel *, int64_t blocks, const void *args, size_t size);
+};
+
+/* What a request asks of a GEMM kernel beside the product itself. */
+typedef struct ck_gemm_hints {
+    bool allow_tf32;
+    int32_t split_k; /* 0: the family's choice */
+} ck_gemm_hints;
+
+/* GEMM kernels that are launched alike. The planner lists them, scores each and keeps the best. */
+typedef struct ck_gemm_family {
+    const ck_kernel *kernels;
+    size_t count;
+    /* In seconds, with any repacking that the kernel needs; INFINITY where it cannot do this product. */
+    double (*estimate)(const ck_gpu *, const ck_kernel *, const ck_gemm_args *, const ck_gemm_hints *);
+    void (*launch)(ck_launcher *, const ck_kernel *, const ck_gemm_args *, const ck_gemm_hints *);
+} ck_gemm_family;
+
+/* Every family, then NULL. A family's kernel without `info.instruction` is a helper, never picked. */
+extern const ck_gemm_family *const ck_gemm_families[];
+extern const ck_kernel ck_convert_kernels[];
+extern const size_t ck_convert_kernel_count;
+
+void ck_plan_gemm(ck_launcher *launcher, const ck_gemm *gemm);
+void ck_plan_convert(ck_launcher *launcher, const ck_convert *convert);
+void ck_plan_largest(ck_launcher *launcher, const ck_largest *largest);
+void ck_plan_rescale(ck_launcher *launcher, const ck_rescale *rescale);
+
+#endif

@@ -1,0 +1,127 @@
+/*
+ * What the engine asks of a back end. Everything here has been validated: views stay inside their memory,
+ * outputs write no element twice and overlap no input (but D may be C), and no output is empty.
+ * Pointers are device addresses, aligned for their element type at least.
+ */
+#ifndef CK_TILE_OPERATION_H
+#define CK_TILE_OPERATION_H
+
+#include "kernels/tile/descriptor.h"
+#include "kernels/tile/dtype.h"
+
+/*
+ * Memory plus a descriptor. The FP4 element at offset o has its code in nibble o of `data`, its block scale
+ * in scales[o / block] and its tensor scale in tensor_scales[(o + scale_origin) / scale_span].
+ */
+typedef struct ck_view {
+    ck_dtype dtype; /* CK_NONE: the operand is absent */
+    void *data;
+    uint8_t *scales;
+    float *tensor_scales;
+    int64_t scale_origin;
+    int64_t scale_span; /* a multiple of the block; CK_MAX_ELEMENTS where one scale serves the whole view */
+    ck_desc desc;
+} ck_view;
+
+/* cktile.h and cktile.proto carry the same numbers, for activations and rules. */
+typedef enum ck_activation {
+    CK_ACT_NONE = 0,
+    CK_ACT_RELU = 1,
+    CK_ACT_GELU = 2,
+    CK_ACT_SILU = 3,
+} ck_activation;
+
+typedef enum ck_rule {
+    CK_RULE_DEFAULT = 0, /* a back end sees it only where the target has no block scales */
+    CK_RULE_FLOOR = 1,
+    CK_RULE_EVEN = 2,
+    CK_RULE_RCEIL = 3,
+    CK_RULE_CEIL = 4,
+    CK_RULE_BEST = 5,
+    CK_RULE_MAX = 6,
+} ck_rule;
+
+/*
+ * D = act(alpha * scale_a * scale_b * A.B + beta * C + bias)
+ *
+ * All views have one rank of 2 or more and the same leading (batch) lengths: A is [..., M, K], B is
+ * [..., K, N], and the others are stretched to [..., M, N]. C is absent when beta is 0. K may be 0, and is
+ * made 0 when alpha is 0.
+ *
+ * Types: A and B are both i8, or any two float types, FP4 included. Sums run in i32 for i8, in f64 if A or
+ * B is f64, else in f32. D, C, bias and the scales have any float type but FP4, each its own. Or D is i32,
+ * for i8: then alpha is 1, there is no bias, scale or activation, and C, if any, is i32 with beta 1.
+ */
+typedef struct ck_product {
+    ck_view a, b, d, c, bias, scale_a, scale_b;
+} ck_product;
+
+typedef struct ck_gemm {
+    const ck_product *products; /* more than one: a grouped product. Each operand has one type throughout */
+    size_t count;
+    double alpha, beta;
+    ck_activation activation;
+    bool allow_tf32;
+    int32_t split_k;    /* 0 leaves it to the planner */
+    const char *kernel; /* NULL leaves it to the planner */
+} ck_gemm;
+
+/* Products of up to this many rows sum in one order on a GPU, for a given B and types, so they can merge. */
+#define CK_MERGE_ROWS 64
+
+/* What a conversion found. The engine zeroes it; the back end fills it, with no floating-point atomics. */
+typedef struct ck_stats {
+    uint64_t non_finite; /* inputs; counted whenever the target is an FP4 type, or with `measure` */
+    uint64_t clipped; /* with `measure`: finite inputs that, once scaled, exceed the target's largest value */
+    double squared_error; /* with `measure`: both over the elements that are finite before and after */
+    double squared_signal;
+} ck_stats;
+
+/*
+ * Each element of src, to the same index of dst, which has the same shape. With one type on both sides the
+ * bits are copied, block scales too. Otherwise any type converts to any other.
+ *
+ * An FP4 dst is block aligned, and the back end zeroes the codes that pad its rows; so is a block-scaled src
+ * of a copy. dst.tensor_scales are read, never written.
+ */
+typedef struct ck_convert {
+    ck_view src, dst;
+    ck_rule rule;
+    bool stochastic; /* FP4 targets only */
+    bool measure;
+    uint64_t seed;
+    int64_t first_index; /* the logical index of this piece's first element, which counts the random draws */
+    ck_stats *stats;     /* may be NULL unless `measure` is set */
+} ck_convert;
+
+/* Raises largest[(first_index + i) / span] to the magnitude of each finite element i of src, read as f32. */
+typedef struct ck_largest {
+    ck_view src;
+    int64_t first_index, span; /* a span is a whole number of rows, or all there is */
+    float *largest;
+} ck_largest;
+
+/* Turns each largest magnitude into NVFP4's tensor scale, in place. */
+typedef struct ck_rescale {
+    float *values;
+    int64_t count;
+} ck_rescale;
+
+typedef enum ck_op_kind {
+    CK_OP_GEMM,
+    CK_OP_CONVERT,
+    CK_OP_LARGEST,
+    CK_OP_RESCALE,
+} ck_op_kind;
+
+typedef struct ck_op {
+    ck_op_kind kind;
+    union {
+        ck_gemm gemm;
+        ck_convert convert;
+        ck_largest largest;
+        ck_rescale rescale;
+    };
+} ck_op;
+
+#endif

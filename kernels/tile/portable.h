@@ -1,0 +1,38 @@
+/* What lets the headers of this folder compile as C11, as C++ and as device code. */
+#ifndef CK_TILE_PORTABLE_H
+#define CK_TILE_PORTABLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__CUDACC__) || defined(__HIP__)
+#define CK_INLINE static inline __attribute__((host, device, always_inline))
+#else
+#define CK_INLINE static inline
+#endif
+
+#define CK_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+CK_INLINE int64_t ck_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+CK_INLINE int64_t ck_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* For n >= 0 and d > 0. */
+CK_INLINE int64_t ck_ceil_div(int64_t n, int64_t d)
+{
+    return (n + d - 1) / d;
+}
+
+CK_INLINE int64_t ck_round_up(int64_t n, int64_t multiple)
+{
+    return ck_ceil_div(n, multiple) * multiple;
+}
+
+#endif
