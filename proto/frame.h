@@ -5,6 +5,8 @@
 #ifndef CK_PROTO_FRAME_H
 #define CK_PROTO_FRAME_H
 
+#include <stdbool.h>
+
 #include "kernels/tile/error.h"
 #include "proto/cktile.pb-c.h"
 
