@@ -1,0 +1,86 @@
+/* cktile-cli: finds the command and runs it. */
+#include <errno.h>
+#include <string.h>
+
+#include "client/cli/cli.h"
+
+#define CLI_COMMAND(name) extern const cli_command cli_##name##_command;
+#include "client/cli/commands.def"
+#undef CLI_COMMAND
+
+static const cli_command *const commands[] = {
+#define CLI_COMMAND(name) &cli_##name##_command,
+#include "client/cli/commands.def"
+#undef CLI_COMMAND
+    NULL,
+};
+
+static cli_status print_help(void)
+{
+    puts("Usage: cktile-cli [--server ADDRESS] COMMAND [ARGUMENT]...\n"
+         "Matrix products and FP4 conversion on the device that cktiled shares.\n\n"
+         "Commands:");
+    for (const cli_command *const *command = commands; *command; command++)
+        printf("  %-12s%s\n", (*command)->name, (*command)->summary);
+    puts("\nA tensor is x.npy, file.safetensors[:NAME], or @NAME for one that stays in the daemon.\n"
+         "ADDRESS is unix:PATH or tcp:HOST:PORT. The default is $CKTILE_SERVER, or else\n"
+         "$XDG_RUNTIME_DIR/cktile.sock, then /run/cktile/cktile.sock.\n\n"
+         "Examples:\n"
+         "  cktile-cli gemm a.npy b.npy -o d.npy --check\n"
+         "  cktile-cli quantize w.npy -o w.safetensors --format mxfp4\n"
+         "  cktile-cli gemm --help");
+    return CLI_HELPED;
+}
+
+static cli_status run_command(cli_context *cli)
+{
+    for (const cli_command *const *command = commands; *command; command++)
+        if (strcmp((*command)->name, cli->argv[0]) == 0) {
+            cli->command = *command;
+            return cli->command->run(cli);
+        }
+    return cli_misuse("unknown command '%s'; see 'cktile-cli --help'", cli->argv[0]);
+}
+
+static cli_status run(cli_context *cli)
+{
+    static const char server_is[] = "--server=";
+    for (; cli->argc > 0; cli->argc--, cli->argv++) {
+        char *word = cli->argv[0];
+        if (strcmp(word, "help") == 0 && cli->argc > 1) {
+            cli->argv[0] = cli->argv[1];
+            cli->argv[1] = "--help";
+            return run_command(cli);
+        }
+        if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+            return print_help();
+        if (strcmp(word, "--version") == 0) {
+            printf("cktile-cli %s\n", cktile_version());
+            return CLI_OK;
+        }
+        if (strncmp(word, server_is, strlen(server_is)) == 0) {
+            cli->server = word + strlen(server_is);
+        } else if (strcmp(word, "--server") == 0) {
+            if (--cli->argc == 0)
+                return cli_misuse("--server needs a value");
+            cli->server = *++cli->argv;
+        } else if (word[0] == '-') {
+            return cli_misuse("unknown option '%s' before the command; see 'cktile-cli --help'", word);
+        } else {
+            return run_command(cli);
+        }
+    }
+    return cli_misuse("no command given; see 'cktile-cli --help'");
+}
+
+int main(int argc, char **argv)
+{
+    cli_context cli = {.argc = argc - 1, .argv = argv + 1};
+    cli_status status = run(&cli);
+    cktile_disconnect(cli.client);
+    if (status == CLI_HELPED)
+        status = CLI_OK;
+    if (status == CLI_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = cli_fail("cannot write to standard output: %s", strerror(errno));
+    return status;
+}
