@@ -12,6 +12,12 @@
 #define CK_INLINE static inline
 #endif
 
+#if defined(__CUDA_ARCH__) || defined(__HIP__)
+#define CK_UNROLL _Pragma("unroll")
+#else
+#define CK_UNROLL
+#endif
+
 #define CK_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 CK_INLINE int64_t ck_min(int64_t a, int64_t b)
@@ -33,6 +39,43 @@ CK_INLINE int64_t ck_ceil_div(int64_t n, int64_t d)
 CK_INLINE int64_t ck_round_up(int64_t n, int64_t multiple)
 {
     return ck_ceil_div(n, multiple) * multiple;
+}
+
+/*
+ * Products and quotients that are rounded on their own. Device compilers would fuse a plain product with the
+ * sum that follows; host code is built with -ffp-contract=off.
+ */
+CK_INLINE float ck_mul_f32(float a, float b)
+{
+#if defined(__CUDA_ARCH__)
+    return __fmul_rn(a, b);
+#else
+#if defined(__clang__)
+#pragma clang fp contract(off)
+#endif
+    return a * b;
+#endif
+}
+
+CK_INLINE double ck_mul_f64(double a, double b)
+{
+#if defined(__CUDA_ARCH__)
+    return __dmul_rn(a, b);
+#else
+#if defined(__clang__)
+#pragma clang fp contract(off)
+#endif
+    return a * b;
+#endif
+}
+
+CK_INLINE float ck_div_f32(float a, float b)
+{
+#if defined(__CUDA_ARCH__)
+    return __fdiv_rn(a, b);
+#else
+    return a / b;
+#endif
 }
 
 #endif
