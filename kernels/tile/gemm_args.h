@@ -12,20 +12,33 @@ typedef struct ck_matrix {
 } ck_matrix;
 
 /*
- * The scales of an FP4 matrix, which starts on a block and runs along K. The element at offset o has the
- * block scale blocks[o / block]; a batch has the one tensor scale tensor[batch * tensor_stride].
+ * The block scales of an FP4 matrix, which starts on a block and runs along K. The element at offset o has
+ * the scale blocks[o / block]. Its tensor scale is the epilogue's to apply.
  */
 typedef struct ck_fp4_scales {
     const uint8_t *blocks; /* NULL for plain FP4 */
-    const float *tensor;   /* NULL for MXFP4 */
-    int64_t tensor_stride;
 } ck_fp4_scales;
 
+/* A factor for each batch: values[batch * stride], or 1 where `values` is NULL. */
+typedef struct ck_tensor_scales {
+    const float *values;
+    int64_t stride;
+} ck_tensor_scales;
+
+/* D = act(sum * tensor_a * (alpha * tensor_b) * scale_a * scale_b + beta * C + bias) */
 typedef struct ck_epilogue_args {
     ck_matrix d, c, bias, scale_a, scale_b;
+    ck_tensor_scales tensor_a, tensor_b;
     double alpha, beta;
     ck_activation activation;
 } ck_epilogue_args;
+
+/* Whether D is just the sum times alpha * tensor_b. */
+CK_INLINE bool ck_epilogue_is_plain(const ck_epilogue_args *epilogue)
+{
+    return !epilogue->c.dtype && !epilogue->bias.dtype && !epilogue->scale_a.dtype &&
+           !epilogue->scale_b.dtype && !epilogue->tensor_a.values && epilogue->activation == CK_ACT_NONE;
+}
 
 typedef struct ck_gemm_args {
     int64_t batch, m, n, k;
@@ -34,5 +47,16 @@ typedef struct ck_gemm_args {
     ck_fp4_scales a_scales, b_scales;
     ck_epilogue_args epilogue;
 } ck_gemm_args;
+
+/* Adds the parts of a split K in order, then applies the epilogue. With no parts, every sum is zero. */
+typedef struct ck_reduce_args {
+    const void *parts; /* [count, batch, m, pitch], of the type of the sums */
+    int64_t count, batch, m, n;
+    int64_t pitch; /* a multiple of CK_REDUCE_RUN */
+    ck_epilogue_args epilogue;
+} ck_reduce_args;
+
+#define CK_REDUCE_THREADS 128
+#define CK_REDUCE_RUN 4 /* the elements of one thread */
 
 #endif

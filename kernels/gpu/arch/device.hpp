@@ -30,14 +30,10 @@
  */
 #if defined(CK_SIMULATOR)
 #define CK_DEVICE inline
-#define CK_DEVICE_CALL inline
-#define CK_UNROLL
 #define CK_NO_UNROLL
 #define CK_KERNEL_RESIDENT(symbol, threads, blocks, Args) CK_SIMULATED_KERNEL(symbol, threads, Args)
 #else
 #define CK_DEVICE inline __attribute__((device, always_inline))
-#define CK_DEVICE_CALL inline __attribute__((device, noinline))
-#define CK_UNROLL _Pragma("unroll")
 #define CK_NO_UNROLL _Pragma("unroll 1")
 #if defined(CK_ARCH_NVIDIA)
 #define CK_KERNEL_RESIDENT(symbol, threads, blocks, Args)                                                    \
@@ -253,6 +249,32 @@ CK_DEVICE void device_fence()
 }
 
 #endif
+
+/*
+ * The entry of a table that no kernel writes or, if that is null, `first`, which must be the first member of
+ * the kernel's arguments. AMD reads both as constant memory: by scalar loads, whose pointers count as global.
+ */
+template <class T> CK_DEVICE const T &entry_or_argument(const T *entry, [[maybe_unused]] const T &first)
+{
+#if defined(CK_ARCH_NVIDIA) || defined(CK_SIMULATOR)
+    return entry ? *entry : first;
+#else
+    typedef const T __attribute__((address_space(4))) Constant;
+    return *(const T *)(entry ? (Constant *)entry : (Constant *)__builtin_amdgcn_kernarg_segment_ptr());
+#endif
+}
+
+/* thread_id(), but what derives from it is not hoisted out of a loop: for rare paths, to spare registers. */
+CK_DEVICE int thread_id_here()
+{
+    int thread = thread_id();
+#if defined(CK_ARCH_NVIDIA)
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+#elif !defined(CK_SIMULATOR)
+    asm volatile("" : "+v"(thread));
+#endif
+    return thread;
+}
 
 CK_DEVICE int lane_id()
 {

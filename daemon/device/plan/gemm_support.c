@@ -1,0 +1,171 @@
+#include "daemon/device/plan/gemm.h"
+
+#define REPACK_ALIGNMENT 128
+
+enum {
+    REDUCE_F32,
+    REDUCE_F64,
+    REDUCE_I32,
+};
+
+#define SUPPORT_KERNEL(kernel, thread_count)                                                                 \
+    {                                                                                                        \
+        .symbol = "ck_" kernel, .targets = CK_ANY_TARGET, .info = {                                          \
+            .name = (kernel),                                                                                \
+            .threads = (thread_count)                                                                        \
+        }                                                                                                    \
+    }
+
+static const ck_kernel kernels[] = {
+    [REDUCE_F32] = SUPPORT_KERNEL("reduce_f32", CK_REDUCE_THREADS),
+    [REDUCE_F64] = SUPPORT_KERNEL("reduce_f64", CK_REDUCE_THREADS),
+    [REDUCE_I32] = SUPPORT_KERNEL("reduce_i32", CK_REDUCE_THREADS),
+};
+
+const ck_gemm_family ck_support_family = {.kernels = kernels, .count = CK_COUNT(kernels)};
+
+ck_dtype ck_sum_type(ck_dtype a, ck_dtype b)
+{
+    return a == CK_I8 ? CK_I32 : a == CK_F64 || b == CK_F64 ? CK_F64 : CK_F32;
+}
+
+int64_t ck_scratch_room(const ck_launcher *launcher)
+{
+    return launcher->scratch_limit - launcher->scratch_used;
+}
+
+ck_matrix ck_matrix_transposed(ck_matrix matrix)
+{
+    const int64_t row_stride = matrix.row_stride;
+    matrix.row_stride = matrix.col_stride;
+    matrix.col_stride = row_stride;
+    return matrix;
+}
+
+bool ck_rows_are_aligned(const ck_matrix *matrix, int bytes)
+{
+    const int64_t elements = bytes * 8 / ck_dtype_bits(matrix->dtype);
+    return matrix->col_stride == 1 && (uintptr_t)matrix->data % bytes == 0 &&
+           matrix->row_stride % elements == 0 && matrix->batch_stride % elements == 0;
+}
+
+static int64_t part_pitch(const ck_gemm_args *args)
+{
+    return ck_round_up(args->n, CK_REDUCE_RUN);
+}
+
+int64_t ck_split_bytes(const ck_gemm_args *args, int64_t splits)
+{
+    const ck_dtype type = ck_sum_type(args->a.dtype, args->b.dtype);
+    return splits > 1 ? ck_dtype_bytes(type, splits * args->batch * args->m * part_pitch(args)) : 0;
+}
+
+double ck_split_seconds(const ck_gpu *gpu, const ck_gemm_args *args, int64_t splits)
+{
+    /* The parts are written and read back, mostly within the L2 cache. */
+    return splits > 1 ? CK_LAUNCH_SECONDS + 1.5 * (double)ck_split_bytes(args, splits) / gpu->bytes_per_second
+                      : 0;
+}
+
+ck_gemm_args ck_split_begin(ck_launcher *launcher, const ck_gemm_args *args, int64_t splits)
+{
+    ck_gemm_args parts = *args;
+    if (splits > 1) {
+        const ck_matrix sums = {
+            .data = launcher->scratch(launcher, ck_split_bytes(args, splits)),
+            .batch_stride = args->m * part_pitch(args),
+            .row_stride = part_pitch(args),
+            .col_stride = 1,
+            .dtype = ck_sum_type(args->a.dtype, args->b.dtype),
+        };
+        parts.epilogue = (ck_epilogue_args){.d = sums, .alpha = 1};
+    }
+    return parts;
+}
+
+static const ck_kernel *launch_reduce(ck_launcher *launcher, const ck_gemm_args *args, const void *parts,
+                                      int64_t count)
+{
+    const ck_dtype type = ck_sum_type(args->a.dtype, args->b.dtype);
+    const ck_kernel *kernel = &kernels[type == CK_F32   ? REDUCE_F32
+                                       : type == CK_F64 ? REDUCE_F64
+                                                        : REDUCE_I32];
+    const ck_reduce_args reduce = {parts,         count, args->batch, args->m, args->n, part_pitch(args),
+                                   args->epilogue};
+    const int64_t runs = args->batch * args->m * reduce.pitch / CK_REDUCE_RUN;
+    launcher->launch(launcher, kernel, ck_ceil_div(runs, CK_REDUCE_THREADS), &reduce, sizeof reduce);
+    return kernel;
+}
+
+void ck_split_finish(ck_launcher *launcher, const ck_gemm_args *args, const ck_gemm_args *parts,
+                     int64_t splits)
+{
+    if (splits > 1)
+        launch_reduce(launcher, args, parts->epilogue.d.data, splits);
+}
+
+void ck_launch_empty_product(ck_launcher *launcher, const ck_gemm_args *args)
+{
+    launcher->kernel = launch_reduce(launcher, args, NULL, 0)->info.name;
+}
+
+/* An operand that all batches share is copied once. */
+static int64_t distinct_batches(const ck_gemm_args *args, const ck_matrix *operand)
+{
+    return operand->batch_stride ? args->batch : 1;
+}
+
+static int64_t repack_pitch(const ck_gemm_args *args, const ck_matrix *operand)
+{
+    return ck_round_up(args->k, REPACK_ALIGNMENT / ck_dtype_bytes(operand->dtype, 1));
+}
+
+int64_t ck_repack_bytes(const ck_gemm_args *args, const ck_matrix *operand, int64_t rows)
+{
+    return ck_dtype_bytes(operand->dtype,
+                          distinct_batches(args, operand) * rows * repack_pitch(args, operand));
+}
+
+double ck_repack_seconds(const ck_gpu *gpu, int64_t bytes)
+{
+    return CK_LAUNCH_SECONDS + 2 * (double)bytes / (0.7 * gpu->bytes_per_second);
+}
+
+static ck_view view_of(ck_launcher *launcher, const ck_matrix *matrix, const int64_t lengths[3])
+{
+    ck_view view = {.dtype = matrix->dtype, .data = matrix->data, .scale_span = CK_MAX_ELEMENTS};
+    const int64_t strides[] = {matrix->batch_stride, matrix->row_stride, matrix->col_stride};
+    ck_desc_init(&view.desc, 3, lengths, strides, 0, 1, &launcher->error);
+    return view;
+}
+
+/* `operand` is [rows, K]. */
+static ck_matrix repacked(ck_launcher *launcher, const ck_gemm_args *args, ck_matrix operand, int64_t rows)
+{
+    const int64_t lengths[] = {distinct_batches(args, &operand), rows, args->k};
+    const int64_t pitch = repack_pitch(args, &operand);
+    const ck_matrix copy = {
+        .data = launcher->scratch(launcher, ck_repack_bytes(args, &operand, rows)),
+        .batch_stride = lengths[0] > 1 ? rows * pitch : 0,
+        .row_stride = pitch,
+        .col_stride = 1,
+        .dtype = operand.dtype,
+    };
+    const ck_convert convert = {.src = view_of(launcher, &operand, lengths),
+                                .dst = view_of(launcher, &copy, lengths)};
+    const char *kernel = launcher->kernel;
+    if (launcher->error.status == CK_OK)
+        ck_plan_convert(launcher, &convert);
+    launcher->kernel = kernel;
+    return copy;
+}
+
+void ck_repack_a(ck_launcher *launcher, ck_gemm_args *args)
+{
+    args->a = repacked(launcher, args, args->a, args->m);
+}
+
+void ck_repack_b(ck_launcher *launcher, ck_gemm_args *args)
+{
+    args->b = ck_matrix_transposed(repacked(launcher, args, ck_matrix_transposed(args->b), args->n));
+}

@@ -1,0 +1,45 @@
+/* The second half of a split K. Each element's parts are added first to last, so timing has no say. */
+#include "kernels/gpu/gemm/epilogue.hpp"
+
+namespace ck
+{
+
+template <class Sum> CK_DEVICE void reduce(const ck_reduce_args &args)
+{
+    /* Integer sums wrap. */
+    using Addend = std::conditional_t<std::is_same_v<Sum, int32_t>, uint32_t, Sum>;
+    using Run = Vec<Addend, CK_REDUCE_RUN>;
+    const int64_t runs_per_row = args.pitch / CK_REDUCE_RUN, runs = args.batch * args.m * runs_per_row;
+    const int64_t index = int64_t{block_id()} * CK_REDUCE_THREADS + thread_id();
+    if (index >= runs)
+        return;
+    const int64_t line = index / runs_per_row, batch = line / args.m;
+    const int64_t col = (index - line * runs_per_row) * CK_REDUCE_RUN;
+    const Place place = place_of<CK_REDUCE_RUN>(batch, line - batch * args.m, col, args.n);
+
+    Run sums = {};
+    for (int64_t part = 0; part < args.count; part++) {
+        const Run run = static_cast<const Run *>(args.parts)[part * runs + index];
+        CK_UNROLL
+        for (int i = 0; i < CK_REDUCE_RUN; i++)
+            sums[i] += run[i];
+    }
+    finish_run(args.epilogue, place, bit_cast<Vec<Sum, CK_REDUCE_RUN>>(sums));
+}
+
+} // namespace ck
+
+CK_KERNEL(ck_reduce_f32, CK_REDUCE_THREADS, ck_reduce_args)
+{
+    ck::reduce<float>(args);
+}
+
+CK_KERNEL(ck_reduce_f64, CK_REDUCE_THREADS, ck_reduce_args)
+{
+    ck::reduce<double>(args);
+}
+
+CK_KERNEL(ck_reduce_i32, CK_REDUCE_THREADS, ck_reduce_args)
+{
+    ck::reduce<int32_t>(args);
+}
