@@ -127,7 +127,13 @@ static bool says_ready(const char *log)
     return false;
 }
 
-void daemon_start(test_daemon *daemon, const char *const *arguments)
+static bool has_ended(const test_daemon *daemon)
+{
+    siginfo_t ending = {0};
+    return waitid(P_PID, daemon->pid, &ending, WEXITED | WNOHANG | WNOWAIT) != 0 || ending.si_pid != 0;
+}
+
+bool daemon_try_start(test_daemon *daemon, const char *const *arguments)
 {
     daemon_spawn(daemon, arguments);
     for (int polls = 0; polls < MAX_POLLS; polls++) {
@@ -138,12 +144,18 @@ void daemon_start(test_daemon *daemon, const char *const *arguments)
             sscanf(tcp, "listening on %63s", daemon->tcp_address);
         free(log);
         if (ready)
-            return;
-        if (waitpid(daemon->pid, NULL, WNOHANG) != 0)
-            give_up(daemon, "ended before it was ready");
+            return true;
+        if (has_ended(daemon))
+            return false;
         usleep(POLL_MICROSECONDS);
     }
     give_up(daemon, "was not ready within a minute");
+}
+
+void daemon_start(test_daemon *daemon, const char *const *arguments)
+{
+    if (!daemon_try_start(daemon, arguments))
+        give_up(daemon, "ended before it was ready");
 }
 
 /* Returns what went wrong, or NULL. */

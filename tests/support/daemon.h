@@ -28,6 +28,9 @@ typedef struct test_daemon {
 /* Starts a daemon and waits until it is ready. */
 void daemon_start(test_daemon *daemon, const char *const *arguments);
 
+/* The same, but false if it ends first; then call daemon_wait. */
+bool daemon_try_start(test_daemon *daemon, const char *const *arguments);
+
 /* Stops it with SIGTERM. A bad exit status or a sanitizer's report is a failure. */
 void daemon_stop(test_daemon *daemon);
 
