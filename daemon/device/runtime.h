@@ -12,6 +12,8 @@
 
 #include "daemon/device/plan/plan.h"
 
+#define CK_TENSOR_MAP_BYTES 128
+
 /* A launch passes its one struct through `extra`, as HIP_LAUNCH_PARAM_BUFFER_POINTER, _SIZE and _END. */
 #define CK_HIP_CALLS(X)                                                                                      \
     X(hipInit)                                                                                               \
@@ -60,10 +62,27 @@ typedef struct ck_runtime {
     hipError_t (*allow_shared_bytes)(hipFunction_t, int bytes);
     /* NULL where no device has tensor maps. */
     hipError_t (*encode_tensor_map)(void *map, const ck_tensor_map_spec *);
+    /* A launch for a kernel that `overlaps`. Where it is NULL, an ordinary one does. */
+    __typeof__(hipModuleLaunchKernel) *launch_overlapping;
 } ck_runtime;
 
 /* Fills the table, or says with CK_NOT_FOUND why it cannot. A library that it loads stays loaded. */
 ck_status ck_runtime_bind(ck_runtime *runtime, ck_error *error);
+
+/* Starts the runtime. CK_NOT_FOUND where it has no such device. */
+static inline ck_status ck_runtime_find_device(const ck_runtime *runtime, int ordinal, ck_error *error)
+{
+    int count = 0;
+    hipError_t code = runtime->hipInit(0);
+    if (code == hipSuccess)
+        code = runtime->hipGetDeviceCount(&count);
+    if (code != hipSuccess)
+        return ck_fail(error, CK_NOT_FOUND, "%s finds no GPU (%s)", runtime->name,
+                       runtime->hipGetErrorName(code));
+    if (ordinal < 0 || ordinal >= count)
+        return ck_fail(error, CK_NOT_FOUND, "there is no GPU %d: %s finds %d", ordinal, runtime->name, count);
+    return CK_OK;
+}
 
 /* One unit of kernels/gpu, compiled for one target. */
 typedef struct ck_image {

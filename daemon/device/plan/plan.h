@@ -42,6 +42,8 @@ typedef struct ck_kernel {
     uint32_t targets;     /* the images that hold it */
     int32_t shared_bytes; /* dynamic; a device that has less does not get this kernel */
     ck_kernel_info info;  /* `name` and `threads` always; the rest for those that users may list and pin */
+    bool
+        overlaps; /* may start before the stream's last kernel ends, and waits for it itself. CK_SM90A only */
 } ck_kernel;
 
 /* Hopper's description of a tensor for its copy engine, innermost dimension first. */

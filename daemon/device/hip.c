@@ -1,0 +1,93 @@
+/* The HIP back end: opening and closing it. */
+#include "daemon/device/hip.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void close_backend(ck_backend *backend)
+{
+    ck_hip *hip = ck_hip_of(backend);
+    ck_hip_close_streams(hip);
+    ck_hip_close_modules(hip);
+    free(hip);
+}
+
+static const ck_backend_ops ops = {
+    .allocate = ck_hip_allocate,
+    .release = ck_hip_release,
+    .pin = ck_hip_pin,
+    .unpin = ck_hip_unpin,
+    .upload = ck_hip_upload,
+    .download = ck_hip_download,
+    .zero = ck_hip_zero,
+    .plan = ck_hip_plan,
+    .run = ck_hip_run,
+    .fence = ck_hip_fence_stream,
+    .poll = ck_hip_poll,
+    .drain = ck_hip_drain,
+    .close = close_backend,
+};
+
+enum {
+    WARM_ROW = 128,
+    WARM_BYTES = 4 * WARM_ROW
+};
+
+static ck_status exercise_stream(ck_backend *backend, int stream, void *device, void *host, ck_error *error)
+{
+    const ck_op launch = {.kind = CK_OP_RESCALE, .rescale = {device, 1}};
+    CK_TRY(ck_hip_upload(backend, stream, device, host, WARM_ROW, 2, 2 * WARM_ROW, error));
+    CK_TRY(ck_hip_upload(backend, stream, device, host, WARM_ROW, 1, WARM_ROW, error));
+    CK_TRY(ck_hip_zero(backend, stream, device, WARM_ROW, error));
+    CK_TRY(ck_hip_run(backend, stream, &launch, 0, NULL, NULL, error));
+    CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 2, 2 * WARM_ROW, error));
+    CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 1, WARM_ROW, error));
+    return ck_hip_drain(backend, stream, error);
+}
+
+/* Runtimes set up a stream's queue, and load their own copy and fill kernels, on first use. That blocks. */
+static ck_status warm_up(ck_backend *backend, ck_error *error)
+{
+    void *device = NULL, *host = NULL;
+    CK_TRY(ck_hip_allocate(backend, CK_MEMORY_DEVICE, WARM_BYTES, &device, error));
+    ck_status status = ck_hip_allocate(backend, CK_MEMORY_STAGING, WARM_BYTES, &host, error);
+    if (status == CK_OK) {
+        memset(host, 0, WARM_BYTES);
+        for (int stream = 0; stream < CK_STREAMS && status == CK_OK; stream++)
+            status = exercise_stream(backend, stream, device, host, error);
+        ck_hip_release(backend, CK_MEMORY_STAGING, host, WARM_BYTES);
+    }
+    ck_hip_release(backend, CK_MEMORY_DEVICE, device, WARM_BYTES);
+    return status;
+}
+
+static ck_status start(ck_hip *hip, int ordinal, ck_error *error)
+{
+    CK_TRY(ck_runtime_bind(&hip->runtime, error));
+    CK_TRY(ck_hip_identify(hip, ordinal, error));
+    CK_TRY(ck_hip_open_modules(hip, error));
+    CK_TRY(ck_hip_open_streams(hip, error));
+    CK_TRY(warm_up(&hip->backend, error));
+
+    size_t free_bytes = 0, total_bytes = 0;
+    CK_TRY(CK_HIP(hip, error, hipMemGetInfo, &free_bytes, &total_bytes));
+    hip->backend.info.memory = (int64_t)free_bytes;
+    return CK_OK;
+}
+
+ck_status ck_hip_open(int ordinal, ck_backend **backend, ck_error *error)
+{
+    ck_hip *hip = calloc(1, sizeof *hip);
+    if (!hip)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory");
+    hip->backend.ops = &ops;
+    hip->backend.wake_fd = -1;
+
+    ck_status status = start(hip, ordinal, error);
+    if (status != CK_OK) {
+        close_backend(&hip->backend);
+        return status;
+    }
+    *backend = &hip->backend;
+    return CK_OK;
+}

@@ -1,0 +1,86 @@
+/*
+ * The inside of the HIP back end. hip.c opens and closes it; each other hip_*.c has one job. Every `close`
+ * below also takes apart what a failed `open` left.
+ */
+#ifndef CK_DEVICE_HIP_H
+#define CK_DEVICE_HIP_H
+
+#include "daemon/device/runtime.h"
+
+typedef struct ck_hip_fence ck_hip_fence;
+typedef struct ck_hip_function ck_hip_function;
+
+typedef struct ck_hip_stream {
+    hipStream_t handle;
+    ck_hip_fence *oldest, *newest;
+} ck_hip_stream;
+
+typedef struct ck_hip {
+    ck_backend backend;
+    ck_runtime runtime;
+    ck_gpu gpu;
+    ck_error fault; /* CK_UNAVAILABLE, with the first cause, once the device has faulted for good */
+
+    ck_hip_stream streams[CK_STREAMS];
+    ck_hip_fence *spare_fences[2]; /* without and with timing */
+    hipEvent_t origin;             /* a finished event, from which the clock counts */
+    int64_t origin_ns;
+
+    hipModule_t *modules;
+    size_t module_count;
+    ck_hip_function *functions;
+    size_t function_count;
+    const ck_kernel_info **listed; /* what backend.info.kernels points to */
+} ck_hip;
+
+static inline ck_hip *ck_hip_of(ck_backend *backend)
+{
+    return (ck_hip *)backend;
+}
+
+/* hip_error.c. Words the failure of `what`, as in "hipMalloc", and notes whether it is for good. */
+void ck_hip_explain(ck_hip *hip, hipError_t code, const char *what, ck_error *error);
+
+static inline ck_status ck_hip_check(ck_hip *hip, hipError_t code, const char *what, ck_error *error)
+{
+    if (code == hipSuccess)
+        return CK_OK;
+    ck_hip_explain(hip, code, what, error);
+    return error->status == CK_OK ? CK_INTERNAL : error->status;
+}
+
+/* Makes a call of the runtime table and yields its ck_status. */
+#define CK_HIP(hip, error, call, ...) ck_hip_check((hip), (hip)->runtime.call(__VA_ARGS__), #call, (error))
+
+/* hip_identify.c. Makes the device current, picks its images and fills `gpu` and most of backend.info. */
+ck_status ck_hip_identify(ck_hip *hip, int ordinal, ck_error *error);
+
+/* hip_modules.c. Loads every kernel that the device can run; any other has no function. */
+ck_status ck_hip_open_modules(ck_hip *hip, ck_error *error);
+void ck_hip_close_modules(ck_hip *hip);
+hipFunction_t ck_hip_function_of(const ck_hip *hip, const ck_kernel *kernel);
+
+/* hip_streams.c */
+ck_status ck_hip_open_streams(ck_hip *hip, ck_error *error);
+void ck_hip_close_streams(ck_hip *hip);
+ck_status ck_hip_fence_stream(ck_backend *, int stream, bool timed, ck_error *);
+ck_status ck_hip_poll(ck_backend *, int stream, bool *done, int64_t *clock_ns, ck_error *);
+ck_status ck_hip_drain(ck_backend *, int stream, ck_error *);
+
+/* hip_memory.c */
+ck_status ck_hip_allocate(ck_backend *, ck_memory_kind, int64_t bytes, void **memory, ck_error *);
+void ck_hip_release(ck_backend *, ck_memory_kind, void *memory, int64_t bytes);
+bool ck_hip_pin(ck_backend *, void *memory, int64_t bytes);
+void ck_hip_unpin(ck_backend *, void *memory);
+ck_status ck_hip_upload(ck_backend *, int stream, void *device, const void *host, int64_t row_bytes,
+                        int64_t rows, int64_t pitch, ck_error *);
+ck_status ck_hip_download(ck_backend *, int stream, void *host, const void *device, int64_t row_bytes,
+                          int64_t rows, int64_t pitch, ck_error *);
+ck_status ck_hip_zero(ck_backend *, int stream, void *device, int64_t bytes, ck_error *);
+
+/* hip_launch.c */
+ck_status ck_hip_plan(ck_backend *, const ck_op *, int64_t scratch_limit, ck_plan *, ck_error *);
+ck_status ck_hip_run(ck_backend *, int stream, const ck_op *, int64_t scratch_limit, void *scratch,
+                     void *staging, ck_error *);
+
+#endif
