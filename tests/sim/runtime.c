@@ -25,7 +25,7 @@ const ck_image ck_images[] = {
 };
 
 static sim_settings settings;
-static uint64_t calls, launches;
+static uint64_t calls;
 static int handles, misuses;
 static sim_range image;
 
@@ -382,7 +382,7 @@ static hipError_t sim_hipModuleLaunchKernel(hipFunction_t function, unsigned blo
     // NOLINTEND(performance-no-int-to-ptr)
     REQUIRE(*(const size_t *)extra[3] == kernel->args_size && kernel->args_size <= MAX_ARGS_BYTES);
 
-    if (++launches == settings.faulting_launch)
+    if (settings.faulting_kernel && strstr(sim_kernel_symbol(kernel), settings.faulting_kernel))
         sim_queue_fault((sim_stream *)stream);
     const sim_launch launch = {kernel, extra[1], image, settings.wave_size, shared_bytes};
     sim_queue_launch((sim_stream *)stream, &launch, blocks);

@@ -46,7 +46,7 @@ sim_settings sim_read_settings(void)
         .units = number_or("CKTILE_SIM_UNITS", 8),
         .memory = number_or("CKTILE_SIM_MEMORY", 1 << 30),
         .seed = number_or("CKTILE_SIM_SEED", 1),
-        .faulting_launch = number_or("CKTILE_SIM_FAULT", 0),
+        .faulting_kernel = getenv("CKTILE_SIM_FAULT"),
     };
     read_failure(&settings, "CKTILE_SIM_FAIL");
     return settings;

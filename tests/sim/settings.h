@@ -12,7 +12,7 @@ typedef struct sim_settings {
     uint64_t seed;
     char failing_call[48]; /* empty: all calls count */
     uint64_t failing_nth;  /* from 1; 0 for none */
-    uint64_t faulting_launch;
+    const char *faulting_kernel; /* a part of its symbol, or NULL */
 } sim_settings;
 
 /* Exits on a value that it cannot read. */

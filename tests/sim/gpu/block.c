@@ -60,10 +60,21 @@ static void *stack_top(int id)
     return stacks.begin + (size_t)(id + 1) * STACK_BYTES - id * 320 % 4096;
 }
 
-void sim_fault(const void *code, const char *format, ...)
+static Dl_info locate(const sim_kernel *kernel)
 {
     Dl_info symbol = {0};
-    dladdr(block.launch->kernel, &symbol);
+    dladdr(kernel, &symbol);
+    return symbol;
+}
+
+const char *sim_kernel_symbol(const sim_kernel *kernel)
+{
+    return locate(kernel).dli_sname;
+}
+
+void sim_fault(const void *code, const char *format, ...)
+{
+    const Dl_info symbol = locate(block.launch->kernel);
     fprintf(stderr, "simulator: %s, block %u, thread %d: ", symbol.dli_sname, block.id, block.current);
     va_list args;
     va_start(args, format);

@@ -28,6 +28,8 @@ typedef struct sim_launch {
     size_t shared_bytes;
 } sim_launch;
 
+const char *sim_kernel_symbol(const sim_kernel *kernel);
+
 /* `order` picks the order of the waves. False: the block faulted, and stderr says why. */
 bool sim_run_block(const sim_launch *launch, uint32_t block, uint32_t order);
 
