@@ -1,0 +1,23 @@
+/* How the file code fails: it returns false, with a sentence in a cktile_error. */
+#ifndef CK_FILES_FAULT_H
+#define CK_FILES_FAULT_H
+
+#include <cktile.h>
+#include <stdbool.h>
+
+void ck_fault_set(cktile_error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Puts "SUBJECT: " in front of the sentence. */
+void ck_fault_prefix(cktile_error *error, const char *subject);
+
+/* Macros, so that static analysis sees that they yield false. */
+#define ck_refuse(error, ...) (ck_fault_set((error), __VA_ARGS__), false)
+#define ck_blame(error, subject) (ck_fault_prefix((error), (subject)), false)
+#define ck_no_memory(error) ck_refuse((error), "out of memory")
+
+/* A formatted string that the caller frees, or NULL when out of memory. */
+char *ck_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+bool ck_ends_with(const char *text, const char *suffix);
+
+#endif

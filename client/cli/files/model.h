@@ -1,0 +1,32 @@
+/* The weights of a file or a folder, by base name. This needs Jansson, but neither the CLI nor libcktile. */
+#ifndef CK_FILES_MODEL_H
+#define CK_FILES_MODEL_H
+
+#include "client/cli/files/shards.h"
+#include "client/cli/files/weight.h"
+
+/* Weights point into their model, which must not move. */
+typedef struct ck_model {
+    const char *path; /* as given, and not owned */
+    ck_shards shards;
+    ck_weight *weights; /* by name */
+    size_t count;
+} ck_model;
+
+/*
+ * Reads the headers alone. A weight whose parts do not fit has a `fault`, and leaves the others usable.
+ * Close the model whatever the result.
+ */
+bool ck_model_open(const char *path, ck_model *model, cktile_error *error);
+void ck_model_close(ck_model *model);
+
+/* NULL where there is none. */
+ck_weight *ck_model_find(const ck_model *model, const char *name);
+
+/* The weight that a user means: NULL stands for the only one. An error lists some of the names. */
+bool ck_model_pick(const ck_model *model, const char *name, ck_weight **weight, cktile_error *error);
+
+/* The shard with a weight's elements. */
+const ck_shard *ck_model_shard(const ck_weight *weight);
+
+#endif
