@@ -276,6 +276,24 @@ CK_DEVICE int thread_id_here()
     return thread;
 }
 
+/*
+ * For a kernel whose table entry says that it `overlaps`. It may start early, so it must await the stream's
+ * earlier kernels before it touches global memory. It can let the next such kernel start early in turn.
+ */
+CK_DEVICE void await_earlier_kernels()
+{
+#if defined(CK_ARCH_HOPPER)
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+CK_DEVICE void admit_next_kernel()
+{
+#if defined(CK_ARCH_HOPPER)
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 CK_DEVICE int lane_id()
 {
     return static_cast<unsigned>(thread_id()) % wave_size;
