@@ -201,14 +201,17 @@ static hipError_t fill(void *device, int value, size_t bytes, hipStream_t stream
     return cu.MemsetD8Async(device, (unsigned char)value, bytes, stream);
 }
 
-/* `extra` has the same markers, but for its end, which is NULL. */
+/*
+ * The struct in `extra` goes as the kernel's one parameter, so that the driver places it: one that holds a
+ * tensor map is aligned to 64 bytes, and does not lie at the start of the parameter buffer.
+ */
 static hipError_t launch(hipFunction_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                          unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                          hipStream_t stream, void **parameters, void **extra)
 {
-    void *ended[] = {extra[0], extra[1], extra[2], extra[3], NULL};
+    (void)parameters;
     return cu.LaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
-                           parameters, ended);
+                           &extra[1], NULL);
 }
 
 static hipError_t launch_overlapping(hipFunction_t function, unsigned grid_x, unsigned grid_y,
@@ -219,8 +222,8 @@ static hipError_t launch_overlapping(hipFunction_t function, unsigned grid_x, un
     static const cu_launch_attribute early = {CU_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
     const cu_launch_config config = {
         {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, &early, 1};
-    void *ended[] = {extra[0], extra[1], extra[2], extra[3], NULL};
-    return cu.LaunchKernelEx(&config, function, parameters, ended);
+    (void)parameters;
+    return cu.LaunchKernelEx(&config, function, &extra[1], NULL);
 }
 
 static hipError_t allow_shared_bytes(hipFunction_t function, int bytes)

@@ -116,7 +116,9 @@ template <> struct Access<16> {
 /* One access of 1, 2, 4, 8 or 16 bytes, to global or shared memory, at an address aligned to that size. */
 template <class T> CK_DEVICE T load(const void *address)
 {
-    return bit_cast<T>(*static_cast<const typename detail::Access<sizeof(T)>::type *>(address));
+    /* By way of a local: nvcc may turn a bit cast straight from memory into a load for each byte. */
+    const auto bits = *static_cast<const typename detail::Access<sizeof(T)>::type *>(address);
+    return bit_cast<T>(bits);
 }
 
 template <class T> CK_DEVICE void store(void *address, const T &value)
