@@ -7,6 +7,10 @@
  *   affine     a descriptor whose chain has folded away, so that strides say everything
  *   valid      an index that no pad transform puts outside its tensor; the others read 0 and write nothing
  *
+ * Transforms are not kept as stated. Their affine parts are multiplied out, and what is left is a short list
+ * of steps, each of which turns one linear sum into a quotient and a remainder. The indices and the results
+ * of steps are the variables; the offset is a linear sum of them too.
+ *
  * A descriptor is a plain value of fixed size: copy it freely, to the device too. The CK_INLINE functions
  * run on host and device; the others on the host only. A call that fails names the dimension and leaves
  * the descriptor unusable.
@@ -15,10 +19,13 @@
 #define CK_TILE_DESCRIPTOR_H
 
 #include "kernels/tile/error.h"
-#include "kernels/tile/portable.h"
+#include "kernels/tile/magic.h"
 
 #define CK_MAX_RANK 8
-#define CK_MAX_TRANSFORMS 16
+#define CK_MAX_TRANSFORMS 16 /* in one operand; whoever takes operands from users holds them to it */
+#define CK_MAX_STEPS 24
+#define CK_MAX_TERMS 64
+#define CK_MAX_VARIABLES (CK_MAX_RANK + 2 * CK_MAX_STEPS)
 /* Bounds every length, element count, stride and offset, so that sums and byte counts cannot overflow. */
 #define CK_MAX_ELEMENTS (INT64_C(1) << 48)
 
@@ -50,20 +57,109 @@ typedef struct ck_transform_spec {
     const int64_t *lengths, *values;
 } ck_transform_spec;
 
+typedef enum ck_step_kind {
+    CK_STEP_GUARD,   /* remainder = input, which is valid in [0, length) */
+    CK_STEP_DIVIDE,  /* by length */
+    CK_STEP_SWIZZLE, /* divides, then remainder ^= quotient mod length */
+} ck_step_kind;
+
+/* Its input is `constant` plus its terms, which name only indices and the results of later steps. */
+typedef struct ck_step {
+    int64_t constant, length;
+    uint64_t multiplier; /* with `shift`, the magic number of `length` */
+    uint8_t shift, kind, first_term, term_count;
+} ck_step;
+
+/* Index i is variable i. */
+#define CK_QUOTIENT(step) (CK_MAX_RANK + 2 * (step))
+#define CK_REMAINDER(step) (CK_QUOTIENT(step) + 1)
+
+/* The offset of an index is `offset`, plus strides times the index, plus the first `offset_terms` terms. */
 typedef struct ck_desc {
     int32_t rank;
-    bool affine;
+    bool affine; /* no steps, and so no terms */
+    uint8_t step_count, offset_terms;
     int64_t lengths[CK_MAX_RANK];
-    int64_t strides[CK_MAX_RANK]; /* when affine */
-    int64_t offset;               /* when affine: of index zero */
-    /* The chain follows. */
+    int64_t strides[CK_MAX_RANK];
+    int64_t offset;
+    ck_step steps[CK_MAX_STEPS]; /* nearest memory first, so they run from the last down */
+    int64_t factors[CK_MAX_TERMS];
+    uint8_t variables[CK_MAX_TERMS];
 } ck_desc;
+
+/* sum + a * b, modulo 2^64. In a chain a single term may be huge, though every whole sum is small. */
+CK_INLINE int64_t ck_wrapping_mad(int64_t a, int64_t b, int64_t sum)
+{
+    return (int64_t)((uint64_t)a * (uint64_t)b + (uint64_t)sum);
+}
+
+CK_INLINE int64_t ck_desc_add_terms(const ck_desc *desc, int first, int count, const int64_t *values,
+                                    int64_t sum)
+{
+    for (int term = first; term < first + count; term++)
+        sum = ck_wrapping_mad(desc->factors[term], values[desc->variables[term]], sum);
+    return sum;
+}
+
+CK_INLINE bool ck_step_admits(const ck_step *step, int64_t input)
+{
+    return step->kind != CK_STEP_GUARD || (uint64_t)input < (uint64_t)step->length;
+}
+
+/* Writes the quotient and the remainder. */
+CK_INLINE void ck_step_run(const ck_step *step, int64_t input, int64_t results[2])
+{
+    const ck_magic64 magic = {step->multiplier, step->shift};
+    const int64_t quotient = step->kind == CK_STEP_GUARD ? 0 : ck_magic64_divide(magic, input);
+    const int64_t remainder = ck_wrapping_mad(quotient, -step->length, input);
+    results[0] = quotient;
+    results[1] = step->kind == CK_STEP_SWIZZLE ? remainder ^ (quotient & (step->length - 1)) : remainder;
+}
+
+/* Whether an index, which lies within the lengths, is valid. `*offset` means nothing if it is not. */
+CK_INLINE bool ck_desc_offset(const ck_desc *desc, const int64_t *index, int64_t *offset)
+{
+    *offset = desc->offset;
+    for (int dim = 0; dim < desc->rank; dim++)
+        *offset = ck_wrapping_mad(index[dim], desc->strides[dim], *offset);
+    if (desc->affine)
+        return true;
+
+    int64_t values[CK_MAX_VARIABLES];
+    for (int dim = 0; dim < desc->rank; dim++)
+        values[dim] = index[dim];
+    for (int at = desc->step_count - 1; at >= 0; at--) {
+        const ck_step *step = &desc->steps[at];
+        const int64_t input =
+            ck_desc_add_terms(desc, step->first_term, step->term_count, values, step->constant);
+        if (!ck_step_admits(step, input))
+            return false;
+        ck_step_run(step, input, &values[CK_QUOTIENT(at)]);
+    }
+    *offset = ck_desc_add_terms(desc, 0, desc->offset_terms, values, *offset);
+    return true;
+}
+
+/* The same for the index that comes at `position` in row-major order. */
+CK_INLINE bool ck_desc_offset_at(const ck_desc *desc, int64_t position, int64_t *offset)
+{
+    int64_t index[CK_MAX_RANK] = {0};
+    for (int dim = desc->rank - 1; dim > 0; dim--) {
+        index[dim] = position % desc->lengths[dim];
+        position /= desc->lengths[dim];
+    }
+    index[0] = position;
+    return ck_desc_offset(desc, index, offset);
+}
 
 /* A base. NULL strides mean row-major with the last axis padded to a multiple of `block`. */
 ck_status ck_desc_init(ck_desc *desc, size_t rank, const int64_t *lengths, const int64_t *strides,
                        int64_t offset, int block, ck_error *error);
 
-/* Puts a transform on top and folds what has become affine. Its lower indices are proved to be in range. */
+/*
+ * Puts a transform on top and folds what has become affine. Its lower indices are proved to be in range.
+ * It fails if more than CK_MAX_STEPS steps or CK_MAX_TERMS terms are left.
+ */
 ck_status ck_desc_apply(ck_desc *desc, const ck_transform_spec *transform, ck_error *error);
 
 /* Keeps [begin, begin + length) of a dimension, which must have them. Works on any chain, however long. */
@@ -77,6 +173,9 @@ int64_t ck_desc_count(const ck_desc *desc);
 
 /* Every valid index has an offset in [*begin, *end); both are 0 when there is no index. Tight if affine. */
 void ck_desc_extent(const ck_desc *desc, int64_t *begin, int64_t *end);
+
+/* The element space size: the length of the extent. */
+int64_t ck_desc_space(const ck_desc *desc);
 
 /* Proves that every valid index falls inside a buffer of so many elements. */
 ck_status ck_desc_check_inside(const ck_desc *desc, int64_t elements, ck_error *error);
@@ -96,7 +195,10 @@ bool ck_desc_is_packed(const ck_desc *desc, int block);
 /* Whether it is affine, runs along its last axis, and starts every row on a multiple of `block`. */
 bool ck_desc_is_block_aligned(const ck_desc *desc, int block);
 
-/* The largest power of two, up to `most`, such that each such run along `dim` is contiguous and aligned. */
+/*
+ * The largest power of two, up to `most`, that cuts `dim` into whole runs, each of them contiguous, aligned
+ * to its length, and valid or invalid as one. Exact if affine, else safe. The stride in a run is always 1.
+ */
 int64_t ck_desc_vector_length(const ck_desc *desc, int dim, int64_t most);
 
 /* Both write like snprintf. A shape reads "[2, 3]". */
