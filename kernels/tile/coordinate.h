@@ -70,4 +70,54 @@ CK_INLINE void ck_coordinate_move(ck_coordinate *coordinate, const ck_desc *desc
     coordinate->offset = ck_desc_add_terms(desc, 0, desc->offset_terms, changes, offset);
 }
 
+/* Neighbours along a dimension that lie one stride apart, and are all valid or all invalid. */
+typedef struct ck_run {
+    int64_t count, stride;
+} ck_run;
+
+/* How many of value, value + slope, ..., up to `most`, come before the first outside [0, length). */
+CK_INLINE int64_t ck_count_inside(int64_t value, int64_t slope, int64_t length, int64_t most)
+{
+    if (slope == 0)
+        return most;
+    const int64_t room = slope > 0 ? length - 1 - value : value, pace = slope > 0 ? slope : -slope;
+    return ck_min(most, 1 + (pace == 1 ? room : room / pace));
+}
+
+/* How many of them come before the first that is no longer on the same side of [0, length). */
+CK_INLINE int64_t ck_count_outside(int64_t value, int64_t slope, int64_t length, int64_t most)
+{
+    if (value < 0)
+        return slope > 0 ? ck_min(most, ck_ceil_div(-value, slope)) : most;
+    return slope < 0 ? ck_min(most, ck_ceil_div(value - length + 1, -slope)) : most;
+}
+
+/* The run that starts here, of at least one element and at most `most`, which must stay within the length. */
+CK_INLINE ck_run ck_coordinate_run(const ck_coordinate *coordinate, const ck_desc *desc, int dim,
+                                   int64_t most)
+{
+    int64_t slopes[CK_MAX_VARIABLES];
+    for (int other = 0; other < desc->rank; other++)
+        slopes[other] = other == dim;
+    ck_run run = {most, 0};
+    for (int at = desc->step_count - 1; at >= 0 && run.count > 1; at--) {
+        const ck_step *step = &desc->steps[at];
+        const int64_t slope = ck_desc_add_terms(desc, step->first_term, step->term_count, slopes, 0);
+        if (!ck_step_admits(step, coordinate->inputs[at])) {
+            run.count = ck_count_outside(coordinate->inputs[at], slope, step->length, run.count);
+            return run;
+        }
+        const bool laps = step->kind != CK_STEP_GUARD && (slope >= step->length || slope <= -step->length);
+        slopes[CK_QUOTIENT(at)] = laps ? slope / step->length : 0;
+        slopes[CK_REMAINDER(at)] = laps ? slope % step->length : slope;
+        run.count = step->kind == CK_STEP_SWIZZLE && slope != 0
+                        ? 1
+                        : ck_count_inside(coordinate->values[CK_REMAINDER(at)], slopes[CK_REMAINDER(at)],
+                                          step->length, run.count);
+    }
+    if (run.count > 1)
+        run.stride = ck_desc_add_terms(desc, 0, desc->offset_terms, slopes, desc->strides[dim]);
+    return run;
+}
+
 #endif

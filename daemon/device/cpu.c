@@ -1,0 +1,360 @@
+/* The CPU back end: device memory is host memory, and a stream is a thread. */
+#include "kernels/cpu/cpu.h"
+#include "daemon/device/backend.h"
+#include "daemon/device/cpu_stream.h"
+
+#include <cblas.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+/* Work up to these sizes takes about as long as waking a thread, so on an idle stream the caller does it. */
+#define SHORT_BYTES (128 << 10)
+#define SHORT_ELEMENTS 8192
+#define SHORT_COST 1.5e6
+
+#define HUGE_PAGE (2 << 20)
+#define FLOPS_PER_THREAD 5e10
+
+typedef struct cpu_backend {
+    ck_backend backend;
+    ck_cpu cpu;
+    ck_cpu_stream *streams[CK_STREAMS];
+} cpu_backend;
+
+typedef struct transfer {
+    ck_cpu_work work;
+    char *to;
+    const char *from; /* NULL: zeros */
+    int64_t row_bytes, rows, to_pitch, from_pitch;
+} transfer;
+
+typedef struct operation {
+    ck_cpu_work work;
+    const ck_cpu *cpu;
+    ck_op op;
+    int64_t scratch_limit;
+    void *scratch;
+    ck_product products[];
+} operation;
+
+#define BLAS_KERNEL(kernel_name, routine, inputs, sums)                                                      \
+    &(const ck_kernel_info)                                                                                  \
+    {                                                                                                        \
+        .name = (kernel_name), .instruction = (routine), .a = (inputs), .b = (inputs), .c = (sums),          \
+        .threads = 1                                                                                         \
+    }
+
+/* Other float types are widened to the one that the sums have. */
+static const ck_kernel_info *const kernels[] = {
+    BLAS_KERNEL("openblas_f32", "sgemm", CK_F32, CK_F32),
+    BLAS_KERNEL("openblas_f64", "dgemm", CK_F64, CK_F64),
+    BLAS_KERNEL("openblas_i8", "sgemm", CK_I8, CK_I32),
+};
+
+static cpu_backend *self(ck_backend *backend)
+{
+    return (cpu_backend *)backend;
+}
+
+static ck_status allocate(ck_backend *backend, ck_memory_kind kind, int64_t bytes, void **memory,
+                          ck_error *error)
+{
+    (void)backend;
+    (void)kind;
+    const bool large = bytes >= HUGE_PAGE;
+    if (posix_memalign(memory, large ? HUGE_PAGE : CK_MEMORY_ALIGNMENT, (size_t)ck_max(bytes, 1)) != 0)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory: cannot allocate %" PRId64 " bytes",
+                       bytes);
+    if (large)
+        madvise(*memory, (size_t)bytes, MADV_HUGEPAGE);
+    return CK_OK;
+}
+
+static void release(ck_backend *backend, ck_memory_kind kind, void *memory, int64_t bytes)
+{
+    (void)backend;
+    (void)kind;
+    (void)bytes;
+    free(memory);
+}
+
+static bool pin(ck_backend *backend, void *memory, int64_t bytes)
+{
+    (void)backend;
+    (void)memory;
+    (void)bytes;
+    return true;
+}
+
+static void unpin(ck_backend *backend, void *memory)
+{
+    (void)backend;
+    (void)memory;
+}
+
+static void run_transfer(const ck_cpu_work *work)
+{
+    const transfer *t = (const transfer *)work;
+    for (int64_t row = 0; row < t->rows && t->row_bytes > 0; row++) {
+        if (t->from)
+            memcpy(t->to + row * t->to_pitch, t->from + row * t->from_pitch, (size_t)t->row_bytes);
+        else
+            memset(t->to + row * t->to_pitch, 0, (size_t)t->row_bytes);
+    }
+}
+
+static ck_status queue_transfer(ck_cpu_stream *stream, transfer t, ck_error *error)
+{
+    t.work.run = run_transfer;
+    if (t.rows * t.row_bytes <= SHORT_BYTES && t.rows <= SHORT_ELEMENTS && ck_cpu_stream_is_idle(stream)) {
+        run_transfer(&t.work);
+        return CK_OK;
+    }
+    transfer *kept = malloc(sizeof *kept);
+    if (!kept)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory");
+    *kept = t;
+    ck_cpu_stream_push(stream, &kept->work);
+    return CK_OK;
+}
+
+static ck_status upload(ck_backend *backend, int stream, void *device, const void *host, int64_t row_bytes,
+                        int64_t rows, int64_t pitch, ck_error *error)
+{
+    const transfer t = {.to = device,
+                        .from = host,
+                        .row_bytes = row_bytes,
+                        .rows = rows,
+                        .to_pitch = row_bytes,
+                        .from_pitch = pitch};
+    return queue_transfer(self(backend)->streams[stream], t, error);
+}
+
+static ck_status download(ck_backend *backend, int stream, void *host, const void *device, int64_t row_bytes,
+                          int64_t rows, int64_t pitch, ck_error *error)
+{
+    const transfer t = {.to = host,
+                        .from = device,
+                        .row_bytes = row_bytes,
+                        .rows = rows,
+                        .to_pitch = pitch,
+                        .from_pitch = row_bytes};
+    return queue_transfer(self(backend)->streams[stream], t, error);
+}
+
+static ck_status zero(ck_backend *backend, int stream, void *device, int64_t bytes, ck_error *error)
+{
+    return queue_transfer(self(backend)->streams[stream],
+                          (transfer){.to = device, .row_bytes = bytes, .rows = 1}, error);
+}
+
+static ck_status choose_kernel(const ck_gemm *gemm, const char **name, ck_error *error)
+{
+    const ck_product *product = gemm->products;
+    bool known = false;
+    for (size_t i = 0; i < CK_COUNT(kernels); i++) {
+        known |= gemm->kernel && strcmp(gemm->kernel, kernels[i]->name) == 0;
+        if (kernels[i]->c == ck_cpu_sum_type(product))
+            *name = kernels[i]->name;
+    }
+    if (gemm->kernel && !known)
+        return ck_fail(error, CK_NOT_FOUND, "the CPU has no kernel named %s; `cktile-cli kernels` lists them",
+                       gemm->kernel);
+    if (gemm->kernel && strcmp(gemm->kernel, *name) != 0)
+        return ck_fail(error, CK_INVALID_ARGUMENT, "the kernel %s does not multiply %s by %s", gemm->kernel,
+                       ck_dtype_name(product->a.dtype), ck_dtype_name(product->b.dtype));
+    return CK_OK;
+}
+
+static ck_status plan(ck_backend *backend, const ck_op *op, int64_t scratch_limit, ck_plan *planned,
+                      ck_error *error)
+{
+    *planned = (ck_plan){.kernel = op->kind == CK_OP_CONVERT ? "cpu_convert" : "cpu_largest"};
+    if (op->kind != CK_OP_GEMM)
+        return CK_OK;
+    planned->scratch_bytes = ck_cpu_gemm_scratch(&self(backend)->cpu, &op->gemm, scratch_limit);
+    return choose_kernel(&op->gemm, &planned->kernel, error);
+}
+
+static void perform(const ck_cpu *cpu, const ck_op *op, int64_t scratch_limit, void *scratch)
+{
+    switch (op->kind) {
+    case CK_OP_GEMM:
+        ck_cpu_gemm(cpu, &op->gemm, scratch_limit, scratch);
+        break;
+    case CK_OP_CONVERT:
+        ck_cpu_convert(cpu, &op->convert);
+        break;
+    case CK_OP_LARGEST:
+        ck_cpu_largest(cpu, &op->largest);
+        break;
+    case CK_OP_RESCALE:
+        ck_cpu_rescale(&op->rescale);
+        break;
+    }
+}
+
+static void run_operation(const ck_cpu_work *work)
+{
+    const operation *queued = (const operation *)work;
+    perform(queued->cpu, &queued->op, queued->scratch_limit, queued->scratch);
+}
+
+static bool is_short(const ck_op *op)
+{
+    switch (op->kind) {
+    case CK_OP_GEMM:
+        return ck_cpu_gemm_cost(&op->gemm) <= SHORT_COST;
+    case CK_OP_CONVERT:
+        return ck_desc_count(&op->convert.src.desc) <= SHORT_ELEMENTS && op->convert.rule != CK_RULE_BEST;
+    case CK_OP_LARGEST:
+        return ck_desc_count(&op->largest.src.desc) <= SHORT_ELEMENTS;
+    default:
+        return op->rescale.count <= SHORT_ELEMENTS;
+    }
+}
+
+static ck_status run(ck_backend *backend, int stream, const ck_op *op, int64_t scratch_limit, void *scratch,
+                     void *staging, ck_error *error)
+{
+    (void)staging;
+    const cpu_backend *own = self(backend);
+    if (is_short(op) && ck_cpu_stream_is_idle(own->streams[stream])) {
+        perform(&own->cpu, op, scratch_limit, scratch);
+        return CK_OK;
+    }
+    const size_t product_bytes = op->kind == CK_OP_GEMM ? op->gemm.count * sizeof(ck_product) : 0;
+    operation *kept = malloc(sizeof *kept + product_bytes);
+    if (!kept)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory");
+    *kept = (operation){{.run = run_operation}, &own->cpu, *op, scratch_limit, scratch};
+    if (op->kind == CK_OP_GEMM) {
+        kept->op.gemm.products = memcpy(kept->products, op->gemm.products, product_bytes);
+        kept->op.gemm.kernel = NULL;
+    }
+    ck_cpu_stream_push(own->streams[stream], &kept->work);
+    return CK_OK;
+}
+
+static ck_status fence(ck_backend *backend, int stream, bool timed, ck_error *error)
+{
+    (void)timed;
+    return ck_cpu_stream_fence(self(backend)->streams[stream], error);
+}
+
+static ck_status poll_fence(ck_backend *backend, int stream, bool *done, int64_t *clock_ns, ck_error *error)
+{
+    (void)error;
+    *done = ck_cpu_stream_poll(self(backend)->streams[stream], clock_ns);
+    return CK_OK;
+}
+
+static ck_status drain(ck_backend *backend, int stream, ck_error *error)
+{
+    (void)error;
+    ck_cpu_stream_drain(self(backend)->streams[stream]);
+    return CK_OK;
+}
+
+static void close_backend(ck_backend *backend)
+{
+    for (int stream = 0; stream < CK_STREAMS; stream++)
+        ck_cpu_stream_close(self(backend)->streams[stream]);
+    ck_pool_close(self(backend)->cpu.pool);
+    if (backend->wake_fd >= 0)
+        close(backend->wake_fd);
+    free(backend);
+}
+
+static const ck_backend_ops cpu_ops = {
+    .allocate = allocate,
+    .release = release,
+    .pin = pin,
+    .unpin = unpin,
+    .upload = upload,
+    .download = download,
+    .zero = zero,
+    .plan = plan,
+    .run = run,
+    .fence = fence,
+    .poll = poll_fence,
+    .drain = drain,
+    .close = close_backend,
+};
+
+/* The number after `key` at the start of a line of a file, or -1. */
+static int64_t read_number(const char *path, const char *key)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return -1;
+    int64_t number = -1;
+    for (char line[128]; number <= 0 && fgets(line, sizeof line, file);)
+        if (strncmp(line, key, strlen(key)) == 0)
+            number = strtoll(line + strlen(key), NULL, 10);
+    fclose(file);
+    return number > 0 ? number : -1;
+}
+
+/* Counts the page cache as free, and keeps within a container's limit. */
+static int64_t free_memory(void)
+{
+    const int64_t kibibytes = read_number("/proc/meminfo", "MemAvailable:");
+    const int64_t bytes =
+        kibibytes > 0 ? kibibytes * 1024 : (int64_t)sysconf(_SC_AVPHYS_PAGES) * getpagesize();
+    const int64_t limit = read_number("/sys/fs/cgroup/memory.max", "");
+    return limit > 0 ? ck_min(bytes, limit) : bytes;
+}
+
+static void describe(const ck_cpu *cpu, ck_device_info *info)
+{
+    struct utsname system;
+    uname(&system);
+    char version[32] = "";
+    sscanf(openblas_get_config(), "OpenBLAS %31s", version);
+    snprintf(info->name, sizeof info->name, "CPU (%s, %s, %d thread%s)", openblas_get_corename(),
+             cpu->simd->name, cpu->threads, cpu->threads == 1 ? "" : "s");
+    snprintf(info->arch, sizeof info->arch, "%.31s", system.machine);
+    snprintf(info->runtime, sizeof info->runtime, "OpenBLAS %s", version);
+    info->memory = free_memory();
+    info->flops = FLOPS_PER_THREAD * cpu->threads;
+    info->kernels = kernels;
+    info->kernel_count = CK_COUNT(kernels);
+}
+
+static ck_status start(cpu_backend *own, ck_error *error)
+{
+    own->backend.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (own->backend.wake_fd < 0)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "cannot make an eventfd: %s", strerror(errno));
+    CK_TRY(ck_pool_open(own->cpu.threads, &own->cpu.pool, error));
+    for (int stream = 0; stream < CK_STREAMS; stream++)
+        CK_TRY(ck_cpu_stream_open(own->backend.wake_fd, &own->streams[stream], error));
+    return CK_OK;
+}
+
+ck_status ck_cpu_open(int threads, ck_backend **backend, ck_error *error)
+{
+    cpu_backend *own = calloc(1, sizeof *own);
+    if (!own)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory");
+    own->backend.ops = &cpu_ops;
+    own->cpu.simd = ck_simd_best();
+    own->cpu.threads = (int)ck_min(threads > 0 ? threads : openblas_get_num_procs(), CK_MAX_THREADS);
+    const ck_status status = start(own, error);
+    if (status != CK_OK) {
+        close_backend(&own->backend);
+        return status;
+    }
+    openblas_set_num_threads(1);
+    describe(&own->cpu, &own->backend.info);
+    *backend = &own->backend;
+    return CK_OK;
+}

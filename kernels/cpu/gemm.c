@@ -1,0 +1,205 @@
+/*
+ * Products. A task takes one tile of D through all of K with single-threaded BLAS calls, so that packing and
+ * the epilogue run on every thread too. What BLAS cannot read in place is packed as f32 or f64.
+ */
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/tiling.h"
+
+#include <cblas.h>
+#include <string.h>
+
+typedef struct multiplication {
+    const ck_simd *simd;
+    const ck_gemm *gemm;
+    const ck_product *product;
+    ck_tiling tiling;
+    char *scratch;
+} multiplication;
+
+/* A rectangle in the last two dimensions of a view. */
+typedef struct region {
+    ck_index corner;
+    int64_t rows, columns;
+} region;
+
+typedef struct matrix {
+    char *data;
+    ck_blas_layout layout;
+} matrix;
+
+typedef struct tile {
+    const multiplication *job;
+    region d;
+    ck_dtype type; /* what BLAS works in */
+    char *scratch;
+} tile;
+
+static char *corner_of(const ck_view *view, const region *where)
+{
+    return ck_line_in_place(view, &(ck_line){where->corner, 0, 1});
+}
+
+/* Whether memory runs down the columns, so that they are the lines to read. */
+static bool runs_down(const ck_desc *desc, const region *where)
+{
+    const int64_t down = desc->strides[desc->rank - 2], across = desc->strides[desc->rank - 1];
+    return where->rows > 1 && (where->columns == 1 || (down == 1 && across != 1));
+}
+
+/* False if f32 cannot hold the values. */
+static bool pack(const tile *t, const ck_view *view, const region *where, char *to, matrix *packed)
+{
+    const bool transposed = runs_down(&view->desc, where);
+    const int along = view->desc.rank - (transposed ? 2 : 1), over = view->desc.rank - (transposed ? 1 : 2);
+    ck_line line = {where->corner, along, transposed ? where->rows : where->columns};
+    *packed = (matrix){to, {transposed, (int)line.count}};
+    for (int64_t i = 0; i < (transposed ? where->columns : where->rows); i++, line.start.at[over]++) {
+        if (t->type == CK_F64)
+            ck_line_read_f64(t->job->simd, view, &line, (double *)to + i * line.count);
+        else if (!ck_line_read_f32(t->job->simd, view, &line, (float *)to + i * line.count))
+            return false;
+    }
+    return true;
+}
+
+static bool present_to_blas(const tile *t, const ck_view *view, const region *where, char *scratch,
+                            matrix *operand)
+{
+    operand->layout = ck_blas_layout_of(view, t->type);
+    if (!operand->layout.pitch)
+        return pack(t, view, where, scratch, operand);
+    operand->data = corner_of(view, where);
+    return true;
+}
+
+static void call_blas(const tile *t, int depth, const matrix *a, const matrix *b, bool accumulate,
+                      const matrix *sums)
+{
+    const enum CBLAS_TRANSPOSE trans_a = a->layout.transposed ? CblasTrans : CblasNoTrans;
+    const enum CBLAS_TRANSPOSE trans_b = b->layout.transposed ? CblasTrans : CblasNoTrans;
+    const int m = (int)t->d.rows, n = (int)t->d.columns;
+    if (t->type == CK_F64)
+        cblas_dgemm(CblasRowMajor, trans_a, trans_b, m, n, depth, 1, (const double *)a->data, a->layout.pitch,
+                    (const double *)b->data, b->layout.pitch, accumulate, (double *)sums->data,
+                    sums->layout.pitch);
+    else
+        cblas_sgemm(CblasRowMajor, trans_a, trans_b, m, n, depth, 1, (const float *)a->data, a->layout.pitch,
+                    (const float *)b->data, b->layout.pitch, accumulate, (float *)sums->data,
+                    sums->layout.pitch);
+}
+
+/* Multiplies one block of K, from `first`. False if f32 cannot hold the operands. */
+static bool multiply_block(const tile *t, int64_t first, bool accumulate, const matrix *sums)
+{
+    const ck_tiling *tiling = &t->job->tiling;
+    const int64_t depth = ck_min(tiling->tile_k, tiling->k - first);
+    const int rank = t->d.corner.rank;
+    region from_a = {t->d.corner, t->d.rows, depth}, from_b = {t->d.corner, depth, t->d.columns};
+    from_a.corner.at[rank - 1] = from_b.corner.at[rank - 2] = first;
+    matrix a, b;
+    if (!present_to_blas(t, &t->job->product->a, &from_a, t->scratch, &a) ||
+        !present_to_blas(t, &t->job->product->b, &from_b, t->scratch + tiling->a_bytes, &b))
+        return false;
+    call_blas(t, (int)depth, &a, &b, accumulate, sums);
+    return true;
+}
+
+static char *element_of(const matrix *sums, ck_dtype type, int64_t row, int64_t column)
+{
+    return sums->data + ck_dtype_bytes(type, row * sums->layout.pitch + column);
+}
+
+static void clear(const tile *t, ck_dtype type, const matrix *sums)
+{
+    for (int64_t row = 0; row < t->d.rows; row++)
+        memset(element_of(sums, type, row, 0), 0, (size_t)ck_dtype_bytes(type, t->d.columns));
+}
+
+static void finish(const tile *t, ck_dtype type, const matrix *sums)
+{
+    const int rank = t->d.corner.rank;
+    for (int64_t row = 0; row < t->d.rows; row++) {
+        for (int64_t column = 0; column < t->d.columns; column += CK_LINE) {
+            ck_line line = {t->d.corner, rank - 1, ck_min(CK_LINE, t->d.columns - column)};
+            line.start.at[rank - 2] += row;
+            line.start.at[rank - 1] += column;
+            ck_epilogue_finish(t->job->simd, t->job->gemm, t->job->product, &line, type,
+                               element_of(sums, type, row, column));
+        }
+    }
+}
+
+static matrix sums_in_scratch(const tile *t)
+{
+    return (matrix){t->scratch + t->job->tiling.a_bytes + t->job->tiling.b_bytes, {false, (int)t->d.columns}};
+}
+
+/* False if f32 cannot hold the operands; C has not been touched then. */
+static bool multiply_floats(const tile *t)
+{
+    const ck_tiling *tiling = &t->job->tiling;
+    const ck_view *d = &t->job->product->d;
+    const bool direct = tiling->direct && d->dtype == t->type;
+    const matrix sums =
+        direct ? (matrix){corner_of(d, &t->d), ck_blas_layout_of(d, t->type)} : sums_in_scratch(t);
+    if (tiling->k == 0)
+        clear(t, t->type, &sums);
+    for (int64_t first = 0; first < tiling->k; first += tiling->tile_k)
+        if (!multiply_block(t, first, first > 0, &sums))
+            return false;
+    if (!direct || !ck_epilogue_is_plain(t->job->gemm, t->job->product))
+        finish(t, t->type, &sums);
+    return true;
+}
+
+/* Each block's sums are exact in f32, and the blocks are added as integers, which wrap. */
+static void multiply_integers(const tile *t)
+{
+    const ck_tiling *tiling = &t->job->tiling;
+    const matrix block = sums_in_scratch(t), sums = {block.data + tiling->sum_bytes, block.layout};
+    clear(t, CK_I32, &sums);
+    for (int64_t first = 0; first < tiling->k; first += tiling->tile_k) {
+        multiply_block(t, first, false, &block);
+        for (int64_t i = 0; i < t->d.rows * t->d.columns; i++)
+            ((uint32_t *)sums.data)[i] += (uint32_t)(int32_t)((const float *)block.data)[i];
+    }
+    finish(t, CK_I32, &sums);
+}
+
+static region region_of(const multiplication *job, int64_t task)
+{
+    const ck_tiling *tiling = &job->tiling;
+    const ck_desc *d = &job->product->d.desc;
+    const int64_t column = task % tiling->tiles_across * tiling->tile_n;
+    const int64_t row = task / tiling->tiles_across % tiling->tiles_down * tiling->tile_m;
+    const int64_t batch = task / tiling->tiles_across / tiling->tiles_down;
+    return (region){
+        ck_index_from_position(d->rank, d->lengths, (batch * tiling->m + row) * tiling->n + column),
+        ck_min(tiling->tile_m, tiling->m - row), ck_min(tiling->tile_n, tiling->n - column)};
+}
+
+static void multiply_tile(void *context, int64_t task, int lane)
+{
+    const multiplication *job = context;
+    const ck_dtype sums = ck_cpu_sum_type(job->product);
+    tile t = {job, region_of(job, task), sums == CK_F64 ? CK_F64 : CK_F32,
+              job->scratch + lane * ck_tiling_lane_bytes(&job->tiling)};
+    if (sums == CK_I32) {
+        multiply_integers(&t);
+    } else if (!multiply_floats(&t)) {
+        t.type = CK_F64;
+        multiply_floats(&t);
+    }
+}
+
+void ck_cpu_gemm(const ck_cpu *cpu, const ck_gemm *gemm, int64_t scratch_limit, void *scratch)
+{
+    char none;
+    for (const ck_product *product = gemm->products; product < gemm->products + gemm->count; product++) {
+        multiplication job = {cpu->simd, gemm, product,
+                              ck_tiling_choose(product, cpu->threads, scratch_limit),
+                              scratch ? scratch : &none};
+        const int64_t tiles = job.tiling.batch * job.tiling.tiles_down * job.tiling.tiles_across;
+        ck_pool_run(cpu->pool, job.tiling.lanes, tiles, multiply_tile, &job);
+    }
+}
