@@ -33,19 +33,32 @@ enum {
     WARM_BYTES = 4 * WARM_ROW
 };
 
+/* One element, through the kernel that has the most local memory. */
+static ck_status exercise_kernel(ck_backend *backend, int stream, uint8_t *device, ck_error *error)
+{
+    const int64_t one = 1;
+    ck_op op = {.kind = CK_OP_CONVERT};
+    op.convert =
+        (ck_convert){.src = {.dtype = CK_I8, .data = device},
+                     .dst = {.dtype = CK_MXFP4, .data = device + WARM_ROW, .scales = device + 2 * WARM_ROW},
+                     .rule = CK_RULE_BEST};
+    CK_TRY(ck_desc_init(&op.convert.src.desc, 1, &one, NULL, 0, 1, error));
+    op.convert.dst.desc = op.convert.src.desc;
+    return ck_hip_run(backend, stream, &op, 0, NULL, NULL, error);
+}
+
 static ck_status exercise_stream(ck_backend *backend, int stream, void *device, void *host, ck_error *error)
 {
-    const ck_op launch = {.kind = CK_OP_RESCALE, .rescale = {device, 1}};
     CK_TRY(ck_hip_upload(backend, stream, device, host, WARM_ROW, 2, 2 * WARM_ROW, error));
     CK_TRY(ck_hip_upload(backend, stream, device, host, WARM_ROW, 1, WARM_ROW, error));
     CK_TRY(ck_hip_zero(backend, stream, device, WARM_ROW, error));
-    CK_TRY(ck_hip_run(backend, stream, &launch, 0, NULL, NULL, error));
+    CK_TRY(exercise_kernel(backend, stream, device, error));
     CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 2, 2 * WARM_ROW, error));
     CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 1, WARM_ROW, error));
     return ck_hip_drain(backend, stream, error);
 }
 
-/* Runtimes set up a stream's queue, and load their own copy and fill kernels, on first use. That blocks. */
+/* A runtime blocks to set up a stream's queue, its own copy kernels and local memory when first used. */
 static ck_status warm_up(ck_backend *backend, ck_error *error)
 {
     void *device = NULL, *host = NULL;
