@@ -7,6 +7,7 @@
  *
  * Memory. Structs, and the arrays of lengths, strides and transforms that they point to, are read during
  * the call alone. An operand's data and scales must stay, unchanged by the caller, until its request ends.
+ * A host output may overlap the host inputs of its request: they count as read first.
  *
  * Structs that a caller fills start with their size, and zero means the default, as does NULL for a struct
  * of options. Structs that the library hands out may grow at the end: never copy or allocate them.
@@ -282,7 +283,8 @@ CKTILE_API cktile_status cktile_get_info(cktile_client *client, unsigned flags, 
 
 /*
  * Zeroed host memory that transfers fast: shared with the daemon over a Unix socket, ordinary elsewhere.
- * cktile_alloc blocks. Memory that is freed while requests use it goes when they have ended.
+ * cktile_alloc blocks. Where the daemon will not share the memory, the call still succeeds, with the reason
+ * in cktile_last_result. Memory that is freed while requests use it goes when they have ended.
  */
 CKTILE_API cktile_status cktile_alloc(cktile_client *client, size_t bytes, void **memory);
 CKTILE_API void cktile_free(cktile_client *client, void *memory);
@@ -297,7 +299,9 @@ typedef struct cktile_chunk {
     const int64_t *begin, *lengths;
 } cktile_chunk;
 
-/* Callbacks run inside the calls that make progress. They may queue, cancel and free requests, but not block.
+/*
+ * Callbacks run inside cktile_process and the calls that block. They may queue, cancel and free requests, but
+ * not block or disconnect.
  */
 typedef struct cktile_call_options {
     size_t size;
@@ -369,7 +373,8 @@ CKTILE_API void cktile_tensor_free(cktile_tensor *tensor);
 /*
  * Upload, download or relayout, bit for bit, between two views of one type and shape.
  * An FP4 output of any kind is written in whole blocks along its last axis. One that has tensor scales gets
- * them with its elements, so it must cover all that each of those scales serves.
+ * them with its elements, so it must cover all that each of those scales serves; a lone scale of a host
+ * output is taken to serve its view alone.
  */
 CKTILE_API cktile_status cktile_copy(cktile_client *client, const cktile_operand *source,
                                      const cktile_operand *target, const cktile_call_options *options,

@@ -1,0 +1,100 @@
+#include "client/lib/call.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void ck_call_init(ck_call *call, cktile_client *client)
+{
+    call->client = client;
+    call->request = NULL;
+    call->message = (Ckwire__ClientMessage)CKWIRE__CLIENT_MESSAGE__INIT;
+    ck_arena_init(&call->arena, SIZE_MAX / 2);
+}
+
+ck_status ck_call_open(ck_call *call, const cktile_call_options *options, size_t operands)
+{
+    if (!call->client)
+        return ck_invalid(&call->error, "the client is NULL");
+    CK_TRY(ck_client_check_connected(call->client, &call->error));
+    call->hosts = ck_arena_allocate(&call->arena, operands * sizeof *call->hosts);
+    call->request = ck_request_create(call->client, operands);
+    if (!call->hosts || !call->request)
+        return ck_no_memory(&call->error);
+    return ck_read_struct(&call->request->options, sizeof *options, options, "cktile_call_options",
+                          &call->error);
+}
+
+ck_status ck_call_open_for_reply(ck_call *call, ck_reply_reader *read, void *target)
+{
+    CK_TRY(ck_call_open(call, NULL, 0));
+    call->request->read_reply = read;
+    call->request->reply_target = target;
+    return CK_OK;
+}
+
+void *ck_call_part(ck_call *call, const ProtobufCMessageDescriptor *type)
+{
+    void *part = ck_arena_allocate(&call->arena, type->sizeof_message);
+    if (part)
+        protobuf_c_message_init(type, part);
+    return part;
+}
+
+void *ck_call_copy(ck_call *call, const void *items, size_t bytes)
+{
+    void *copy = ck_arena_allocate(&call->arena, bytes);
+    return copy ? memcpy(copy, items, bytes) : NULL;
+}
+
+static ck_status submit(ck_call *call)
+{
+    cktile_client *client = call->client;
+    cktile_request *request = call->request;
+    CK_TRY(ck_call_route(call));
+    request->id = call->message.id = ++client->last_id;
+    call->message.deadline_ms = request->options.deadline_ms;
+
+    request->frame_bytes = ck_frame_size(&call->message.base);
+    const uint32_t most = client->limits.max_message_bytes;
+    if (most && request->frame_bytes - CK_PREFIX_BYTES > most)
+        return ck_fail(&call->error, CK_RESOURCE_EXHAUSTED,
+                       "a request of %zu bytes is over the daemon's max_message_bytes, %u",
+                       request->frame_bytes - CK_PREFIX_BYTES, most);
+    CK_TRY(ck_sender_reserve(&client->sender, request->frame_bytes + request->payload_bytes, &call->error));
+    request->frame = malloc(request->frame_bytes);
+    if (!request->frame)
+        return ck_no_memory(&call->error);
+    ck_frame_write(&call->message.base, (uint32_t)request->payload_bytes, request->frame);
+    TAILQ_INSERT_TAIL(&client->queued, request, link);
+    ck_client_flush(client);
+    return CK_OK;
+}
+
+/* Afterwards the call holds nothing. */
+static ck_status settle(ck_call *call, ck_status status)
+{
+    if (status == CK_OK)
+        status = submit(call);
+    if (status != CK_OK && call->request)
+        ck_request_destroy(call->request);
+    ck_arena_clear(&call->arena);
+    return status;
+}
+
+cktile_status ck_call_finish(ck_call *call, ck_status status, cktile_request **request)
+{
+    if (status == CK_OK && !request)
+        status = ck_client_check_may_block(call->client, &call->error);
+    status = settle(call, status);
+    if (request)
+        *request = status == CK_OK ? call->request : NULL;
+    if (status != CK_OK)
+        return call->client ? ck_client_report(call->client, &call->error) : CKTILE_INVALID_ARGUMENT;
+    return request ? CKTILE_OK : cktile_wait(call->request);
+}
+
+void ck_call_post(ck_call *call)
+{
+    if (settle(call, ck_call_open(call, NULL, 0)) == CK_OK)
+        call->request->internal = call->request->released = true;
+}

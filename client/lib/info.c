@@ -1,0 +1,159 @@
+/* The daemon's account of itself, copied into one block that cktile_release can free. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/lib/call.h"
+
+/* It is filled twice: with no memory, to learn its size, and then for real. */
+typedef struct block {
+    uint8_t *memory;
+    size_t used;
+} block;
+
+static void *take(block *b, size_t bytes)
+{
+    void *item = b->memory ? b->memory + b->used : NULL;
+    b->used += (size_t)ck_round_up((int64_t)bytes, sizeof(int64_t));
+    return item;
+}
+
+static void *keep(block *b, const void *item, size_t bytes)
+{
+    void *copy = take(b, bytes);
+    return copy && bytes ? memcpy(copy, item, bytes) : copy;
+}
+
+static const char *keep_text(block *b, const char *text)
+{
+    return keep(b, text, strlen(text) + 1);
+}
+
+static void copy_triple(int32_t to[3], const int32_t *from, size_t count)
+{
+    for (size_t i = 0; i < 3 && i < count; i++)
+        to[i] = from[i];
+}
+
+static const cktile_kernel_info *keep_kernel(block *b, const Ckwire__KernelInfo *from)
+{
+    cktile_kernel_info kernel = {
+        .a = (cktile_dtype)from->a,
+        .b = (cktile_dtype)from->b,
+        .c = (cktile_dtype)from->c,
+        .tf32 = from->tf32,
+        .threads = from->threads,
+        .max_m = from->max_m,
+    };
+    kernel.name = keep_text(b, from->name);
+    kernel.instruction = keep_text(b, from->instruction);
+    copy_triple(kernel.block_tile, from->block_tile, from->n_block_tile);
+    copy_triple(kernel.waves, from->waves, from->n_waves);
+    copy_triple(kernel.wave_tile, from->wave_tile, from->n_wave_tile);
+    return keep(b, &kernel, sizeof kernel);
+}
+
+static const cktile_tensor_info *keep_tensor(block *b, const Ckwire__TensorInfo *from)
+{
+    cktile_tensor_info tensor = {
+        .dtype = (cktile_dtype)from->dtype,
+        .rank = from->n_shape,
+        .bytes = from->bytes,
+        .published = from->published,
+        .owned = from->owned,
+    };
+    tensor.name = keep_text(b, from->name);
+    tensor.lengths = keep(b, from->shape, from->n_shape * sizeof *from->shape);
+    return keep(b, &tensor, sizeof tensor);
+}
+
+static void keep_lists(block *b, const Ckwire__Info *from, cktile_info *info)
+{
+    cktile_limit *limits = take(b, from->n_limits * sizeof *limits);
+    const cktile_kernel_info **kernels = take(b, from->n_kernels * sizeof *kernels);
+    const cktile_tensor_info **tensors = take(b, from->n_tensors * sizeof *tensors);
+    for (size_t i = 0; i < from->n_limits; i++) {
+        const cktile_limit limit = {keep_text(b, from->limits[i]->name), from->limits[i]->value};
+        if (limits)
+            limits[i] = limit;
+    }
+    for (size_t i = 0; i < from->n_kernels; i++) {
+        const cktile_kernel_info *kernel = keep_kernel(b, from->kernels[i]);
+        if (kernels)
+            kernels[i] = kernel;
+    }
+    for (size_t i = 0; i < from->n_tensors; i++) {
+        const cktile_tensor_info *tensor = keep_tensor(b, from->tensors[i]);
+        if (tensors)
+            tensors[i] = tensor;
+    }
+    info->limits = limits;
+    info->kernels = kernels;
+    info->tensors = tensors;
+}
+
+static void keep_info(block *b, const Ckwire__Info *from, const char *address)
+{
+    cktile_info *first = take(b, sizeof *first);
+    cktile_info info = {
+        .gpu = from->gpu,
+        .memory_budget = from->memory_budget,
+        .memory_resident = from->memory_resident,
+        .memory_working = from->memory_working,
+        .requests_served = from->requests_served,
+        .connections = from->connections,
+        .limit_count = from->n_limits,
+        .kernel_count = from->n_kernels,
+        .tensor_count = from->n_tensors,
+    };
+    info.address = keep_text(b, address);
+    info.version = keep_text(b, from->version);
+    info.tenant = keep_text(b, from->tenant);
+    info.device = keep_text(b, from->device);
+    info.arch = keep_text(b, from->arch);
+    info.runtime = keep_text(b, from->runtime);
+    keep_lists(b, from, &info);
+    if (first)
+        *first = info;
+}
+
+typedef struct inquiry {
+    const cktile_client *client;
+    cktile_info **info;
+} inquiry;
+
+static ck_status read_info(void *target, const Ckwire__Done *done, ck_error *error)
+{
+    const inquiry *asked = target;
+    if (!done->info)
+        return ck_fail(error, CK_INTERNAL, "the daemon's reply has no info");
+    block b = {0};
+    keep_info(&b, done->info, asked->client->address);
+    b = (block){.memory = malloc(b.used)};
+    if (!b.memory)
+        return ck_no_memory(error);
+    keep_info(&b, done->info, asked->client->address);
+    *asked->info = (cktile_info *)b.memory;
+    return CK_OK;
+}
+
+static ck_status build(ck_call *call, unsigned flags, inquiry *asked)
+{
+    if (!asked->info)
+        return ck_invalid(&call->error, "info is NULL");
+    *asked->info = NULL;
+    if (flags & ~(unsigned)(CKTILE_INFO_KERNELS | CKTILE_INFO_TENSORS))
+        return ck_invalid(&call->error, "unknown flags %#x", flags);
+    return ck_call_open_for_reply(call, read_info, asked);
+}
+
+cktile_status cktile_get_info(cktile_client *client, unsigned flags, cktile_info **info)
+{
+    Ckwire__GetInfo body = CKWIRE__GET_INFO__INIT;
+    body.kernels = (flags & CKTILE_INFO_KERNELS) != 0;
+    body.tensors = (flags & CKTILE_INFO_TENSORS) != 0;
+    inquiry asked = {client, info};
+    ck_call call;
+    ck_call_init(&call, client);
+    CK_CALL_BODY(&call, GET_INFO, get_info, &body);
+    return ck_call_finish(&call, build(&call, flags, &asked), NULL);
+}

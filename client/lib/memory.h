@@ -1,0 +1,27 @@
+/* The memory that cktile_alloc hands out. */
+#ifndef CK_LIB_MEMORY_H
+#define CK_LIB_MEMORY_H
+
+#include <sys/queue.h>
+
+#include "client/lib/support.h"
+
+typedef struct ck_region {
+    LIST_ENTRY(ck_region) link;
+    uint8_t *base;
+    size_t bytes;
+    uint64_t id;    /* 0 unless the daemon shares it */
+    size_t holders; /* requests, and the caller until cktile_free */
+    bool freed;
+} ck_region;
+
+/* The region that holds all of [begin, end), or NULL. */
+ck_region *ck_region_find(const cktile_client *client, uintptr_t begin, uintptr_t end);
+
+/* It goes with its last holder. NULL is fine. */
+void ck_region_release(cktile_client *client, ck_region *region);
+
+/* Unmaps and frees one that is on no list, and tells nobody. */
+void ck_region_destroy(ck_region *region);
+
+#endif
