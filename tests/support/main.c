@@ -9,6 +9,8 @@ int main(void)
     char folder[SCRATCH_PATH_BYTES];
     scratch_make(folder);
     setenv("TMPDIR", folder, 1);
+    /* A daemon under test must not report to the service manager of whoever runs the tests. */
+    unsetenv("NOTIFY_SOCKET");
     /* The limit is there to end a hang; it must hold under sanitizers on a busy machine. */
     setenv("CK_DEFAULT_TIMEOUT", "120", 0);
 

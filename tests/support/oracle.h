@@ -50,6 +50,9 @@ void oracle_quantize(cktile_dtype format, cktile_rule rule, float g, const float
 /* Philox4x32-10. */
 void oracle_philox(const uint32_t counter[4], const uint32_t key[2], uint32_t words[4]);
 
+/* The code that stochastic rounding gives the element of this logical index. */
+unsigned oracle_round_at_random(float scaled, uint64_t seed, uint64_t index);
+
 /* ---- Products ---- */
 
 /* D = activation(alpha * scale_a * scale_b * A.B + beta * C + bias). Arrays are packed, row-major. */

@@ -137,3 +137,19 @@ void oracle_philox(const uint32_t counter[4], const uint32_t key[2], uint32_t wo
         words[3] = (uint32_t)left;
     }
 }
+
+unsigned oracle_round_at_random(float scaled, uint64_t seed, uint64_t index)
+{
+    double magnitude = fabsf(scaled);
+    if (!(magnitude < 6))
+        return oracle_encode(CKTILE_FP4, scaled);
+    unsigned code = 0;
+    while (oracle_decode(CKTILE_FP4, code + 1) <= magnitude)
+        code++;
+    double below = oracle_decode(CKTILE_FP4, code), gap = oracle_decode(CKTILE_FP4, code + 1) - below;
+
+    uint32_t words[4];
+    oracle_philox((uint32_t[]){index / 4, index / 4 >> 32, 0, 0}, (uint32_t[]){seed, seed >> 32}, words);
+    code += words[index % 4] < trunc((magnitude - below) / gap * 0x1p32);
+    return signbit(scaled) ? code | 8 : code;
+}

@@ -1,0 +1,38 @@
+/* The back-end suite: what every device must compute, to the same bits or within the same bounds. */
+#ifndef TESTS_E2E_BACKEND_CASES_H
+#define TESTS_E2E_BACKEND_CASES_H
+
+#include "tests/e2e/conversion.h"
+#include "tests/e2e/product.h"
+
+/* Each adds the case of its name. */
+void add_casts(Suite *suite);
+void add_quantize(Suite *suite);
+void add_stochastic(Suite *suite);
+void add_products(Suite *suite);
+void add_epilogues(Suite *suite);
+void add_batches(Suite *suite);
+void add_fp4_products(Suite *suite);
+void add_kernels(Suite *suite);
+void add_views(Suite *suite);
+void add_conv2d(Suite *suite);
+void add_refusals(Suite *suite);
+void add_transfers(Suite *suite);
+void add_tiling(Suite *suite);
+void add_repeatable(Suite *suite);
+void add_large(Suite *suite);
+
+static const cktile_dtype plain_types[] = {CKTILE_F64,    CKTILE_F32,    CKTILE_F16, CKTILE_BF16,
+                                           CKTILE_F8E4M3, CKTILE_F8E5M2, CKTILE_I32, CKTILE_I8};
+static const cktile_dtype float_types[] = {CKTILE_F64,  CKTILE_F32,    CKTILE_F16,
+                                           CKTILE_BF16, CKTILE_F8E4M3, CKTILE_F8E5M2};
+static const cktile_dtype fp4_types[] = {CKTILE_FP4, CKTILE_MXFP4, CKTILE_NVFP4};
+
+/* Those that multiply with their own kind, FP4 aside. */
+static const cktile_dtype product_types[] = {CKTILE_F64,    CKTILE_F32,    CKTILE_F16, CKTILE_BF16,
+                                             CKTILE_F8E4M3, CKTILE_F8E5M2, CKTILE_I8};
+
+/* Those that models are kept in. */
+static const cktile_dtype model_types[] = {CKTILE_F32, CKTILE_F16, CKTILE_BF16};
+
+#endif
