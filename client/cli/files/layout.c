@@ -103,7 +103,7 @@ static bool in_out_by_default(const ck_weight *weight)
 
 static bool read_codes(ck_weight *weight, const ck_stored *codes, cktile_error *error)
 {
-    const int per_element = 8 / codes->element->bits;
+    const int per_element = codes->element->bits / 4;
     ck_shape shape = codes->shape;
     int64_t columns = ck_shape_columns(&shape) * per_element;
     if (weight->layout == CK_LAYOUT_GPT_OSS) {
