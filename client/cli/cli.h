@@ -7,6 +7,9 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+/* The library's limit. */
+#define CLI_MAX_RANK 8
+
 #define CLI_COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* The first three are exit statuses. Whoever first returns a failure has printed its line. */
@@ -34,6 +37,7 @@ typedef struct cli_context {
     cktile_client *client; /* after cli_connect; main disconnects it */
     int argc;              /* the command's words, its name first; after cli_parse, its operands alone */
     char **argv;
+    struct cli_tensor *tensors; /* tensor.h; the newest first */
 } cli_context;
 
 struct cli_command {
@@ -77,6 +81,9 @@ typedef struct cli_option {
 /* Reads the options, --server and --help among them, and checks the number of operands. */
 cli_status cli_parse(cli_context *cli, const cli_option *options, size_t count);
 
+/* Reads from 1 to `most` whole numbers, split by commas or by x as in "2x3". Returns how many, or 0. */
+size_t cli_read_numbers(const char *text, int64_t *numbers, size_t most);
+
 /* The type of that name, or 0. */
 cktile_dtype cli_dtype_named(const char *name);
 
@@ -84,6 +91,9 @@ cktile_dtype cli_dtype_named(const char *name);
 
 /* Sets cli->client, unless it is set. With no daemon, it says how to start one. */
 cli_status cli_connect(cli_context *cli);
+
+/* Frees the tensors and disconnects. */
+void cli_close(cli_context *cli);
 
 /* Takes the status of a call on cli->client, and reports a failure with the library's sentence. */
 cli_status cli_call(const cli_context *cli, cktile_status status);

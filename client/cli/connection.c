@@ -1,5 +1,5 @@
 /* The program's connection to the daemon. */
-#include "client/cli/cli.h"
+#include "client/cli/tensor.h"
 
 cli_status cli_connect(cli_context *cli)
 {
@@ -19,6 +19,13 @@ cli_status cli_connect(cli_context *cli)
     default:
         return cli_fail("%s", error.message);
     }
+}
+
+void cli_close(cli_context *cli)
+{
+    cli_free_tensors(cli, NULL);
+    cktile_disconnect(cli->client);
+    cli->client = NULL;
 }
 
 cli_status cli_call(const cli_context *cli, cktile_status status)

@@ -23,6 +23,7 @@ static cli_status print_help(void)
     for (const cli_command *const *command = commands; *command; command++)
         printf("  %-12s%s\n", (*command)->name, (*command)->summary);
     puts("\nA tensor is x.npy, file.safetensors[:NAME], or @NAME for one that stays in the daemon.\n"
+         "A view may follow it, as in 'x.npy[0:64,::2][T]'; see 'cktile-cli describe --help'.\n"
          "ADDRESS is unix:PATH or tcp:HOST:PORT. The default is $CKTILE_SERVER, or else\n"
          "$XDG_RUNTIME_DIR/cktile.sock, then /run/cktile/cktile.sock.\n\n"
          "Examples:\n"
@@ -77,7 +78,7 @@ int main(int argc, char **argv)
 {
     cli_context cli = {.argc = argc - 1, .argv = argv + 1};
     cli_status status = run(&cli);
-    cktile_disconnect(cli.client);
+    cli_close(&cli);
     if (status == CLI_HELPED)
         status = CLI_OK;
     if (status == CLI_OK && (fflush(stdout) != 0 || ferror(stdout)))

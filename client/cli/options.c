@@ -63,6 +63,21 @@ cktile_dtype cli_dtype_named(const char *name)
     return 0;
 }
 
+size_t cli_read_numbers(const char *text, int64_t *numbers, size_t most)
+{
+    for (size_t count = 0; count < most;) {
+        char *end;
+        errno = 0;
+        numbers[count++] = strtoll(text, &end, 10);
+        if (errno || end == text || (*end && *end != ',' && *end != 'x'))
+            return 0;
+        if (!*end)
+            return count;
+        text = end + 1;
+    }
+    return 0;
+}
+
 static cli_status take_dtype(const cli_option *option, const char *value)
 {
     *option->dtype = cli_dtype_named(value);

@@ -1,0 +1,143 @@
+/* put, get, ls and rm: the tensors that stay in the daemon. */
+#include "client/cli/operand.h"
+
+static cli_status need_resident(const cli_context *cli, const char *word)
+{
+    if (word[0] == '@' && word[1])
+        return CLI_OK;
+    return cli_misuse("'%s' is not @NAME; usage: cktile-cli %s %s", word, cli->command->name,
+                      cli->command->usage);
+}
+
+static cli_status copy(cli_context *cli, const char *input, const char *output, cktile_dtype from,
+                       unsigned flags)
+{
+    cli_tensor *source, *target;
+    CLI_TRY(cli_check_output(output, 0, &input, 1));
+    CLI_TRY(cli_input(cli, input, from, &source));
+    const cktile_description *is = source->is;
+    CLI_TRY(cli_output(cli, output,
+                       (cli_form){is->dtype, true, is->rank, is->lengths, cli_tensor_scale_count(source)},
+                       &target));
+    CLI_TRY(cli_call(cli, cktile_copy(cli->client, &source->operand, &target->operand, NULL, NULL)));
+    return cli_store(cli, target, flags);
+}
+
+static cli_status run_put(cli_context *cli)
+{
+    cktile_dtype from = 0;
+    bool publish = false;
+    const cli_option options[] = {
+        {"publish", NULL, "let every user of the daemon read it", .flag = &publish},
+        CLI_FROM_OPTION(&from),
+    };
+    CLI_TRY(cli_parse(cli, options, CLI_COUNT(options)));
+    CLI_TRY(need_resident(cli, cli->argv[1]));
+    return copy(cli, cli->argv[0], cli->argv[1], from, publish ? CKTILE_NAME_PUBLISH : 0);
+}
+
+static cli_status run_get(cli_context *cli)
+{
+    const char *output = NULL;
+    CLI_TRY(cli_parse(cli, &CLI_OUTPUT_OPTION(&output), 1));
+    CLI_TRY(need_resident(cli, cli->argv[0]));
+    return copy(cli, cli->argv[0], output, 0, 0);
+}
+
+static cli_status run_rm(cli_context *cli)
+{
+    CLI_TRY(cli_parse(cli, NULL, 0));
+    for (int i = 0; i < cli->argc; i++)
+        CLI_TRY(need_resident(cli, cli->argv[i]));
+    CLI_TRY(cli_connect(cli));
+    for (int i = 0; i < cli->argc; i++)
+        CLI_TRY(cli_call(cli, cktile_tensor_remove(cli->client, cli->argv[i] + 1, NULL)));
+    return CLI_OK;
+}
+
+static json_t *list_as_json(const cktile_info *info)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < info->tensor_count; i++) {
+        const cktile_tensor_info *t = info->tensors[i];
+        json_array_append_new(
+            list, json_pack("{so ss so sI sb sb}", "name", cli_json_text(t->name), "dtype",
+                            cli_dtype_name(t->dtype), "shape", cli_json_shape(t->rank, t->lengths), "bytes",
+                            (json_int_t)t->bytes, "published", t->published, "owned", t->owned));
+    }
+    return list;
+}
+
+static void print_list(const cktile_info *info)
+{
+    size_t widest = 0;
+    for (size_t i = 0; i < info->tensor_count; i++) {
+        const size_t width = cli_put_text(NULL, info->tensors[i]->name);
+        widest = width > widest ? width : widest;
+    }
+    for (size_t i = 0; i < info->tensor_count; i++) {
+        const cktile_tensor_info *t = info->tensors[i];
+        putchar('@');
+        const size_t width = cli_put_text(stdout, t->name);
+        printf("%*s  %-6s  %11s  %s%s\n", (int)(widest - width), "", cli_dtype_name(t->dtype),
+               cli_size(t->bytes).text, cli_shape(t->rank, t->lengths).text,
+               !t->owned      ? "  published by another"
+               : t->published ? "  published"
+                              : "");
+    }
+}
+
+static cli_status run_ls(cli_context *cli)
+{
+    bool json = false;
+    CLI_TRY(cli_parse(cli, &(cli_option){"json", NULL, "list as JSON", .flag = &json}, 1));
+    CLI_TRY(cli_connect(cli));
+    cktile_info *info;
+    CLI_TRY(cli_call(cli, cktile_get_info(cli->client, CKTILE_INFO_TENSORS, &info)));
+    cli_status status = CLI_OK;
+    if (json)
+        status = cli_print_json(list_as_json(info));
+    else
+        print_list(info);
+    cktile_release(info);
+    return status;
+}
+
+const cli_command cli_put_command = {
+    "put",
+    "IN @NAME [OPTION]...",
+    "Upload a tensor, to stay in the daemon under a name",
+    "It replaces any tensor of that name, and stays until rm or until the daemon stops.\n",
+    "  cktile-cli put model.safetensors:fc1.weight @w1\n"
+    "  cktile-cli put rows.npy '@w1[0:16]'\n",
+    2,
+    2,
+    run_put,
+};
+
+const cli_command cli_get_command = {
+    "get",
+    "@NAME -o OUT",
+    "Download a tensor from the daemon",
+    NULL,
+    "  cktile-cli get @hidden -o hidden.npy\n"
+    "  cktile-cli get '@hidden[-1]' -o last.safetensors:row\n",
+    1,
+    1,
+    run_get,
+};
+
+const cli_command cli_ls_command = {
+    "ls", "[--json]", "List the named tensors in the daemon", NULL, "  cktile-cli ls\n", 0, 0, run_ls,
+};
+
+const cli_command cli_rm_command = {
+    "rm",
+    "@NAME...",
+    "Remove named tensors from the daemon",
+    "Programs that have one open can go on using it.\n",
+    "  cktile-cli rm @w1 @hidden\n",
+    1,
+    INT32_MAX,
+    run_rm,
+};
