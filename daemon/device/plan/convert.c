@@ -9,6 +9,12 @@ static bool is_common_float(ck_dtype type)
     return type == CK_F32 || type == CK_F16 || type == CK_BF16;
 }
 
+/* Among the kernels that quantize, or those that dequantize. */
+static int place_of_pair(ck_dtype fp4, ck_dtype common_float)
+{
+    return 3 * (int)(fp4 - CK_FP4) + (int)(common_float - CK_F32);
+}
+
 static bool starts_aligned(const ck_walk_side *side)
 {
     return ((uintptr_t)side->data + ck_dtype_bytes(side->dtype, side->offset)) % CK_RUN_BYTES == 0;
@@ -91,7 +97,7 @@ static bool quantize(ck_launcher *launcher, const ck_convert *convert)
     if (!is_common_float(src->dtype) || convert->stochastic || convert->rule == CK_RULE_BEST ||
         !scales_suit_runs(dst))
         return false;
-    const int kernel = CK_KERNEL_QUANTIZE + 3 * (dst->dtype - CK_FP4) + (src->dtype - CK_F32);
+    const int kernel = CK_KERNEL_QUANTIZE + place_of_pair(dst->dtype, src->dtype);
     const int run = dst->dtype == CK_FP4 ? CK_PLAIN_FP4_RUN : ck_dtype_block(dst->dtype);
     return launch_runs(launcher, kernel, ck_layout_of(src, dst, dst->desc.rank - 1, false), run,
                        CK_QUANTIZE_ELEMENTS / run, convert);
@@ -117,7 +123,7 @@ static bool dequantize(ck_launcher *launcher, const ck_convert *convert)
     const ck_layout layout = ck_layout_of(src, dst, along < 0 ? CK_ANY_DIM : along, false);
     const int run = CK_RUN_BYTES / (int)ck_dtype_bytes(dst->dtype, 1);
     return source_rows_start_on(&layout, (int)ck_min(run, ck_dtype_block(src->dtype))) &&
-           launch_runs(launcher, CK_KERNEL_DEQUANTIZE + (dst->dtype - CK_F32), layout, run,
+           launch_runs(launcher, CK_KERNEL_DEQUANTIZE + place_of_pair(src->dtype, dst->dtype), layout, run,
                        CK_DEQUANTIZE_DEPTH, convert);
 }
 

@@ -9,8 +9,8 @@
 enum {
     CK_KERNEL_COPY,                                 /* of 1, 2, 4 and 8 bytes */
     CK_KERNEL_TRANSPOSE = CK_KERNEL_COPY + 4,       /* likewise */
-    CK_KERNEL_DEQUANTIZE = CK_KERNEL_TRANSPOSE + 4, /* to f32, f16 and bf16 */
-    CK_KERNEL_QUANTIZE = CK_KERNEL_DEQUANTIZE + 3,  /* from those, to each of the FP4 types in turn */
+    CK_KERNEL_DEQUANTIZE = CK_KERNEL_TRANSPOSE + 4, /* from each FP4 type in turn, to f32, f16 and bf16 */
+    CK_KERNEL_QUANTIZE = CK_KERNEL_DEQUANTIZE + 9,  /* the same pairs */
     CK_KERNEL_CAST = CK_KERNEL_QUANTIZE + 9,
     CK_KERNEL_CAST_WIDE,
     CK_KERNEL_CONVERT_GENERAL,

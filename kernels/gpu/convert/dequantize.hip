@@ -11,7 +11,7 @@ CK_DEVICE float decode_nibble(uint32_t codes, int i)
     return ck_f32_from_bits(spread & 0x81C00000U) * 0x1p126F;
 }
 
-template <ck_dtype Target> struct Dequantize {
+template <ck_dtype Source, ck_dtype Target> struct Dequantize {
     static constexpr int length = CK_RUN_BYTES / sizeof(Stored<Target>);
     using Output = Packed<Stored<Target>, length>;
 
@@ -25,8 +25,8 @@ template <ck_dtype Target> struct Dequantize {
         const ck_walk_side &src = args.src;
         const uint8_t *bytes = static_cast<const uint8_t *>(src.data) + (run.src >> 1);
         const auto codes = load_packed<uint8_t, length / 2>(bytes, 1, (run.count + 1) / 2, run.dense);
-        const int block_shift = src.dtype == CK_MXFP4 ? 5 : 4;
-        return {codes.words[0], src.dtype == CK_FP4 ? uint8_t{0} : src.scales[run.src >> block_shift]};
+        return {codes.words[0],
+                Source == CK_FP4 ? uint8_t{0} : src.scales[run.src >> (Source == CK_MXFP4 ? 5 : 4)]};
     }
 
     static CK_DEVICE Output narrow(const Vec<float, length> &values)
@@ -50,13 +50,13 @@ template <ck_dtype Target> struct Dequantize {
         CK_NO_UNROLL
         for (int i = 0; i < run.count; i++)
             ck_store_f32(Target, args.dst.data, run.dst + i * args.dst.step,
-                         ck_fp4_decode(args.src.dtype, input.codes >> 4 * i, input.scale, g));
+                         ck_fp4_decode(Source, input.codes >> 4 * i, input.scale, g));
     }
 
     static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Input &input)
     {
-        const float factor = ck_fp4_block_factor(args.src.dtype, input.scale);
-        const float g = args.src.dtype == CK_MXFP4 ? 1.0F : tensor_scale(args.src, run.src);
+        const float factor = ck_fp4_block_factor(Source, input.scale);
+        const float g = Source == CK_MXFP4 ? 1.0F : tensor_scale(args.src, run.src);
         if (!ck_is_finite_f32(factor * g))
             return write_slowly(args, run, input, g);
 
@@ -70,17 +70,18 @@ template <ck_dtype Target> struct Dequantize {
 
 } // namespace ck
 
-CK_KERNEL(ck_dequantize_f32, CK_CONVERT_THREADS, ck_run_args)
-{
-    ck::convert_runs<ck::Dequantize<CK_F32>, CK_DEQUANTIZE_DEPTH>(args);
-}
+#define CK_DEQUANTIZE_KERNEL(name, source, target)                                                           \
+    CK_KERNEL(ck_##name, CK_CONVERT_THREADS, ck_run_args)                                                    \
+    {                                                                                                        \
+        ck::convert_runs<ck::Dequantize<source, target>, CK_DEQUANTIZE_DEPTH>(args);                         \
+    }
 
-CK_KERNEL(ck_dequantize_f16, CK_CONVERT_THREADS, ck_run_args)
-{
-    ck::convert_runs<ck::Dequantize<CK_F16>, CK_DEQUANTIZE_DEPTH>(args);
-}
-
-CK_KERNEL(ck_dequantize_bf16, CK_CONVERT_THREADS, ck_run_args)
-{
-    ck::convert_runs<ck::Dequantize<CK_BF16>, CK_DEQUANTIZE_DEPTH>(args);
-}
+CK_DEQUANTIZE_KERNEL(dequantize_fp4_f32, CK_FP4, CK_F32)
+CK_DEQUANTIZE_KERNEL(dequantize_fp4_f16, CK_FP4, CK_F16)
+CK_DEQUANTIZE_KERNEL(dequantize_fp4_bf16, CK_FP4, CK_BF16)
+CK_DEQUANTIZE_KERNEL(dequantize_mxfp4_f32, CK_MXFP4, CK_F32)
+CK_DEQUANTIZE_KERNEL(dequantize_mxfp4_f16, CK_MXFP4, CK_F16)
+CK_DEQUANTIZE_KERNEL(dequantize_mxfp4_bf16, CK_MXFP4, CK_BF16)
+CK_DEQUANTIZE_KERNEL(dequantize_nvfp4_f32, CK_NVFP4, CK_F32)
+CK_DEQUANTIZE_KERNEL(dequantize_nvfp4_f16, CK_NVFP4, CK_F16)
+CK_DEQUANTIZE_KERNEL(dequantize_nvfp4_bf16, CK_NVFP4, CK_BF16)
