@@ -150,10 +150,15 @@ static bool fold_rejoined(ck_chain *chain, int at)
 
 static bool fold_step(ck_chain *chain, int at)
 {
-    const ck_step_kind kind = chain->steps[at].kind;
-    if (kind == CK_STEP_GUARD)
-        return fold_guard(chain, at);
-    return (kind == CK_STEP_DIVIDE && fold_carryless(chain, at)) || fold_rejoined(chain, at);
+    ck_chain_step *step = &chain->steps[at];
+    if (step->kind == CK_STEP_GUARD)
+        step->folded = fold_guard(chain, at);
+    else
+        step->folded =
+            (step->kind == CK_STEP_DIVIDE && fold_carryless(chain, at)) || fold_rejoined(chain, at);
+    if (step->folded)
+        step->input = (ck_sum){0}; /* so that it no longer counts as a user */
+    return step->folded;
 }
 
 /* Moves the variables that have one value into the constant. */
@@ -178,8 +183,7 @@ static bool fold(ck_chain *chain)
             settle(chain, &chain->steps[at].input, 0);
         again = false;
         for (int at = chain->step_count - 1; at >= 0 && !again; at--)
-            if (!chain->steps[at].folded)
-                again = chain->steps[at].folded = fold_step(chain, at);
+            again = !chain->steps[at].folded && fold_step(chain, at);
     }
     return true;
 }
