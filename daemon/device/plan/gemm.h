@@ -3,6 +3,7 @@
 #define CK_DEVICE_PLAN_GEMM_H
 
 #include "daemon/device/plan/plan.h"
+#include "kernels/tile/pipeline_args.h"
 
 /* What one more launch costs on a busy stream. */
 #define CK_LAUNCH_SECONDS 2.5e-6
@@ -40,6 +41,17 @@ void ck_repack_b(ck_launcher *launcher, ck_gemm_args *args);
 /* The scratch for that: `rows` is M for A and N for B. */
 int64_t ck_repack_bytes(const ck_gemm_args *args, const ck_matrix *operand, int64_t rows);
 double ck_repack_seconds(const ck_gpu *gpu, int64_t bytes);
+
+/* A packed product of these types and sizes, with B stored [N, K], and no addresses: to estimate with. */
+ck_gemm_args ck_typical_product(ck_dtype a, ck_dtype b, int64_t batch, int64_t m, int64_t n, int64_t k);
+/* What stands for every product that may merge with this one: its B, with a typical A and D of 16 rows. */
+ck_gemm_args ck_typical_merge(const ck_gemm_args *args);
+
+void ck_refuse_types(ck_launcher *launcher, const ck_gemm_args *args);
+
+/* These run the decoding kernels. */
+void ck_launch_decode_matrix(ck_launcher *launcher, const ck_decode_matrix_args *args);
+void ck_launch_decode_view(ck_launcher *launcher, const ck_decode_view_args *args);
 
 /* Kernels that serve the others; it has none to pick. */
 extern const ck_gemm_family ck_support_family;

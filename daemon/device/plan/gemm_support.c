@@ -6,20 +6,18 @@ enum {
     REDUCE_F32,
     REDUCE_F64,
     REDUCE_I32,
+    DECODE_MATRIX,
+    DECODE_VIEW,
 };
 
-#define SUPPORT_KERNEL(kernel, thread_count)                                                                 \
-    {                                                                                                        \
-        .symbol = "ck_" kernel, .targets = CK_ANY_TARGET, .info = {                                          \
-            .name = (kernel),                                                                                \
-            .threads = (thread_count)                                                                        \
-        }                                                                                                    \
-    }
-
 static const ck_kernel kernels[] = {
-    [REDUCE_F32] = SUPPORT_KERNEL("reduce_f32", CK_REDUCE_THREADS),
-    [REDUCE_F64] = SUPPORT_KERNEL("reduce_f64", CK_REDUCE_THREADS),
-    [REDUCE_I32] = SUPPORT_KERNEL("reduce_i32", CK_REDUCE_THREADS),
+    [REDUCE_F32] = {"ck_reduce_f32", CK_ANY_TARGET, 0, {"reduce_f32", .threads = CK_REDUCE_THREADS}, true},
+    [REDUCE_F64] = {"ck_reduce_f64", CK_ANY_TARGET, 0, {"reduce_f64", .threads = CK_REDUCE_THREADS}, true},
+    [REDUCE_I32] = {"ck_reduce_i32", CK_ANY_TARGET, 0, {"reduce_i32", .threads = CK_REDUCE_THREADS}, true},
+    [DECODE_MATRIX] =
+        {"ck_decode_matrix", CK_ANY_TARGET, 0, {"decode_matrix", .threads = CK_DECODE_THREADS}, true},
+    [DECODE_VIEW] =
+        {"ck_decode_view", CK_ANY_TARGET, 0, {"decode_view", .threads = CK_DECODE_THREADS}, false},
 };
 
 const ck_gemm_family ck_support_family = {.kernels = kernels, .count = CK_COUNT(kernels)};
@@ -47,6 +45,56 @@ bool ck_rows_are_aligned(const ck_matrix *matrix, int bytes)
     const int64_t elements = bytes * 8 / ck_dtype_bits(matrix->dtype);
     return matrix->col_stride == 1 && (uintptr_t)matrix->data % bytes == 0 &&
            matrix->row_stride % elements == 0 && matrix->batch_stride % elements == 0;
+}
+
+static ck_matrix typical_matrix(ck_dtype type, int64_t rows, int64_t cols)
+{
+    const int64_t pitch = ck_round_up(cols, 128);
+    return (ck_matrix){.batch_stride = rows * pitch, .row_stride = pitch, .col_stride = 1, .dtype = type};
+}
+
+ck_gemm_args ck_typical_product(ck_dtype a, ck_dtype b, int64_t batch, int64_t m, int64_t n, int64_t k)
+{
+    const ck_dtype d = ck_dtype_bits(a) == 16 ? a : ck_sum_type(a, b);
+    return (ck_gemm_args){
+        .batch = batch,
+        .m = m,
+        .n = n,
+        .k = k,
+        .a = typical_matrix(a, m, k),
+        .b = ck_matrix_transposed(typical_matrix(b, n, k)),
+        .epilogue = {.d = typical_matrix(d, m, n), .alpha = 1},
+    };
+}
+
+ck_gemm_args ck_typical_merge(const ck_gemm_args *args)
+{
+    ck_gemm_args typical =
+        ck_typical_product(args->a.dtype, args->b.dtype, args->batch, 16, args->n, args->k);
+    typical.b = args->b;
+    typical.b_scales = args->b_scales;
+    return typical;
+}
+
+void ck_refuse_types(ck_launcher *launcher, const ck_gemm_args *args)
+{
+    ck_error_set(&launcher->error, CK_UNIMPLEMENTED, "this device has no kernel for a product of %s and %s",
+                 ck_dtype_name(args->a.dtype), ck_dtype_name(args->b.dtype));
+}
+
+static int64_t decode_blocks(const ck_decode_args *args)
+{
+    return ck_ceil_div(args->runs, CK_DECODE_THREADS * CK_DECODE_RUNS_PER_THREAD);
+}
+
+void ck_launch_decode_matrix(ck_launcher *launcher, const ck_decode_matrix_args *args)
+{
+    launcher->launch(launcher, &kernels[DECODE_MATRIX], decode_blocks(&args->to), args, sizeof *args);
+}
+
+void ck_launch_decode_view(ck_launcher *launcher, const ck_decode_view_args *args)
+{
+    launcher->launch(launcher, &kernels[DECODE_VIEW], decode_blocks(&args->to), args, sizeof *args);
 }
 
 static int64_t part_pitch(const ck_gemm_args *args)

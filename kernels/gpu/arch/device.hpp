@@ -262,7 +262,21 @@ template <class T> CK_DEVICE const T &entry_or_argument(const T *entry, [[maybe_
     return entry ? *entry : first;
 #else
     typedef const T __attribute__((address_space(4))) Constant;
-    return *(const T *)(entry ? (Constant *)entry : (Constant *)__builtin_amdgcn_kernarg_segment_ptr());
+    Constant *chosen = entry ? (Constant *)entry : (Constant *)__builtin_amdgcn_kernarg_segment_ptr();
+    asm("" : "+s"(chosen)); /* or the casts would cancel */
+    return *(const T *)chosen;
+#endif
+}
+
+/* What entry_or_argument gave, or a part of it, read anew from here on rather than kept in registers. */
+template <class T> CK_DEVICE const T &read_here(const T &constant)
+{
+#if defined(CK_ARCH_NVIDIA) || defined(CK_SIMULATOR)
+    return constant;
+#else
+    auto *address = (const T __attribute__((address_space(4))) *)&constant;
+    asm volatile("" : "+s"(address));
+    return *(const T *)address;
 #endif
 }
 

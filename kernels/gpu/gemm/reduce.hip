@@ -11,6 +11,8 @@ template <class Sum> CK_DEVICE void reduce(const ck_reduce_args &args)
     using Run = Vec<Addend, CK_REDUCE_RUN>;
     const int64_t runs_per_row = args.pitch / CK_REDUCE_RUN, runs = args.batch * args.m * runs_per_row;
     const int64_t index = int64_t{block_id()} * CK_REDUCE_THREADS + thread_id();
+    admit_next_kernel();
+    await_earlier_kernels();
     if (index >= runs)
         return;
     const int64_t line = index / runs_per_row, batch = line / args.m;

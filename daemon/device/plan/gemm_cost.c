@@ -1,0 +1,121 @@
+#include "daemon/device/plan/gemm_cost.h"
+
+#include "daemon/device/plan/gemm.h"
+
+#include <math.h>
+
+/* For one multiprocessor. */
+#define SHARED_BYTES_PER_CYCLE 128.0
+#define L2_BYTES_PER_CYCLE 36.0
+#define CODES_PER_CYCLE 40.0 /* decoded */
+#define FMA_PER_CYCLE 128.0
+#define OUTPUTS_PER_CYCLE 8.0
+#define GATHERED_PER_CYCLE 6.0
+
+#define LOAD_CYCLES 700.0   /* from a request to its data */
+#define TURN_CYCLES 250.0   /* a barrier, and starting the next loads */
+#define BLOCK_CYCLES 3000.0 /* finding its tile, the first load, and the last store */
+
+static double flops_per_cycle(ck_target target, const ck_kernel_info *info)
+{
+    if (info->a == CK_F64 && (target & CK_RDNA))
+        return 4;
+    if (info->a == CK_F64 || (info->a == CK_F32 && !info->tf32))
+        return target & CK_RDNA || target == CK_SM80 ? 110 : 210;
+    const double for_16_bits = target == CK_GFX950    ? 3200
+                               : target == CK_SM90A   ? 2200
+                               : target == CK_GFX942  ? 1600
+                               : target == CK_SM80    ? 1400
+                               : target == CK_GFX1100 ? 400
+                                                      : 800;
+    return for_16_bits * 16 / ck_dtype_bits(info->a);
+}
+
+static bool is_gathered(ck_access access)
+{
+    return access == CK_ACCESS_ELEMENTS || access == CK_ACCESS_WINDOW_ELEMENTS;
+}
+
+/* The cycles of one turn of one block. */
+typedef struct turn {
+    double busy;
+    double stalled; /* on loads that do not run beside the arithmetic */
+} turn;
+
+static void add_access(turn *cost, const ck_instance *instance, ck_access access, int rows)
+{
+    const ck_kernel_info *info = &instance->kernel->info;
+    const double elements = (double)rows * info->block_tile[2];
+    if (is_gathered(access)) {
+        cost->busy += elements / GATHERED_PER_CYCLE;
+        cost->stalled += LOAD_CYCLES * ceil(elements / info->threads / 4) / 2;
+    } else if (access == CK_ACCESS_ACROSS_K) {
+        cost->busy += elements * ck_dtype_bits(info->a) / 8 / SHARED_BYTES_PER_CYCLE;
+        cost->stalled += instance->gpu->target & CK_NVIDIA ? LOAD_CYCLES : 0;
+    }
+}
+
+static turn turn_of(const ck_instance *instance, const ck_pipeline_product *product)
+{
+    const ck_kernel_info *info = &instance->kernel->info;
+    const double m = info->block_tile[0], n = info->block_tile[1], k = info->block_tile[2];
+    const double a_row = k * ck_dtype_bits(info->a) / 8, b_row = k * ck_dtype_bits(info->b) / 8;
+    const double shared = m * a_row * (info->waves[1] + 1) + n * b_row * (info->waves[0] + 1);
+    const double global = fmin(m, (double)product->gemm.m) * a_row + fmin(n, (double)product->gemm.n) * b_row;
+    double arithmetic = 2 * m * n * k / flops_per_cycle(instance->gpu->target, info);
+    if (info->a != info->b)
+        arithmetic += n * k / CODES_PER_CYCLE + m * n * k / 16 / FMA_PER_CYCLE;
+
+    turn cost = {fmax(arithmetic, fmax(shared / SHARED_BYTES_PER_CYCLE, global / L2_BYTES_PER_CYCLE)), 0};
+    add_access(&cost, instance, product->a_access, info->block_tile[0]);
+    add_access(&cost, instance, product->b_access, info->block_tile[1]);
+    return cost;
+}
+
+int64_t ck_tile_count(const ck_kernel *kernel, const ck_gemm_args *args)
+{
+    const int32_t *tile = kernel->info.block_tile;
+    return args->batch * ck_ceil_div(args->m, tile[0]) * ck_ceil_div(args->n, tile[1]);
+}
+
+static double bytes_of(const ck_matrix *matrix, int64_t batch, int64_t rows, int64_t cols)
+{
+    return (double)(matrix->batch_stride ? batch : 1) * (double)rows * (double)cols *
+           ck_dtype_bits(matrix->dtype) / 8;
+}
+
+void ck_workload_add(ck_workload *workload, const ck_instance *instance, const ck_pipeline_product *product,
+                     int64_t splits)
+{
+    const ck_gemm_args *args = &product->gemm;
+    const int32_t *tile = instance->kernel->info.block_tile;
+    const turn cost = turn_of(instance, product);
+    const double turns = (double)ck_ceil_div(ck_min(product->split_depth, args->k), tile[2]);
+    const double output = (double)ck_min(tile[0], args->m) * tile[1] / OUTPUTS_PER_CYCLE;
+    const double wait = LOAD_CYCLES / (instance->occupancy.stages - 1);
+    const double alone = BLOCK_CYCLES + output + turns * (fmax(cost.busy + TURN_CYCLES, wait) + cost.stalled);
+    const int64_t blocks = ck_tile_count(instance->kernel, args) * splits;
+
+    workload->blocks += blocks;
+    workload->busy += (double)blocks * (turns * cost.busy + output);
+    workload->alone += (double)blocks * alone;
+    workload->longest = fmax(workload->longest, alone);
+    workload->bytes += bytes_of(&args->b, args->batch, args->k, args->n) +
+                       bytes_of(&args->epilogue.d, args->batch, args->m, args->n);
+    if (product->a_access < CK_ACCESS_WINDOW)
+        workload->bytes += bytes_of(&args->a, args->batch, args->m, args->k);
+}
+
+double ck_workload_seconds(const ck_workload *workload, const ck_instance *instance)
+{
+    const ck_gpu *gpu = instance->gpu;
+    const int64_t each = ck_ceil_div(workload->blocks, gpu->units);
+    const int64_t resident =
+        ck_min(instance->occupancy.resident, ck_max(gpu->shared_bytes / instance->kernel->shared_bytes, 1));
+    const double busy = (double)each * workload->busy / (double)workload->blocks;
+    const double alone = (double)ck_ceil_div(each, resident) * workload->alone / (double)workload->blocks;
+    const double running = fmax(busy, fmax(alone, workload->longest)) / gpu->clock_hz;
+    const double moving = workload->bytes / (0.85 * gpu->bytes_per_second);
+    /* The two never overlap entirely. */
+    return CK_LAUNCH_SECONDS + fmax(running, moving) + 0.2 * fmin(running, moving);
+}

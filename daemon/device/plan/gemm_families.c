@@ -1,0 +1,78 @@
+/* The list of families, and the choice among their kernels: list, score, keep the best. */
+#include "daemon/device/plan/gemm_families.h"
+
+#include "daemon/device/plan/gemm_pipeline.h"
+
+#include <math.h>
+#include <string.h>
+
+const ck_gemm_family *const ck_gemm_families[] = {
+    &ck_pipeline_family,
+    &ck_support_family,
+    NULL,
+};
+
+static bool is_on(const ck_gpu *gpu, const ck_kernel *kernel)
+{
+    return (kernel->targets & gpu->target) && kernel->info.instruction &&
+           kernel->shared_bytes <= gpu->shared_bytes;
+}
+
+static bool has_tf32(ck_target target)
+{
+    return target & (CK_NVIDIA | CK_GFX942);
+}
+
+/* Where TF32 is allowed it is always used, so that the precision does not depend on the shape. */
+bool ck_kernel_suits(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
+                     const ck_gemm_hints *hints)
+{
+    const ck_kernel_info *info = &kernel->info;
+    const bool wants_tf32 = args->a.dtype == CK_F32 && hints->allow_tf32 && has_tf32(gpu->target);
+    return info->a == args->a.dtype && info->b == args->b.dtype && is_on(gpu, kernel) &&
+           info->tf32 == wants_tf32 && (info->max_m == 0 || args->m <= info->max_m);
+}
+
+ck_choice ck_choose_by_name(const ck_gpu *gpu, const char *name)
+{
+    for (const ck_gemm_family *const *family = ck_gemm_families; *family; family++)
+        for (const ck_kernel *kernel = (*family)->kernels; kernel < (*family)->kernels + (*family)->count;
+             kernel++)
+            if (is_on(gpu, kernel) && strcmp(kernel->info.name, name) == 0)
+                return (ck_choice){*family, kernel, 0};
+    return (ck_choice){NULL, NULL, INFINITY};
+}
+
+ck_choice ck_choose_in_family(const ck_gpu *gpu, const ck_gemm_family *family, const ck_gemm_args *args,
+                              const ck_gemm_hints *hints)
+{
+    ck_choice best = {NULL, NULL, INFINITY};
+    for (const ck_kernel *kernel = family->kernels; kernel < family->kernels + family->count; kernel++) {
+        const double seconds =
+            ck_kernel_suits(gpu, kernel, args, hints) ? family->estimate(gpu, kernel, args, hints) : INFINITY;
+        if (seconds < best.seconds)
+            best = (ck_choice){family, kernel, seconds};
+    }
+    return best;
+}
+
+static ck_choice choose_freely(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
+{
+    ck_choice best = {NULL, NULL, INFINITY};
+    for (const ck_gemm_family *const *family = ck_gemm_families; *family; family++) {
+        const ck_choice choice = ck_choose_in_family(gpu, *family, args, hints);
+        if (choice.seconds < best.seconds)
+            best = choice;
+    }
+    return best;
+}
+
+/* A family sums in one order for all that may merge, so the family may not depend on M, A or the epilogue. */
+ck_choice ck_choose(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
+{
+    if (args->m > CK_MERGE_ROWS)
+        return choose_freely(gpu, args, hints);
+    const ck_gemm_args typical = ck_typical_merge(args);
+    const ck_choice choice = choose_freely(gpu, &typical, hints);
+    return choice.family ? ck_choose_in_family(gpu, choice.family, args, hints) : choice;
+}

@@ -1,0 +1,23 @@
+/* Choosing a GEMM kernel for a product whose operands have the kernel's own types. */
+#ifndef CK_DEVICE_PLAN_GEMM_FAMILIES_H
+#define CK_DEVICE_PLAN_GEMM_FAMILIES_H
+
+#include "daemon/device/plan/gemm.h"
+
+/* Where there is none: no family, no kernel, and infinite seconds. */
+typedef struct ck_choice {
+    const ck_gemm_family *family;
+    const ck_kernel *kernel;
+    double seconds;
+} ck_choice;
+
+ck_choice ck_choose(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints);
+ck_choice ck_choose_in_family(const ck_gpu *gpu, const ck_gemm_family *family, const ck_gemm_args *args,
+                              const ck_gemm_hints *hints);
+ck_choice ck_choose_by_name(const ck_gpu *gpu, const char *name);
+
+/* Whether the device has the kernel, and the planner may pick it for these types and this M. */
+bool ck_kernel_suits(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
+                     const ck_gemm_hints *hints);
+
+#endif

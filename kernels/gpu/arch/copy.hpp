@@ -1,0 +1,54 @@
+/* Copies of 16 bytes from global to shared memory that pass no register, on the targets that have them. */
+#ifndef CK_GPU_ARCH_COPY_HPP
+#define CK_GPU_ARCH_COPY_HPP
+
+#include "kernels/gpu/arch/device.hpp"
+
+namespace ck
+{
+
+#if defined(CK_ARCH_NVIDIA)
+
+constexpr bool has_async_copies = true;
+
+/* Without `valid` it writes zeros, and `global` may be any address. */
+CK_DEVICE void copy_async(void *shared, const void *global, bool valid)
+{
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))), "l"(global),
+                   "r"(valid ? 16 : 0)
+                 : "memory");
+}
+
+/* Makes a group of this thread's copies since the last call. */
+CK_DEVICE void commit_copies()
+{
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits until only so many of this thread's groups are under way. */
+template <int Pending> CK_DEVICE void await_copies()
+{
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+#else
+
+constexpr bool has_async_copies = false;
+
+template <class T> CK_DEVICE void copy_async(T *shared, const void *global, bool valid) = delete;
+
+CK_DEVICE void commit_copies()
+{
+}
+
+template <int Pending> CK_DEVICE void await_copies()
+{
+}
+
+#endif
+
+} // namespace ck
+
+#endif

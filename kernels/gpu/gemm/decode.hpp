@@ -1,0 +1,35 @@
+/* FP4 codes and scales, decoded in few instructions. */
+#ifndef CK_GPU_GEMM_DECODE_HPP
+#define CK_GPU_GEMM_DECODE_HPP
+
+#include "kernels/gpu/arch/halves.hpp"
+#include "kernels/tile/fp4.h"
+
+namespace ck
+{
+
+/* The four codes in the low 16 bits, as two pairs of CK_F16 or CK_BF16. A code picks its bytes from a table.
+ */
+template <ck_dtype Type> CK_DEVICE Vec<uint32_t, 2> decode_four(uint32_t codes)
+{
+    const uint32_t magnitudes = codes & 0x7777;
+    const uint32_t signs = permute_bytes(0x8000, 0, codes >> 3 & 0x1111);
+    const uint32_t high = signs | (Type == CK_F16 ? permute_bytes(0x3E3C3800, 0x46444240, magnitudes)
+                                                  : permute_bytes(0x3F3F3F00, 0x40404040, magnitudes));
+    const uint32_t low = Type == CK_F16 ? 0 : permute_bytes(0xC0800000, 0xC0804000, magnitudes);
+    return {{permute_bytes(low, high, 0x5140), permute_bytes(low, high, 0x7362)}};
+}
+
+/* What a block's scale byte is worth. An E4M3 byte, moved to the top of an f16, is worth 2^-8 of its value.
+ */
+CK_DEVICE float block_factor(ck_dtype type, uint32_t scale)
+{
+    if (type == CK_MXFP4)
+        return ck_e8m0_to_f32(scale);
+    const uint32_t magnitude = scale & 0x7F;
+    return widen_f16(magnitude == CK_E4M3_NAN ? CK_F16_NAN : (scale & 0x80) << 8 | magnitude << 7) * 256.0F;
+}
+
+} // namespace ck
+
+#endif

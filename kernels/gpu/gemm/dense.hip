@@ -1,0 +1,79 @@
+/* The pipeline for two operands of one type. A may be a separable view, as a convolution's is. */
+#include "kernels/gpu/gemm/pipeline.hpp"
+
+namespace ck
+{
+
+template <class P> struct DenseFeed {
+    using Atom = typename P::Atom;
+    static constexpr int element_bytes = CK_STAGED_BITS(P::a_type) / 8, row_bytes = P::k * element_bytes;
+    using TileA = Tile<P::m, row_bytes>;
+    using TileB = Tile<P::n, row_bytes>;
+
+    Loader<TileA, element_bytes, P::threads, Layouts::transposed_and_window> a;
+    Loader<TileB, element_bytes, P::threads, Layouts::transposed> b;
+
+    CK_DEVICE DenseFeed(const ck_pipeline_args &args, const ck_pipeline_product &product, const Work &work)
+    {
+        a.panel = panel_of_a<element_bytes>(product, work);
+        b.panel = panel_of_b<element_bytes>(product, work);
+        a.window = &entry_or_argument<ck_pipeline_args>(nullptr, args).window;
+        a.row_parts = reinterpret_cast<ck_part *>(shared_memory() + P::stages * P::stage_bytes);
+        /* Rows past the edge repeat the last one; their sums are dropped. */
+        static_assert(P::m <= P::threads, "a thread for each row");
+        if (product.a_access >= CK_ACCESS_WINDOW && thread_id() < P::m)
+            store(a.row_parts + thread_id(),
+                  ck_axis_part(&a.window->rows, work.row + ck_min(thread_id(), work.rows - 1)));
+    }
+
+    CK_DEVICE void start(int stage, int64_t k, int valid)
+    {
+        a.start({stage}, k, valid);
+        b.start({stage + TileA::bytes}, k, valid);
+    }
+
+    CK_DEVICE void finish(int stage)
+    {
+        a.finish({stage});
+        b.finish({stage + TileA::bytes});
+    }
+
+    static CK_DEVICE void multiply_step(int stage, int byte, typename P::Sums &sums)
+    {
+        const TileA rows = TileA{stage}.below(P::wave_row());
+        const TileB cols = TileB{stage + TileA::bytes}.below(P::wave_col());
+        typename Atom::A left[P::atoms_m];
+        CK_UNROLL
+        for (int i = 0; i < P::atoms_m; i++)
+            left[i] = Atom::load_a(rows.below(i * P::row_step), byte);
+        CK_UNROLL
+        for (int j = 0; j < P::atoms_n; j++) {
+            const typename Atom::B right = Atom::load_b(cols.below(j * P::col_step), byte);
+            CK_UNROLL
+            for (int i = 0; i < P::atoms_m; i++)
+                Atom::multiply(sums[i][j], left[i], right);
+        }
+    }
+
+    static CK_DEVICE void multiply(int stage, typename P::Sums &sums)
+    {
+        if constexpr (Atom::rolled) {
+            CK_NO_UNROLL
+            for (int byte = 0; byte < row_bytes; byte += Atom::step_bytes)
+                multiply_step(stage, byte, sums);
+        } else {
+            CK_UNROLL
+            for (int byte = 0; byte < row_bytes; byte += Atom::step_bytes)
+                multiply_step(stage, byte, sums);
+        }
+    }
+};
+
+} // namespace ck
+
+#define CK_DENSE(targets, type, instruction, m, n, k, ...)                                                   \
+    CK_ON_##targets(CK_PIPELINE_KERNEL(ck_block_##type##_##m##x##n##x##k, DenseFeed, false, type, type,      \
+                                       instruction, m, n, k, __VA_ARGS__))
+#define CK_FP4_WEIGHTS(...)
+#define CK_MXFP4_PAIR(...)
+#include "kernels/gpu/instances.def"

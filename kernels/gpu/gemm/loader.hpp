@@ -1,0 +1,264 @@
+/*
+ * From global memory to a tile in shared memory. Whatever an operand's layout, its tile is the same: rows
+ * along K, with zeros past the operand's edges. So a layout changes speed, but never the order of a sum.
+ */
+#ifndef CK_GPU_GEMM_LOADER_HPP
+#define CK_GPU_GEMM_LOADER_HPP
+
+#include "kernels/gpu/arch/copy.hpp"
+#include "kernels/gpu/gemm/problem.hpp"
+
+namespace ck
+{
+
+using Chunk = Vec<uint32_t, CK_CHUNK_BYTES / 4>;
+
+/* The chunks of each row are permuted, so that one column of chunks in eight rows covers every bank. */
+template <int Rows, int RowBytes> struct Tile {
+    static constexpr int rows = Rows, row_bytes = RowBytes, bytes = Rows * RowBytes;
+    static_assert(RowBytes >= 64, "the permutation stays inside a row");
+
+    int offset; /* in shared memory */
+
+    /* The same tile, less a multiple of eight rows. */
+    CK_DEVICE Tile below(int row) const
+    {
+        return {offset + row * RowBytes};
+    }
+
+    CK_DEVICE char *at(int row, int byte) const
+    {
+        /* Odd rows swap halves too, for the atoms that read four chunks of two rows at once. */
+        const int swizzle = (row >> 1 & 3) | (RowBytes > 64 ? (row & 1) << 2 : 0);
+        return shared_memory() + (offset + row * RowBytes + (byte ^ swizzle * CK_CHUNK_BYTES));
+    }
+};
+
+/* The rows of an operand that one block reads. Strides count the loader's elements. */
+struct Panel {
+    const void *first;
+    int64_t row_stride, k_stride;
+    int rows;
+    ck_access access;
+};
+
+/* What a loader is compiled for, beside chunks along K and single elements. */
+enum class Layouts {
+    basic,
+    transposed,
+    transposed_and_window,
+};
+
+/*
+ * Every thread calls `start`, multiplies another tile meanwhile, and calls `finish`. Where the target has
+ * asynchronous copies, no data waits in registers in between.
+ */
+template <class TileType, int ElementBytes, int Threads, Layouts Known> struct Loader {
+    using Element = typename detail::Access<ElementBytes>::type;
+    static constexpr int rows = TileType::rows, depth = TileType::row_bytes / ElementBytes;
+    static constexpr int run = CK_CHUNK_BYTES / ElementBytes; /* elements in a chunk */
+    static constexpr int row_chunks = depth / run, rows_at_once = Threads / row_chunks;
+    static constexpr int chunks = rows / rows_at_once; /* for each thread */
+    /* Across K, a thread takes `run` rows by `stack` of K, and stores each row's piece at once. */
+    static constexpr int stack = chunks < run ? chunks : run, stacks = depth / stack;
+    static constexpr bool transposes = Known != Layouts::basic,
+                          windows = Known == Layouts::transposed_and_window;
+    static_assert(rows % rows_at_once == 0 && rows_at_once % 8 == 0 && Threads % depth == 0,
+                  "the threads cover the tile");
+
+    enum class Held {
+        nothing,
+        along_k,
+        across_k,
+    };
+
+    Panel panel;
+    const ck_separable *window;
+    ck_part *row_parts; /* in shared memory; written before the first start */
+    Held held_as;
+    Chunk held[chunks];
+
+    /* The tile begins at element `k` of each row, and `valid` of its `depth` elements exist. */
+    CK_DEVICE void start(TileType tile, int64_t k, int valid)
+    {
+        const Element *first = static_cast<const Element *>(panel.first);
+        held_as = Held::nothing;
+        if (panel.access == CK_ACCESS_ALONG_K && valid % run == 0)
+            start_along_k(tile, first + k, valid);
+        else if (windows && panel.access == CK_ACCESS_WINDOW)
+            start_window(tile, first, k, valid);
+        else if (transposes && panel.access == CK_ACCESS_ACROSS_K && panel.rows % run == 0)
+            start_across_k(tile, first + k * panel.k_stride, valid);
+        else
+            gather(tile, first, k, valid);
+    }
+
+    CK_DEVICE void finish(TileType tile)
+    {
+        if constexpr (!has_async_copies) {
+            if (held_as == Held::along_k) {
+                CK_UNROLL
+                for (int i = 0; i < chunks; i++)
+                    store(place_of_chunk(tile, i), held[i]);
+            } else if (transposes && held_as == Held::across_k) {
+                store_transposed(tile);
+            }
+        }
+    }
+
+  private:
+    static CK_DEVICE char *place_of_chunk(TileType tile, int i)
+    {
+        const unsigned thread = thread_id();
+        return tile.below(i * rows_at_once).at(thread / row_chunks, thread % row_chunks * CK_CHUNK_BYTES);
+    }
+
+    /* An address is formed from a pointer and an offset only once it is known to be valid. */
+    static CK_DEVICE Chunk chunk_or_zeros(const Element *base, int64_t offset, bool valid)
+    {
+        return valid ? load<Chunk>(base + offset) : Chunk{};
+    }
+
+    CK_DEVICE void start_chunk(TileType tile, int i, const Element *base, int64_t offset, bool valid)
+    {
+        if constexpr (has_async_copies)
+            copy_async(place_of_chunk(tile, i), base + offset, valid);
+        else
+            held[i] = chunk_or_zeros(base, offset, valid);
+        held_as = Held::along_k;
+    }
+
+    CK_DEVICE void start_along_k(TileType tile, const Element *first, int valid)
+    {
+        const unsigned thread = thread_id();
+        const int row = thread / row_chunks, k = thread % row_chunks * run;
+        const int rows_left = k < valid ? panel.rows - row : 0;
+        int64_t offset = row * panel.row_stride + k;
+        CK_UNROLL
+        for (int i = 0; i < chunks; i++, offset += rows_at_once * panel.row_stride)
+            start_chunk(tile, i, first, offset, i * rows_at_once < rows_left);
+    }
+
+    CK_DEVICE void start_window(TileType tile, const Element *first, int64_t tile_k, int valid)
+    {
+        const unsigned thread = thread_id_here();
+        const int k = thread % row_chunks * run;
+        const ck_separable *view = &read_here(*window);
+        const ck_part column = ck_axis_part(&view->columns, tile_k + k);
+        ck_part parts[chunks];
+        CK_UNROLL
+        for (int i = 0; i < chunks; i++)
+            parts[i] = load<ck_part>(row_parts + thread / row_chunks + i * rows_at_once);
+        CK_UNROLL
+        for (int i = 0; i < chunks; i++)
+            start_chunk(tile, i, first, offset_in_window(parts[i], column),
+                        (k < valid) & ck_separable_valid(view, parts[i], column));
+    }
+
+    static CK_DEVICE int64_t offset_in_window(ck_part row, ck_part column)
+    {
+        return static_cast<uint64_t>(row.offset) + static_cast<uint64_t>(column.offset);
+    }
+
+    CK_DEVICE void start_across_k(TileType tile, const Element *first, int valid)
+    {
+        const unsigned thread = thread_id_here();
+        CK_UNROLL
+        for (int i = 0; i < chunks; i++) {
+            const int row = (thread / stacks + i / stack * (Threads / stacks)) * run;
+            const int k = thread % stacks * stack + i % stack;
+            held[i] = chunk_or_zeros(first, k * panel.k_stride + row, (row < panel.rows) & (k < valid));
+        }
+        held_as = Held::across_k;
+        if constexpr (has_async_copies)
+            store_transposed(tile);
+    }
+
+    /* Element `e` of each of `stack` chunks. Narrow elements are picked by byte permutations. */
+    static CK_DEVICE Vec<Element, stack> piece_of(const Chunk *from, int e)
+    {
+        constexpr int per_word = ElementBytes < 4 ? 4 / ElementBytes : 1;
+        if constexpr (per_word > 1 && stack >= per_word) {
+            const int word = e / per_word, byte = e % per_word * ElementBytes;
+            const uint32_t selector = ElementBytes == 2 ? 0x5410 + 0x1111 * byte : 0x40 + 0x11 * byte;
+            Vec<uint32_t, stack / per_word> words;
+            CK_UNROLL
+            for (int w = 0; w < stack / per_word; w++, from += per_word) {
+                words[w] = permute_bytes(from[0][word], from[1][word], selector);
+                if constexpr (per_word == 4)
+                    words[w] = permute_bytes(words[w], permute_bytes(from[2][word], from[3][word], selector),
+                                             0x5410);
+            }
+            return bit_cast<Vec<Element, stack>>(words);
+        } else {
+            Vec<Element, stack> piece;
+            CK_UNROLL
+            for (int i = 0; i < stack; i++)
+                piece[i] = bit_cast<Vec<Element, run>>(from[i])[e];
+            return piece;
+        }
+    }
+
+    CK_DEVICE void store_transposed(TileType tile) const
+    {
+        const unsigned thread = thread_id_here();
+        CK_UNROLL
+        for (int i = 0; i < chunks / stack; i++) {
+            const int row = (thread / stacks + i * (Threads / stacks)) * run;
+            CK_UNROLL
+            for (int e = 0; e < run; e++)
+                store(tile.at(row + e, thread % stacks * stack * ElementBytes),
+                      piece_of(held + i * stack, e));
+        }
+    }
+
+    /* A thread keeps one k and walks the rows, with a few loads under way at a time. */
+    CK_DEVICE void gather(TileType tile, const Element *first, int64_t tile_k, int valid) const
+    {
+        constexpr int row_step = Threads / depth, batch = rows / row_step < 4 ? rows / row_step : 4;
+        const unsigned thread = thread_id_here();
+        const int k = thread % depth;
+        const bool in_window = windows && panel.access == CK_ACCESS_WINDOW_ELEMENTS;
+        ck_part column = {(tile_k + k) * panel.k_stride, {}};
+        if (in_window)
+            column = ck_axis_part(&read_here(*window).columns, tile_k + k);
+        CK_NO_UNROLL
+        for (int top = thread / depth; top < rows; top += batch * row_step) {
+            Element elements[batch];
+            CK_UNROLL
+            for (int i = 0; i < batch; i++) {
+                const int row = top + i * row_step;
+                const ck_part part =
+                    in_window ? load<ck_part>(row_parts + row) : ck_part{row * panel.row_stride, {}};
+                const bool inside = in_window ? ck_separable_valid(window, part, column) : row < panel.rows;
+                elements[i] = inside && k < valid ? first[offset_in_window(part, column)] : Element{};
+            }
+            CK_UNROLL
+            for (int i = 0; i < batch; i++)
+                store(tile.at(top + i * row_step, k * ElementBytes), elements[i]);
+        }
+    }
+};
+
+/* `PerElement` is 2 for FP4, which a loader moves as bytes along K. */
+template <int ElementBytes, int PerElement = 1>
+CK_DEVICE Panel panel_of_a(const ck_pipeline_product &product, const Work &work)
+{
+    const ck_matrix &a = product.gemm.a;
+    const int64_t offset = (work.batch * a.batch_stride + work.row * a.row_stride) / PerElement;
+    return {static_cast<const char *>(a.data) + offset * ElementBytes, a.row_stride / PerElement,
+            a.col_stride, work.rows, product.a_access};
+}
+
+template <int ElementBytes, int PerElement = 1>
+CK_DEVICE Panel panel_of_b(const ck_pipeline_product &product, const Work &work)
+{
+    const ck_matrix &b = product.gemm.b;
+    const int64_t offset = (work.batch * b.batch_stride + work.col * b.col_stride) / PerElement;
+    return {static_cast<const char *>(b.data) + offset * ElementBytes, b.col_stride / PerElement,
+            b.row_stride, work.cols, product.b_access};
+}
+
+} // namespace ck
+
+#endif

@@ -1,0 +1,65 @@
+/*
+ * The block GEMM pipeline. Shared memory is a ring of stages; while the waves multiply one, later ones are on
+ * their way from global memory. What a stage holds is up to a Feed:
+ *
+ *   Feed(args, product, work)
+ *   start(stage, k, valid)    begins to fill the stage at this offset with the `valid` elements from k on
+ *   finish(stage)             ends that, but for asynchronous copies
+ *   multiply(stage, sums)     adds a full stage's product to this wave's sums
+ */
+#ifndef CK_GPU_GEMM_PIPELINE_HPP
+#define CK_GPU_GEMM_PIPELINE_HPP
+
+#include "kernels/gpu/gemm/loader.hpp"
+#include "kernels/gpu/gemm/writer.hpp"
+
+namespace ck
+{
+
+/* The first turns only fill the ring and the last only drain it, so each part is compiled once. */
+template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work &work, typename P::Sums &sums)
+{
+    constexpr int ahead = P::stages - 1;
+    static_assert(has_async_copies || P::stages == 2, "registers hold one stage");
+    int filling = 0;
+    CK_NO_UNROLL
+    for (int64_t k = work.k_begin; k < work.k_end + ahead * P::k; k += P::k) {
+        await_copies<ahead - 1>();
+        barrier();
+        const int oldest = filling == ahead * P::stage_bytes ? 0 : filling + P::stage_bytes;
+        const bool fills = k < work.k_end;
+        if (fills)
+            feed.start(filling, k, ck_min(work.k_end - k, P::k));
+        commit_copies();
+        if (k >= work.k_begin + ahead * P::k)
+            feed.multiply(oldest, sums);
+        if (fills)
+            feed.finish(filling);
+        filling = oldest;
+    }
+}
+
+template <class P, class Feed> CK_DEVICE void run_block(const ck_pipeline_args &args)
+{
+    const ck_pipeline_product &product = product_of_block(args);
+    const Work work = work_of_block<P>(product);
+    Feed feed(args, product, work);
+    typename P::Sums sums = {};
+    sum_over_k<P>(feed, work, sums);
+    /* Finding the tile again is cheaper than keeping it in registers meanwhile. */
+    write_tile<P>(product.gemm.epilogue, work_of_block<P>(read_here(product)), sums);
+}
+
+} // namespace ck
+
+/* The entry point of a line of instances.def. */
+#define CK_PIPELINE_KERNEL(symbol, Feed, single, a, b, instruction, m, n, k, waves_m, waves_n, stages,       \
+                           resident)                                                                         \
+    CK_KERNEL_RESIDENT(symbol, (waves_m) * (waves_n)*ck::wave_size, resident, ck_pipeline_args)              \
+    {                                                                                                        \
+        using P = ck::Problem<CK_TYPE_##a, CK_TYPE_##b, ck::Atom<ck::instruction, single>, m, n, k, waves_m, \
+                              waves_n, stages>;                                                              \
+        ck::run_block<P, ck::Feed<P>>(args);                                                                 \
+    }
+
+#endif

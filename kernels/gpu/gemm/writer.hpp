@@ -1,0 +1,131 @@
+/*
+ * From a block's sums to D. They cross shared memory, so that each thread gets runs along a row whatever the
+ * atom's layout, and so that the epilogue sits in one rolled loop.
+ */
+#ifndef CK_GPU_GEMM_WRITER_HPP
+#define CK_GPU_GEMM_WRITER_HPP
+
+#include "kernels/gpu/gemm/epilogue.hpp"
+#include "kernels/gpu/gemm/problem.hpp"
+
+namespace ck
+{
+
+/* As many of the tile's rows as fit into shared memory at once. */
+template <class P> struct Slab {
+    using Sum = typename P::Atom::Sum;
+    static constexpr int run = 4, pitch = P::n + 8; /* the padding spreads an atom's rows over the banks */
+    static constexpr int threads_per_row = P::n / run, rows_at_once = P::threads / threads_per_row;
+    using Run = Vec<Sum, run>;
+
+    static constexpr int count_atoms()
+    {
+        int count = P::atoms_m;
+        while (count * P::row_step * pitch * int{sizeof(Sum)} > P::shared_bytes)
+            count /= 2;
+        return count;
+    }
+    static constexpr int atoms = count_atoms(), rows = atoms * P::row_step;
+    static_assert(atoms > 0, "one row of atoms fits");
+
+    static CK_DEVICE Sum *at(int row, int col)
+    {
+        return reinterpret_cast<Sum *>(shared_memory()) + (row * pitch + col);
+    }
+
+    static CK_DEVICE Run read(int row, int col)
+    {
+        constexpr int piece = 16 / sizeof(Sum);
+        Vec<Vec<Sum, piece>, run / piece> pieces;
+        CK_UNROLL
+        for (int i = 0; i < run / piece; i++)
+            pieces[i] = load<Vec<Sum, piece>>(at(row, col + i * piece));
+        return bit_cast<Run>(pieces);
+    }
+
+    /* Registers cannot be indexed, so every row of atoms is offered and those of this slab are taken. */
+    static CK_DEVICE void fill(int slab, const typename P::Sums &sums)
+    {
+        using Atom = typename P::Atom;
+        CK_UNROLL
+        for (int i = 0; i < P::atoms_m; i++) {
+            if (i / atoms != slab)
+                continue;
+            CK_UNROLL
+            for (int j = 0; j < P::atoms_n; j++) {
+                CK_UNROLL
+                for (int r = 0; r < atom_size * atom_size / wave_size; r++)
+                    *at(P::wave_row() + i % atoms * P::row_step + Atom::row(r),
+                        P::wave_col() + j * P::col_step + Atom::col(r)) = sums[i][j][r];
+            }
+        }
+    }
+};
+
+/* The usual case: a plain epilogue, whole aligned runs, and a D of the sums' type or of 16 bits. */
+template <class Sum> CK_DEVICE bool writes_directly(const ck_epilogue_args &epilogue, const Place &place)
+{
+    const ck_matrix &d = epilogue.d;
+    const bool same = d.dtype == (std::is_same_v<Sum, int32_t> ? CK_I32 : detail::dtype_of<Sum>);
+    const int bytes = same ? sizeof(Sum) : 2;
+    const uintptr_t first =
+        reinterpret_cast<uintptr_t>(d.data) + offset_of(d, place.batch, place.row, place.col) * bytes;
+    return is_plain(epilogue) && (same || detail::is_half_of<Sum>(d.dtype)) && place.count == 4 &&
+           d.col_stride == 1 && (first | d.row_stride * bytes) % (same ? 16 : 8) == 0;
+}
+
+/* This thread's runs of a slab: in column `col`, from `row` to `end`. `place` is where the first goes. */
+template <class S>
+CK_DEVICE void write_directly(const ck_epilogue_args &epilogue, const Place &place, int row, int end, int col)
+{
+    using Sum = typename S::Sum;
+    const ck_matrix d = epilogue.d;
+    const Real<Sum> factor = plain_factor<Real<Sum>>(epilogue, place.batch);
+    int64_t offset = offset_of(d, place.batch, place.row, place.col);
+    CK_NO_UNROLL
+    for (; row < end; row += S::rows_at_once, offset += S::rows_at_once * d.row_stride) {
+        typename S::Run run = S::read(row, col);
+        if constexpr (!std::is_same_v<Sum, int32_t>) {
+            CK_UNROLL
+            for (Sum &sum : run.v)
+                sum *= factor;
+        }
+        if constexpr (std::is_same_v<Sum, float>) {
+            if (d.dtype != CK_F32) {
+                store_run(static_cast<uint16_t *>(d.data) + offset, narrow_run(d.dtype, run));
+                continue;
+            }
+        }
+        store_run(static_cast<Sum *>(d.data) + offset, run);
+    }
+}
+
+template <class P>
+CK_DEVICE void write_tile(const ck_epilogue_args &epilogue, const Work &work, const typename P::Sums &sums)
+{
+    using S = Slab<P>;
+    CK_NO_UNROLL
+    for (int slab = 0; slab < P::m / S::rows; slab++) {
+        barrier();
+        S::fill(slab, sums);
+        barrier();
+        const unsigned thread = thread_id_here();
+        const int top = slab * S::rows, end = ck_min(work.rows - top, S::rows);
+        const int first = thread / S::threads_per_row, col = thread % S::threads_per_row * S::run;
+        if (col >= work.cols || first >= end)
+            continue;
+        Place place =
+            place_of<S::run>(work.d_batch, work.row + top + first, work.col + col, work.col + work.cols);
+        if (writes_directly<typename S::Sum>(read_here(epilogue), place)) {
+            write_directly<S>(read_here(epilogue), place, first, end, col);
+            continue;
+        }
+        CK_NO_UNROLL
+        for (int row = first; row < end; row += S::rows_at_once, place.row += S::rows_at_once)
+            finish_run(read_here(epilogue), place, S::read(row, col));
+    }
+}
+
+} // namespace ck
+
+#endif
