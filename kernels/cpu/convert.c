@@ -42,10 +42,17 @@ static void read_wide(const conversion *c, const ck_line *line, double *to)
 /* A copy loses nothing, so it has only a signal and non-finite values to report. */
 static void measure_copy(const conversion *c, const ck_line *line, ck_stats *stats)
 {
-    double values[CK_LINE];
-    read_wide(c, line, values);
+    static const float unclipped[CK_LINE];
+    const ck_dtype type = c->op.src.dtype;
+    ck_line_buffer buffer;
+    if (!needs_f64(type)) {
+        const float *values = read_groups(c->simd, &c->op.src, line, buffer.f32);
+        c->simd->measure(type, values, unclipped, values, ck_round_up(line->count, CK_FP4_GROUP), stats);
+        return;
+    }
+    read_wide(c, line, buffer.f64);
     for (int64_t i = 0; i < line->count; i++)
-        ck_stats_measure(stats, c->op.dst.dtype, values[i], 0, values[i]);
+        ck_stats_measure(stats, type, buffer.f64[i], 0, buffer.f64[i]);
 }
 
 static void copy_line(void *context, int task, const ck_line *line, int64_t position)
