@@ -1,0 +1,160 @@
+#include "client/cli/checkpoint/report.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct totals {
+    size_t changed; /* all but the copies */
+    uint64_t bytes_in, bytes_out;
+} totals;
+
+static bool is_measured(const ck_job *job)
+{
+    return job->action == CK_CONVERT && ck_dtype_is_quantized(job->target.dtype);
+}
+
+/* Signal to noise, which is infinite where nothing was lost. */
+static double decibels(const ck_job *job)
+{
+    return job->loss.squared_error ? 10 * log10(job->loss.squared_signal / job->loss.squared_error)
+                                   : INFINITY;
+}
+
+static int worst_first(const void *left, const void *right)
+{
+    const ck_job *a = *(const ck_job *const *)left, *b = *(const ck_job *const *)right;
+    if (decibels(a) != decibels(b))
+        return decibels(a) < decibels(b) ? -1 : 1;
+    return strcmp(a->target.name, b->target.name);
+}
+
+static const char *verb(const ck_job *job)
+{
+    return job->action == CK_RELAYOUT ? "kept" : is_measured(job) ? "quantized" : "dequantized";
+}
+
+static const char *rule_name(const ck_settings *settings)
+{
+    const cktile_rule usual = settings->dtype == CKTILE_MXFP4 ? CKTILE_RULE_FLOOR : CKTILE_RULE_MAX;
+    return ck_rule_names[settings->convert.rule ? settings->convert.rule : usual];
+}
+
+/* A warning is printed once, with the first tensor that it is about and the number of others. */
+static void print_warnings(const ck_plan *plan, const json_t *left_out)
+{
+    const ck_job *end = plan->jobs + plan->count;
+    const char *printed[16];
+    size_t kinds = 0;
+    for (const ck_job *job = plan->jobs; job < end && kinds < CLI_COUNT(printed); job++) {
+        size_t kind = 0, others = 0;
+        while (kind < kinds && printed[kind] != job->warning)
+            kind++;
+        if (!job->warning || kind < kinds)
+            continue;
+        printed[kinds++] = job->warning;
+        for (const ck_job *later = job + 1; later < end; later++)
+            others += later->warning == job->warning;
+        if (others)
+            cli_report("warning: %s (and %zu more; --json lists them) %s", job->target.name, others,
+                       job->warning);
+        else
+            cli_report("warning: %s %s", job->target.name, job->warning);
+    }
+    if (plan->dropped)
+        cli_report("warning: %zu scales for activations are dropped, since only weights are kept quantized",
+                   plan->dropped);
+    for (size_t i = 0; i < json_array_size(left_out); i++)
+        cli_report("warning: %s is not copied, since it belongs to the former weights",
+                   json_string_value(json_array_get(left_out, i)));
+}
+
+static json_t *describe_job(const ck_job *job)
+{
+    const ck_weight *target = &job->target;
+    const ck_shape *shape = &job->source->shape;
+    json_t *entry = json_pack(
+        "{s:o, s:o, s:I, s:I, s:s*, s:s*}", "name", cli_json_text(target->name), "shape",
+        cli_json_shape(shape->rank, shape->lengths), "bytes_in", (json_int_t)ck_weight_bytes(job->source),
+        "bytes_out", (json_int_t)ck_weight_bytes(target), "reason", job->role, "warning", job->warning);
+    if (job->action == CK_COPY)
+        return entry;
+    json_t *result = json_pack("{s:s}", "action", verb(job));
+    if (is_measured(job))
+        json_object_update_new(result, json_pack("{s:o?, s:I}", "snr_db", json_real(decibels(job)), "clipped",
+                                                 (json_int_t)job->loss.clipped));
+    if (job->tensor_scales && target->tensor_scale_count == 1)
+        json_object_set_new(result, "tensor_scale", json_real(job->tensor_scales[0]));
+    json_object_update_new(entry, result);
+    return entry;
+}
+
+static cli_status print_json(const ck_plan *plan, const ck_job *const *jobs, totals sum, json_t *left_out,
+                             double seconds)
+{
+    const ck_settings *settings = plan->settings;
+    const bool quantizing = ck_quantizing(settings);
+    json_t *changed = json_array(), *copied = json_array();
+    for (size_t i = 0; i < plan->count; i++)
+        json_array_append_new(jobs[i]->action == CK_COPY ? copied : changed, describe_job(jobs[i]));
+    return cli_print_json(
+        json_pack("{s:s, s:s*, s:s*, s:I, s:I, s:f, s:o, s:o, s:O*}", quantizing ? "format" : "dtype",
+                  cktile_dtype_name(settings->dtype), "rule", quantizing ? rule_name(settings) : NULL,
+                  "layout", quantizing ? ck_layout_names[plan->layout] : NULL, "bytes_in",
+                  (json_int_t)sum.bytes_in, "bytes_out", (json_int_t)sum.bytes_out, "seconds", seconds,
+                  "tensors", changed, "copied", copied, "files_left_out", left_out));
+}
+
+static void print_table(const ck_job *const *jobs, size_t count)
+{
+    printf("%9s  %10s  %10s  %-20s  %s\n", "SNR", "BEFORE", "AFTER", "SHAPE", "TENSOR");
+    for (const ck_job *const *job = jobs; job < jobs + count; job++) {
+        if ((*job)->action == CK_COPY)
+            continue;
+        if (is_measured(*job) && isfinite(decibels(*job)))
+            printf("%6.2f dB", decibels(*job));
+        else
+            printf("%9s", (*job)->action == CK_RELAYOUT ? "kept" : "exact");
+        printf("  %10s  %10s  %-20s  ", cli_size(ck_weight_bytes((*job)->source)).text,
+               cli_size(ck_weight_bytes(&(*job)->target)).text, ck_shape_text(&(*job)->source->shape).text);
+        cli_put_text(stdout, (*job)->target.name);
+        putchar('\n');
+    }
+}
+
+static void print_summary(const ck_plan *plan, totals sum, double seconds)
+{
+    printf("%zu tensor%s to %s", sum.changed, sum.changed == 1 ? "" : "s",
+           cktile_dtype_name(plan->settings->dtype));
+    if (sum.changed < plan->count)
+        printf(", %zu copied", plan->count - sum.changed);
+    printf(": %s became %s in %s\n", cli_size(sum.bytes_in).text, cli_size(sum.bytes_out).text,
+           cli_duration(seconds).text);
+}
+
+cli_status ck_report(const ck_plan *plan, json_t *left_out, double seconds)
+{
+    const ck_job **jobs = calloc(plan->count + 1, sizeof *jobs);
+    if (!jobs)
+        return cli_fail("out of memory");
+    totals sum = {0};
+    for (size_t i = 0; i < plan->count; i++) {
+        jobs[i] = &plan->jobs[i];
+        sum.changed += jobs[i]->action != CK_COPY;
+        sum.bytes_in += ck_weight_bytes(jobs[i]->source);
+        sum.bytes_out += ck_weight_bytes(&jobs[i]->target);
+    }
+    qsort(jobs, plan->count, sizeof *jobs, worst_first);
+
+    print_warnings(plan, left_out);
+    cli_status status = CLI_OK;
+    if (plan->settings->json) {
+        status = print_json(plan, jobs, sum, left_out, seconds);
+    } else {
+        if (ck_quantizing(plan->settings))
+            print_table(jobs, plan->count);
+        print_summary(plan, sum, seconds);
+    }
+    free(jobs);
+    return status;
+}

@@ -1,0 +1,36 @@
+/* What the user asked of `quantize` or `dequantize`. */
+#ifndef CK_CHECKPOINT_SETTINGS_H
+#define CK_CHECKPOINT_SETTINGS_H
+
+#include "client/cli/cli.h"
+#include "client/cli/files/weight.h"
+
+/* Of the last two dimensions of an unquantized weight. Blocks run along `in`. */
+typedef enum ck_order {
+    CK_ORDER_UNKNOWN,
+    CK_ORDER_IN_OUT,
+    CK_ORDER_OUT_IN,
+} ck_order;
+
+typedef struct ck_settings {
+    const char *input, *output;
+    cktile_dtype dtype; /* what weights become: a block format for `quantize`, else a plain type */
+    cktile_dtype from;
+    cktile_convert_options convert; /* the rule, a supplied tensor scale and the rounding */
+    ck_layout layout;
+    bool layout_given;
+    ck_order order;
+    cli_texts include, exclude;
+    bool json;
+} ck_settings;
+
+/* Each ends with NULL, and is indexed by its enum. */
+extern const char *const ck_layout_names[];
+extern const char *const ck_rule_names[];
+
+static inline bool ck_quantizing(const ck_settings *settings)
+{
+    return ck_dtype_is_quantized(settings->dtype);
+}
+
+#endif

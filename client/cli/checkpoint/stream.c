@@ -1,0 +1,328 @@
+#include "client/cli/checkpoint/stream.h"
+
+#include "client/cli/checkpoint/non_finite.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define DEPTH 4
+#define PIECE_ELEMENTS (INT64_C(1) << 22)
+#define WIDEST_BLOCK 32
+#define ALIGNMENT 4096
+
+/* NVFP4's largest value: code 6 times scale 448. */
+#define NVFP4_RANGE 2688.0F
+
+/* A box of a job's tensor, counted in the quantized side's rows and columns. */
+typedef struct piece {
+    ck_job *job;
+    ck_box box;
+    bool survey; /* it only finds the largest magnitude */
+} piece;
+
+/* One side of a piece in memory. The operand points into this struct. */
+typedef struct side {
+    uint8_t *data, *scales;
+    float tensor_scale;
+    int64_t lengths[2], strides[2];
+    cktile_operand operand;
+} side;
+
+typedef struct slot {
+    cktile_request *request; /* NULL: free */
+    piece piece;
+    side source, target;
+} slot;
+
+struct ck_stream {
+    cktile_client *client;
+    cktile_convert_options options;
+    ck_progress *progress;
+    uint8_t *memory;
+    size_t oldest; /* also the next to be filled */
+    slot slots[DEPTH];
+};
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static int64_t round_up(int64_t value, int64_t step)
+{
+    return (value + step - 1) / step * step;
+}
+
+static const ck_weight *quantized_side(const ck_job *job)
+{
+    return ck_dtype_is_quantized(job->target.dtype) ? &job->target : job->source;
+}
+
+/* The rows that one of a weight's tensor scales serves. */
+static int64_t scale_rows(const ck_weight *weight)
+{
+    return ck_shape_rows(&weight->shape) / weight->tensor_scale_count;
+}
+
+/* A piece has one tensor scale on each side, and where a side is transposed it lies in one matrix. */
+static int64_t rows_to_boundary(const ck_job *job, int64_t row)
+{
+    const ck_shape *shape = &quantized_side(job)->shape;
+    int64_t rows = ck_shape_rows(shape) - row;
+    const ck_weight *const sides[] = {job->source, &job->target};
+    for (size_t i = 0; i < CLI_COUNT(sides); i++) {
+        const int64_t span = ck_job_transposes(job, sides[i]) ? shape->lengths[shape->rank - 2]
+                             : sides[i]->tensor_scale_count   ? scale_rows(sides[i])
+                                                              : 0;
+        if (span)
+            rows = least(rows, span - row % span);
+    }
+    return rows;
+}
+
+/* Steps from a box of zeros through all of a job's boxes: whole rows, or parts of one that is too long. */
+static bool next_box(const ck_job *job, ck_box *box)
+{
+    const ck_box all = ck_weight_box(quantized_side(job));
+    box->column += box->columns;
+    if (box->column == all.columns) {
+        box->row += box->rows;
+        box->column = 0;
+    }
+    if (box->row == all.rows || all.columns == 0)
+        return false;
+    box->columns = least(all.columns - box->column, PIECE_ELEMENTS);
+    box->rows = all.columns > PIECE_ELEMENTS ? 1
+                                             : least(PIECE_ELEMENTS / round_up(all.columns, WIDEST_BLOCK),
+                                                     rows_to_boundary(job, box->row));
+    return true;
+}
+
+/* The same elements in a weight's own rows and columns. */
+static ck_box stored_box(const piece *p, const ck_weight *weight)
+{
+    if (!ck_job_transposes(p->job, weight))
+        return p->box;
+    const int64_t out = ck_shape_columns(&weight->shape), in = weight->shape.lengths[weight->shape.rank - 2];
+    return (ck_box){.row = p->box.row / out * in + p->box.column,
+                    .rows = p->box.columns,
+                    .column = p->box.row % out,
+                    .columns = p->box.rows};
+}
+
+static void describe(side *s, const piece *p, const ck_weight *weight)
+{
+    s->lengths[0] = s->strides[1] = p->box.rows;
+    s->lengths[1] = p->box.columns;
+    s->strides[0] = 1;
+    s->operand = (cktile_operand){
+        .size = sizeof s->operand,
+        .dtype = weight->dtype,
+        .data = s->data,
+        .scales = ck_dtype_scale_block(weight->dtype) ? s->scales : NULL,
+        .tensor_scales = weight->tensor_scale_count ? &s->tensor_scale : NULL,
+        .rank = 2,
+        .lengths = s->lengths,
+        .strides = ck_job_transposes(p->job, weight) ? s->strides : NULL,
+    };
+}
+
+static float *target_scale(const piece *p)
+{
+    return &p->job->tensor_scales[p->box.row / scale_rows(&p->job->target)];
+}
+
+static int64_t first_index(const piece *p)
+{
+    return p->box.row * ck_shape_columns(&quantized_side(p->job)->shape) + p->box.column;
+}
+
+static bool daemon_failed(const ck_stream *stream, const ck_job *job, cktile_error *error)
+{
+    ck_fault_set(error, "%s", cktile_last_result(stream->client)->message);
+    return ck_blame(error, job->source->name);
+}
+
+static bool store(ck_stream *stream, const slot *s, const cktile_result *result, cktile_error *error)
+{
+    const piece *p = &s->piece;
+    ck_job *job = p->job;
+    if (result->non_finite && ck_dtype_is_quantized(job->target.dtype)) {
+        ck_explain_non_finite(&s->source.operand, first_index(p), &job->target.shape,
+                              ck_job_transposes(job, job->source), error);
+        ck_fault_prefix(error, job->source->name);
+        return ck_blame(error, job->source->data.file->path);
+    }
+    job->loss.squared_error += result->squared_error;
+    job->loss.squared_signal += result->squared_signal;
+    job->loss.clipped += result->clipped;
+    const double share =
+        (double)(p->box.rows * p->box.columns) / (double)ck_shape_elements(&job->target.shape);
+    ck_progress_advance(stream->progress, share * (double)ck_weight_bytes(job->source), job->source->name);
+    return ck_weight_write(&job->target, stored_box(p, &job->target), s->target.data, s->target.scales,
+                           error);
+}
+
+/* Waits for a slot's piece, if it has one, and takes the result. */
+static bool retire(ck_stream *stream, slot *s, cktile_error *error)
+{
+    if (!s->request)
+        return true;
+    const cktile_status status = cktile_wait(s->request);
+    s->request = NULL;
+    if (status != CKTILE_OK)
+        return daemon_failed(stream, s->piece.job, error);
+    const cktile_result *result = cktile_last_result(stream->client);
+    if (!s->piece.survey)
+        return store(stream, s, result, error);
+    float *largest = target_scale(&s->piece);
+    *largest = fmaxf(*largest, result->largest);
+    return true;
+}
+
+static bool submit(ck_stream *stream, const piece *p, float source_scale, cktile_error *error)
+{
+    slot *s = &stream->slots[stream->oldest];
+    const ck_job *job = p->job;
+    if (!retire(stream, s, error) ||
+        !ck_weight_read(job->source, stored_box(p, job->source), s->source.data, s->source.scales, error))
+        return false;
+    stream->oldest = (stream->oldest + 1) % DEPTH;
+    s->piece = *p;
+    s->source.tensor_scale = source_scale;
+    describe(&s->source, p, job->source);
+    describe(&s->target, p, &job->target);
+
+    cktile_convert_options options = {.size = sizeof options};
+    if (!p->survey && ck_dtype_is_quantized(job->target.dtype)) {
+        options = stream->options;
+        options.scale = job->tensor_scales ? *target_scale(p) : 0;
+        options.first_index = first_index(p);
+    }
+    /* Processing sends the request now, so that the daemon works while the next piece is read. */
+    return (cktile_convert(stream->client, &s->source.operand, p->survey ? NULL : &s->target.operand,
+                           &options, &s->request) == CKTILE_OK &&
+            cktile_process(stream->client, 0) == CKTILE_OK) ||
+           daemon_failed(stream, job, error);
+}
+
+static bool submit_all(ck_stream *stream, ck_job *job, bool survey, cktile_error *error)
+{
+    const ck_weight *source = job->source;
+    float *scales = calloc(source->tensor_scale_count + 1, sizeof *scales);
+    bool fine = (scales || ck_no_memory(error)) && ck_weight_read_tensor_scales(source, scales, error);
+    for (piece p = {.job = job, .survey = survey}; fine && next_box(job, &p.box);)
+        fine = submit(stream, &p, source->tensor_scale_count ? scales[p.box.row / scale_rows(source)] : 1,
+                      error);
+    free(scales);
+    return fine;
+}
+
+bool ck_stream_drain(ck_stream *stream, cktile_error *error)
+{
+    for (size_t i = 0; i < DEPTH; i++)
+        if (!retire(stream, &stream->slots[(stream->oldest + i) % DEPTH], error))
+            return false;
+    return true;
+}
+
+/* Turns the largest magnitudes of a ring of jobs into the tensor scales that they share. */
+static void share_scales(ck_job *first, float supplied)
+{
+    for (int64_t i = 0; i < first->target.tensor_scale_count; i++) {
+        float largest = first->tensor_scales[i];
+        for (const ck_job *job = first->sibling; job != first; job = job->sibling)
+            largest = fmaxf(largest, job->tensor_scales[i]);
+        const float g = supplied ? supplied : largest ? fmaxf(largest / NVFP4_RANGE, 0x1p-126F) : 1;
+        first->tensor_scales[i] = g;
+        for (ck_job *job = first->sibling; job != first; job = job->sibling)
+            job->tensor_scales[i] = g;
+    }
+}
+
+/* A pass of its own, made just before the weights are converted so that they are still in the page cache. */
+static bool find_tensor_scales(ck_stream *stream, ck_job *first, cktile_error *error)
+{
+    ck_job *job = first;
+    do {
+        job->tensor_scales = calloc(job->target.tensor_scale_count, sizeof *job->tensor_scales);
+        if (!job->tensor_scales)
+            return ck_no_memory(error);
+        if (!stream->options.scale && !submit_all(stream, job, true, error))
+            return false;
+        job = job->sibling;
+    } while (job != first);
+    if (!stream->options.scale && !ck_stream_drain(stream, error))
+        return false;
+    share_scales(first, stream->options.scale);
+    return true;
+}
+
+bool ck_stream_convert(ck_stream *stream, ck_job *job, cktile_error *error)
+{
+    if (job->target.tensor_scale_count && !job->tensor_scales && !find_tensor_scales(stream, job, error))
+        return false;
+    return ck_weight_write_tensor_scales(&job->target, job->tensor_scales, error) &&
+           submit_all(stream, job, false, error);
+}
+
+/* The most bytes that a piece's side takes. */
+typedef struct room {
+    int64_t data, scales;
+} room;
+
+static void make_room(room *r, cktile_dtype dtype, int64_t elements)
+{
+    const int64_t data = round_up(ck_row_bytes(dtype, elements) + 1, ALIGNMENT);
+    const int64_t scales = round_up(ck_row_scales(dtype, elements), ALIGNMENT);
+    *r = (room){data > r->data ? data : r->data, scales > r->scales ? scales : r->scales};
+}
+
+static uint8_t *place(side *s, room r, uint8_t *memory)
+{
+    s->data = memory;
+    s->scales = memory + r.data;
+    return s->scales + r.scales;
+}
+
+bool ck_stream_open(cktile_client *client, const ck_plan *plan, ck_progress *progress, ck_stream **stream,
+                    cktile_error *error)
+{
+    ck_stream *self = *stream = calloc(1, sizeof *self);
+    if (!self)
+        return ck_no_memory(error);
+    *self = (ck_stream){.client = client, .options = plan->settings->convert, .progress = progress};
+
+    room source = {0}, target = {0};
+    for (const ck_job *job = plan->jobs; job < plan->jobs + plan->count; job++) {
+        if (job->action != CK_CONVERT)
+            continue;
+        const ck_box all = ck_weight_box(quantized_side(job));
+        const int64_t elements = least(PIECE_ELEMENTS, all.rows * round_up(all.columns, WIDEST_BLOCK));
+        make_room(&source, job->source->dtype, elements);
+        make_room(&target, job->target.dtype, elements);
+    }
+    void *memory;
+    if (cktile_alloc(client, DEPTH * (source.data + source.scales + target.data + target.scales), &memory) !=
+        CKTILE_OK)
+        return ck_refuse(error, "%s", cktile_last_result(client)->message);
+    uint8_t *next = self->memory = memory;
+    for (slot *s = self->slots; s < self->slots + DEPTH; s++)
+        next = place(&s->target, target, place(&s->source, source, next));
+    return true;
+}
+
+void ck_stream_close(ck_stream *stream)
+{
+    if (!stream)
+        return;
+    for (slot *s = stream->slots; s < stream->slots + DEPTH; s++) {
+        if (s->request) {
+            cktile_cancel(s->request);
+            cktile_wait(s->request);
+        }
+    }
+    if (stream->memory)
+        cktile_free(stream->client, stream->memory);
+    free(stream);
+}
