@@ -101,37 +101,17 @@ struct Element {
     }
 };
 
-/* Goes along a row of a view. An affine one needs only the offset, and so keeps out of local memory. */
-class RowCursor
+/* To the next element of a row. In an affine view only the offset is kept up. */
+CK_DEVICE void advance(ck_coordinate &coordinate, const ck_desc &desc)
 {
-  public:
-    CK_DEVICE RowCursor(const ck_desc &view, const ck_index &index) : desc(view)
-    {
-        ck_coordinate_init(&coordinate, &desc, &index);
-        offset = coordinate.offset;
-        valid = coordinate.valid;
+    if (desc.affine) {
+        coordinate.offset += desc.strides[desc.rank - 1];
+        return;
     }
-
-    CK_DEVICE void advance()
-    {
-        if (desc.affine) {
-            offset += desc.strides[desc.rank - 1];
-            return;
-        }
-        ck_index next = ck_index_zero(desc.rank);
-        next.at[desc.rank - 1] = 1;
-        ck_coordinate_move(&coordinate, &desc, &next);
-        offset = coordinate.offset;
-        valid = coordinate.valid;
-    }
-
-    int64_t offset;
-    bool valid;
-
-  private:
-    const ck_desc &desc;
-    ck_coordinate coordinate;
-};
+    ck_index next = ck_index_zero(desc.rank);
+    next.at[desc.rank - 1] = 1;
+    ck_coordinate_move(&coordinate, &desc, &next);
+}
 
 /* One block of an FP4 target. */
 struct Block {
@@ -145,12 +125,13 @@ struct Block {
     CK_DEVICE void gather(const ck_convert &convert, const ck_index &index)
     {
         const bool copies = convert.src.dtype == convert.dst.dtype;
-        RowCursor cursor(convert.src.desc, index);
+        ck_coordinate cursor;
+        ck_coordinate_init(&cursor, &convert.src.desc, &index);
         scale = copies && cursor.valid ? ck_view_block_scale(&convert.src, cursor.offset) : 0;
         CK_NO_UNROLL
         for (int i = 0; i < length; i++) {
             if (i > 0 && i < count)
-                cursor.advance();
+                advance(cursor, convert.src.desc);
             const bool present = i < count && cursor.valid;
             values[i] = present ? ck_view_load_f32(&convert.src, cursor.offset) : 0.0F;
             codes[i] = present && copies ? ck_fp4_code(convert.src.data, cursor.offset) : 0;
