@@ -189,21 +189,6 @@ START_TEST(weights_used_together_keep_their_own_tensor_scales)
 }
 END_TEST
 
-START_TEST(a_resident_weight_stays_packed_and_returns_its_bytes)
-{
-    uint64_t before = info_of(client, 0)->memory_resident;
-    array *weight = array_new(fp4_types[_i], SHAPE(512, 1024), AT(RESIDENT));
-    array *copy = array_new(weight->type, weight->shape, PACKED);
-    random_bytes(randomness, weight->data, weight->bytes);
-    random_bytes(randomness, weight->scales, weight->scale_bytes);
-    EXPECT_OK(cktile_copy(client, operand(weight), operand(copy), NULL, NULL));
-    ck_assert(memcmp(copy->data, weight->data, weight->bytes) == 0);
-    ck_assert(!weight->scales || memcmp(copy->scales, weight->scales, weight->scale_bytes) == 0);
-    ck_assert_uint_le(info_of(client, 0)->memory_resident,
-                      before + weight->bytes + weight->scale_bytes + 4096);
-}
-END_TEST
-
 void add_fp4_products(Suite *suite)
 {
     TCase *tcase = session_case(suite, "fp4_products");
@@ -217,5 +202,4 @@ void add_fp4_products(Suite *suite)
     tcase_add_test(tcase, both_operands_may_have_extreme_scales);
     tcase_add_test(tcase, a_weight_that_is_rewritten_in_part_is_used_as_it_now_is);
     tcase_add_loop_test(tcase, weights_used_together_keep_their_own_tensor_scales, 0, PLACE_COUNT);
-    ADD_TABLE_TEST(tcase, a_resident_weight_stays_packed_and_returns_its_bytes, fp4_types);
 }

@@ -1,4 +1,6 @@
 /* Work that is cut into many panels, or passes through a device too small for it, gives the same results. */
+#include <string.h>
+
 #include "tests/e2e/backend/cases.h"
 
 static test_daemon cramped;
@@ -138,6 +140,22 @@ START_TEST(work_goes_on_while_resident_tensors_fill_the_device)
 }
 END_TEST
 
+/* It is here because no other client uses this daemon's memory. */
+START_TEST(a_resident_weight_stays_packed_and_returns_its_bytes)
+{
+    uint64_t before = info_of(client, 0)->memory_resident;
+    array *weight = array_new(fp4_types[_i], SHAPE(512, 1024), AT(RESIDENT));
+    array *copy = array_new(weight->type, weight->shape, PACKED);
+    random_bytes(randomness, weight->data, weight->bytes);
+    random_bytes(randomness, weight->scales, weight->scale_bytes);
+    EXPECT_OK(cktile_copy(client, operand(weight), operand(copy), NULL, NULL));
+    ck_assert(memcmp(copy->data, weight->data, weight->bytes) == 0);
+    ck_assert(!weight->scales || memcmp(copy->scales, weight->scales, weight->scale_bytes) == 0);
+    ck_assert_uint_le(info_of(client, 0)->memory_resident,
+                      before + weight->bytes + weight->scale_bytes + 4096);
+}
+END_TEST
+
 void add_tiling(Suite *suite)
 {
     TCase *tcase = test_case(suite, "tiling");
@@ -149,5 +167,6 @@ void add_tiling(Suite *suite)
     if (!test_small())
         ADD_TABLE_TEST(tcase, a_product_four_times_the_budget_is_exact, oversized);
     tcase_add_test(tcase, nvfp4_of_a_tensor_past_the_budget_finds_its_tensor_scale);
+    ADD_TABLE_TEST(tcase, a_resident_weight_stays_packed_and_returns_its_bytes, fp4_types);
     tcase_add_test(tcase, work_goes_on_while_resident_tensors_fill_the_device);
 }
