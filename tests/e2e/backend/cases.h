@@ -16,11 +16,19 @@ void add_fp4_products(Suite *suite);
 void add_kernels(Suite *suite);
 void add_views(Suite *suite);
 void add_conv2d(Suite *suite);
+void add_mixtures(Suite *suite);
 void add_refusals(Suite *suite);
 void add_transfers(Suite *suite);
 void add_tiling(Suite *suite);
 void add_repeatable(Suite *suite);
 void add_large(Suite *suite);
+
+/* Each checks one request drawn at random, with lengths of about `most` at most. */
+void check_random_product(int most);
+void check_random_conversion(int most);
+
+/* How many sequences of those to run: a few, or CKTILE_TEST_SEEDS. */
+int mixture_seeds(void);
 
 static const cktile_dtype plain_types[] = {CKTILE_F64,    CKTILE_F32,    CKTILE_F16, CKTILE_BF16,
                                            CKTILE_F8E4M3, CKTILE_F8E5M2, CKTILE_I32, CKTILE_I8};

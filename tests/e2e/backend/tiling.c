@@ -104,6 +104,16 @@ START_TEST(draws_and_statistics_do_not_depend_on_panels)
 }
 END_TEST
 
+START_TEST(random_requests_hold_in_small_panels)
+{
+    randomness->state += 1000 + _i;
+    for (int i = 0; i < sized(12, 4); i++) {
+        check_random_product((int)sized(160, 96));
+        check_random_conversion(96);
+    }
+}
+END_TEST
+
 /* In turn A, B and D are four times the budget; then both inputs, along K alone. */
 static const int64_t oversized[][3] = {{2050, 2, 513}, {2, 2050, 513}, {1030, 1027, 2}, {1, 1, BUDGET + 1}};
 
@@ -164,6 +174,7 @@ void add_tiling(Suite *suite)
     ADD_TABLE_TEST(tcase, products_hold_in_small_panels, products);
     ADD_TABLE_TEST(tcase, conversions_hold_in_small_panels, shapes);
     ADD_TABLE_TEST(tcase, draws_and_statistics_do_not_depend_on_panels, shapes);
+    tcase_add_loop_test(tcase, random_requests_hold_in_small_panels, 0, mixture_seeds());
     if (!test_small())
         ADD_TABLE_TEST(tcase, a_product_four_times_the_budget_is_exact, oversized);
     tcase_add_test(tcase, nvfp4_of_a_tensor_past_the_budget_finds_its_tensor_scale);
