@@ -46,7 +46,7 @@ CK_MFMA(mfma_i32_16x16x32_i8, int32_t, int64_t);
 CK_MFMA(mfma_f32_16x16x8_xf32, float, Native<float, 2>);
 #elif defined(__gfx950__)
 CK_MFMA(mfma_f32_16x16x32_f16, float, Native<_Float16, 8>);
-CK_MFMA(mfma_f32_16x16x32_bf16, float, Native<__bf16, 8>);
+CK_MFMA(mfma_f32_16x16x32_bf16, float, Native<int16_t, 8>);
 CK_MFMA(mfma_i32_16x16x64_i8, int32_t, Native<int32_t, 4>);
 CK_MFMA(mfma_f32_16x16x32_fp8_fp8, float, int64_t);
 CK_MFMA(mfma_f32_16x16x32_bf8_bf8, float, int64_t);
