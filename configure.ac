@@ -25,6 +25,8 @@ PKG_CHECK_MODULES([UV], [libuv >= 1.44])
 PKG_CHECK_MODULES([OPENBLAS], [openblas])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([SYSTEMD], [libsystemd])
+PKG_CHECK_MODULES([OPENSSL], [openssl >= 3])
+PKG_CHECK_MODULES([INIH], [inih])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check="no (Debian: check)"])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 

@@ -1,0 +1,214 @@
+/* The engine as a whole: its share of the device, its clock, and its end. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/engine/transfer.h"
+
+#define MS INT64_C(1000000)
+#define SLAB_BYTES (64 * CK_MIB)
+#define TRIM_AFTER_NS (10000 * MS)
+
+static void size_up(ck_engine *engine)
+{
+    const ck_device_info *device = &engine->backend->info;
+    ck_limits *limits = &engine->limits;
+    if (limits->memory == 0)
+        limits->memory = device->memory / 10 * (device->gpu ? 9 : 5) / CK_MIB * CK_MIB;
+    if (limits->slice_us == 0)
+        limits->slice_us = device->gpu ? 1000 : 500000;
+    if (limits->tenant_shared_bytes == 0)
+        limits->tenant_shared_bytes = sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE);
+    limits->max_message_bytes = ck_min(limits->max_message_bytes, limits->max_queued_bytes);
+    engine->slice_flops = device->flops * 1e-6 * (double)limits->slice_us;
+
+    /* Resident tensors leave this much, so that a request can always be tiled through it. */
+    const int64_t reserve = ck_min(limits->memory / 8, 4 * CK_GIB);
+    engine->scratch_limit = reserve / 4;
+    engine->job_bytes = reserve - engine->scratch_limit;
+    engine->panel_bytes = ck_min(limits->panel_bytes, engine->job_bytes / 16);
+    engine->store = (ck_store){.backend = engine->backend,
+                               .limits = limits,
+                               .usage = &engine->usage,
+                               .memory = &engine->memory,
+                               .capacity = limits->memory - reserve};
+    if (limits->tenant_memory == 0)
+        limits->tenant_memory = engine->store.capacity;
+    engine->memory = (ck_pool){.backend = engine->backend,
+                               .kind = CK_MEMORY_DEVICE,
+                               .capacity = limits->memory,
+                               .slab_bytes = limits->pool ? ck_aligned(ck_min(reserve, SLAB_BYTES)) : 0};
+    engine->staging = (ck_pool){.backend = engine->backend,
+                                .kind = CK_MEMORY_STAGING,
+                                .capacity = ck_aligned(limits->staging_bytes),
+                                .slab_bytes = ck_aligned(limits->staging_bytes)};
+}
+
+ck_status ck_engine_open(ck_backend *backend, const ck_limits *limits, ck_engine **engine, ck_error *error)
+{
+    if (limits->memory != 0 && limits->memory < CK_MIB)
+        return ck_fail(error, CK_OUT_OF_RANGE, "memory must be 1M or more, not %" PRId64 " bytes",
+                       limits->memory);
+    ck_engine *fresh = calloc(1, sizeof *fresh);
+    if (!fresh)
+        return ck_no_memory(error);
+    fresh->backend = backend;
+    fresh->limits = *limits;
+    size_up(fresh);
+    ck_lanes_init(&fresh->lanes, backend);
+    TAILQ_INIT(&fresh->sessions);
+    TAILQ_INIT(&fresh->awake);
+    TAILQ_INIT(&fresh->short_of_memory);
+    TAILQ_INIT(&fresh->to_merge);
+    TAILQ_INIT(&fresh->to_compute);
+    TAILQ_INIT(&fresh->deadlines);
+
+    /* Pinning is slow, so all of the staging memory is taken now. */
+    ck_block *all = NULL;
+    if (ck_pool_take(&fresh->staging, fresh->staging.capacity, &all, error) != CK_OK) {
+        ck_error_prefix(error, "staging_bytes");
+        ck_engine_close(fresh);
+        return error->status;
+    }
+    ck_block_free(all);
+    *engine = fresh;
+    return CK_OK;
+}
+
+void ck_engine_close(ck_engine *engine)
+{
+    while (!TAILQ_EMPTY(&engine->sessions)) {
+        ck_lanes_drain(&engine->lanes);
+        ck_lanes_poll(&engine->lanes);
+        ck_schedule(engine);
+    }
+    ck_names_clear(&engine->store);
+    ck_pool_trim(&engine->memory, 0);
+    ck_pool_trim(&engine->staging, 0);
+    free(engine);
+}
+
+void ck_engine_abort(ck_engine *engine, const ck_error *why)
+{
+    engine->aborted = *why;
+    for (ck_session *session = TAILQ_FIRST(&engine->sessions); session; session = TAILQ_NEXT(session, link))
+        ck_session_stop_all(session, why);
+}
+
+/* ---- Time ---- */
+
+static bool holds_others_up(const ck_session *session)
+{
+    for (const ck_job *job = TAILQ_FIRST(&session->jobs); job; job = TAILQ_NEXT(job, session_link)) {
+        for (const ck_job *other = TAILQ_FIRST(&session->engine->short_of_memory); job->stream && other;
+             other = TAILQ_NEXT(other, queue_link))
+            if (other->session != session)
+                return true;
+        for (size_t i = 0; i < job->access_count; i++)
+            for (const ck_access *other = TAILQ_FIRST(&job->accesses[i].tensor->waiting);
+                 job->accesses[i].granted && other; other = TAILQ_NEXT(other, link))
+                if (other->job->session != session)
+                    return true;
+    }
+    return false;
+}
+
+/* A client may take its time, as long as nobody else waits for the memory or the tensors that it holds. */
+static void stop_stalled(ck_engine *engine, int64_t now)
+{
+    const int64_t timeout_ms = engine->limits.stall_timeout_ms;
+    for (ck_session *session = TAILQ_FIRST(&engine->sessions); session; session = TAILQ_NEXT(session, link)) {
+        if (!ck_transfer_is_stalled(session)) {
+            session->stalled_ns = 0;
+        } else if (!session->stalled_ns) {
+            session->stalled_ns = now;
+        } else if (now - session->stalled_ns >= timeout_ms * MS && holds_others_up(session)) {
+            ck_error why;
+            ck_error_set(&why, CK_DEADLINE_EXCEEDED,
+                         "the client neither sent nor read for stall_timeout_ms, %" PRId64
+                         ", while others waited",
+                         timeout_ms);
+            ck_session_stop_all(session, &why);
+        }
+    }
+}
+
+static int64_t next_stall_check(const ck_engine *engine)
+{
+    return engine->usage.queued > 0 ? engine->stalls_checked_ns + engine->limits.stall_timeout_ms * MS / 4
+                                    : INT64_MAX;
+}
+
+static int64_t next_deadline(const ck_engine *engine)
+{
+    return TAILQ_EMPTY(&engine->deadlines) ? INT64_MAX : TAILQ_FIRST(&engine->deadlines)->deadline_ns;
+}
+
+static int64_t next_trim(const ck_engine *engine)
+{
+    const bool idle = engine->usage.running == 0;
+    return idle && engine->trimmed_ns < engine->active_ns ? engine->active_ns + TRIM_AFTER_NS : INT64_MAX;
+}
+
+static void keep_time(ck_engine *engine, int64_t now)
+{
+    while (next_deadline(engine) <= now)
+        ck_job_stop(TAILQ_FIRST(&engine->deadlines),
+                    &(ck_error){CK_DEADLINE_EXCEEDED, "the request did not end before its deadline"});
+    if (next_stall_check(engine) <= now) {
+        engine->stalls_checked_ns = now;
+        stop_stalled(engine, now);
+    }
+    if (next_trim(engine) <= now) {
+        engine->trimmed_ns = now;
+        ck_pool_trim(&engine->memory, engine->memory.used + engine->memory.slab_bytes);
+    }
+}
+
+int64_t ck_engine_step(ck_engine *engine)
+{
+    const ck_lanes *lanes = &engine->lanes;
+    const bool active = ck_lanes_poll(&engine->lanes) || engine->changed;
+    const int64_t now = ck_now_ns();
+    if (active)
+        engine->active_ns = now;
+    if (lanes->fault.status != CK_OK && engine->aborted.status == CK_OK)
+        ck_engine_abort(engine, &lanes->fault);
+    keep_time(engine, now);
+    ck_schedule(engine);
+
+    const bool polls = engine->backend->wake_fd < 0;
+    if (lanes->settled > 0 ||
+        (polls && (lanes->waiting > 0 || now - engine->active_ns < engine->limits.spin_us * 1000)))
+        return 0;
+    const int64_t next = ck_min(next_deadline(engine), ck_min(next_stall_check(engine), next_trim(engine)));
+    return next == INT64_MAX ? -1 : ck_ceil_div(ck_max(next - now, 0), MS);
+}
+
+/* ---- Facts ---- */
+
+const ck_limits *ck_engine_limits(const ck_engine *engine)
+{
+    return &engine->limits;
+}
+
+const ck_device_info *ck_engine_device(const ck_engine *engine)
+{
+    return &engine->backend->info;
+}
+
+const ck_usage *ck_engine_usage(ck_engine *engine)
+{
+    engine->usage.memory_working = engine->memory.used - engine->usage.memory_resident;
+    return &engine->usage;
+}
+
+const ck_error *ck_engine_fault(const ck_engine *engine)
+{
+    return engine->lanes.fault.status != CK_OK ? &engine->lanes.fault : NULL;
+}
+
+int64_t ck_engine_stuck_ns(const ck_engine *engine)
+{
+    return ck_lanes_stuck_ns(&engine->lanes);
+}

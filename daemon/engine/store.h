@@ -1,0 +1,81 @@
+/* Tenants and what they keep: resident tensors, their names, and shared memory. */
+#ifndef CK_ENGINE_STORE_H
+#define CK_ENGINE_STORE_H
+
+#include "daemon/engine/pool.h"
+#include "daemon/engine/shape.h"
+
+typedef struct ck_store ck_store;
+
+typedef struct ck_tenant {
+    ck_store *store;
+    int64_t references; /* its sessions, tensors and regions */
+    int64_t connections, names, regions, resident_bytes, shared_bytes, queued_bytes;
+    int64_t leaving_bytes; /* of resident tensors that only requests still hold */
+    void *name_tree;
+    LIST_ENTRY(ck_tenant) link;
+    char name[];
+} ck_tenant;
+
+struct ck_store {
+    ck_backend *backend;
+    const ck_limits *limits;
+    ck_usage *usage;
+    ck_pool *memory;
+    int64_t capacity; /* for resident tensors */
+    int64_t leaving_bytes;
+    void *published_tree;
+    LIST_HEAD(, ck_tenant) tenants;
+};
+
+typedef struct ck_tensor {
+    ck_tenant *owner;
+    int64_t holders; /* ids and names */
+    int64_t users;   /* requests */
+    ck_shape shape;
+    int64_t bytes;
+    ck_block *block; /* NULL until it has been created, and for good if that fails */
+    uint8_t *planes[CK_PLANES];
+    float *tensor_scales;
+    bool merging; /* small products on it are running, so others wait to run as one */
+
+    /* order.c keeps the rest. */
+    TAILQ_HEAD(, ck_access) waiting;
+    int64_t readers, writers;
+    bool marked;             /* a write has failed, for those whose turn comes now */
+    bool marked_after;       /* a write has failed that stood behind all who wait */
+    ck_error *failure;       /* of the last such write, where known */
+    struct ck_access *claim; /* of the request that is being validated */
+} ck_tensor;
+
+/* A client's memfd, mapped. */
+typedef struct ck_shared {
+    ck_tenant *owner;
+    int64_t references;
+    uint8_t *memory;
+    int64_t bytes;
+    bool pinned;
+} ck_shared;
+
+/* Every function that gives an object gives it with one reference. */
+ck_status ck_tenant_get(ck_store *store, const char *name, ck_tenant **tenant, ck_error *error);
+void ck_tenant_put(ck_tenant *tenant);
+
+/* With one holder and no memory yet. It is refused if it could not fit even once all requests have ended. */
+ck_status ck_tensor_new(ck_tenant *owner, const ck_tensor_spec *spec, ck_tensor **tensor, ck_error *error);
+ck_status ck_tensor_allocate(ck_tensor *tensor, ck_error *error);
+
+/* Changes its counts, and frees it when both are 0. */
+void ck_tensor_count(ck_tensor *tensor, int holders, int users);
+
+ck_tensor_facts ck_tensor_describe(const ck_tensor *tensor, const ck_tenant *viewer);
+
+ck_status ck_shared_map(ck_tenant *owner, int fd, uint64_t bytes, ck_shared **shared, ck_error *error);
+void ck_shared_put(ck_shared *shared);
+
+static inline ck_status ck_no_memory(ck_error *error)
+{
+    return ck_fail(error, CK_RESOURCE_EXHAUSTED, "the daemon is out of host memory");
+}
+
+#endif

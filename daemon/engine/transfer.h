@@ -1,0 +1,29 @@
+/*
+ * Moving a window between a client and the device, piece by piece. Pinned shared memory is copied in place;
+ * all else goes through staging. A session has a bounded weight of pieces under way in each direction.
+ */
+#ifndef CK_ENGINE_TRANSFER_H
+#define CK_ENGINE_TRANSFER_H
+
+#include "daemon/engine/job.h"
+
+typedef struct ck_transfer {
+    int plane; /* where the next piece starts */
+    int64_t position;
+    int64_t pieces; /* under way. The transfer must stay until there are none */
+} ck_transfer;
+
+/*
+ * Starts as many pieces of a buffer as the session has room for, and returns whether all have been started.
+ * The transfer is then ready for another buffer. An error goes to the job.
+ */
+bool ck_transfer_start(ck_transfer *transfer, ck_job *job, const ck_operand *operand, const ck_buffer *buffer,
+                       bool output);
+
+/* Gives up the pieces that still wait for a failing job's client. */
+void ck_transfer_abandon(ck_job *job);
+
+/* Whether the session waits for its client to send or to read. */
+bool ck_transfer_is_stalled(const ck_session *session);
+
+#endif

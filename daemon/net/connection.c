@@ -1,0 +1,425 @@
+/* One client's socket: reading into its dialogue, writing its outbox, and its timeouts. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "daemon/log.h"
+#include "daemon/net/encode.h"
+#include "daemon/net/server.h"
+#include "daemon/net/tls.h"
+
+#define LINGER_MS 2000
+#define WRITE_SEGMENTS 64
+#define SOCKET_BUFFER_BYTES (4 << 20)
+#define KEEPALIVE_SECONDS 60
+
+struct ck_connection {
+    ck_dialogue dialogue; /* first, and its outbox first in it: their callbacks give the connection */
+    ck_stream_handle uv;
+    ck_server *server;
+    ck_scheme scheme;
+    SSL *tls;
+    ck_digest token;
+    char peer[64]; /* on a Unix socket, the tenant */
+
+    bool paused, ending, shut_down, unflushed;
+    uint64_t deadline_ms; /* 0: it is not watched */
+    uv_write_t write;
+    bool writing;
+    size_t segments_written;
+    uint8_t *ciphertext;
+    TAILQ_ENTRY(ck_connection) link, unflushed_link, watched_link;
+};
+
+static void sweep(uv_timer_t *timer);
+
+static bool is_closed(const ck_connection *self)
+{
+    return uv_is_closing(&self->uv.handle);
+}
+
+static void want_flush(ck_outbox *outbox)
+{
+    ck_connection *self = (ck_connection *)outbox;
+    if (self->unflushed || is_closed(self))
+        return;
+    self->unflushed = true;
+    TAILQ_INSERT_TAIL(&self->server->unflushed, self, unflushed_link);
+}
+
+/* Gives it so long from now, or with 0 as long as it likes. */
+static void watch(ck_connection *self, int64_t timeout_ms)
+{
+    ck_server *server = self->server;
+    if (self->deadline_ms && !timeout_ms)
+        TAILQ_REMOVE(&server->watched, self, watched_link);
+    if (!self->deadline_ms && timeout_ms)
+        TAILQ_INSERT_TAIL(&server->watched, self, watched_link);
+    self->deadline_ms = timeout_ms ? uv_now(server->loop) + timeout_ms : 0;
+    if (timeout_ms && !uv_is_active((uv_handle_t *)&server->sweep)) {
+        const int64_t shortest = ck_min(server->limits->hello_timeout_ms, server->limits->frame_timeout_ms);
+        const int64_t period = ck_max(ck_min(shortest, LINGER_MS) / 4, 1);
+        uv_timer_start(&server->sweep, sweep, period, period);
+    }
+}
+
+/* ---- Ending ---- */
+
+static void free_connection(uv_handle_t *handle)
+{
+    ck_connection *self = handle->data;
+    ck_outbox_drop(&self->dialogue.outbox, SIZE_MAX);
+    SSL_free(self->tls);
+    free(self->ciphertext);
+    free(self);
+}
+
+static void close_now(ck_connection *self)
+{
+    ck_server *server = self->server;
+    if (is_closed(self))
+        return;
+    ck_dialogue_end(&self->dialogue);
+    watch(self, 0);
+    if (self->unflushed)
+        TAILQ_REMOVE(&server->unflushed, self, unflushed_link);
+    TAILQ_REMOVE(&server->connections, self, link);
+    server->traffic.connections--;
+    uv_close(&self->uv.handle, free_connection);
+}
+
+/* Tells the client why, and closes once that has been sent, or has had its time. */
+static void end(ck_connection *self, const ck_error *why)
+{
+    if (self->ending || is_closed(self))
+        return;
+    /* Anyone can be a stranger, as often as they like, so strangers do not get to fill the log. */
+    const bool notable = self->dialogue.session && self->server->host.closed.status == CK_OK;
+    ck_log(notable && why->status != CK_CANCELLED ? LOG_NOTICE : LOG_DEBUG,
+           "closing the connection of %s: %s", self->peer, why->message);
+    self->server->traffic.refused += !self->dialogue.session;
+    self->ending = true;
+    ck_dialogue_end(&self->dialogue);
+    ck_encode_error(&self->dialogue.outbox, 0, why);
+    watch(self, LINGER_MS);
+}
+
+/* Closing TCP with input unread would reset it, and the client might lose the reason. So wait for its close.
+ */
+static void finish_ending(ck_connection *self)
+{
+    uv_os_fd_t fd = -1;
+    if (self->scheme == CK_SCHEME_UNIX || self->paused || uv_fileno(&self->uv.handle, &fd) != 0)
+        close_now(self);
+    else if (!self->shut_down)
+        self->shut_down = shutdown(fd, SHUT_WR) == 0;
+}
+
+static void time_out(ck_connection *self)
+{
+    const ck_limits *limits = self->server->limits;
+    ck_error why;
+    if (self->ending) {
+        close_now(self);
+        return;
+    }
+    if (self->dialogue.session)
+        ck_error_set(&why, CK_DEADLINE_EXCEEDED,
+                     "the rest of a frame did not come within frame_timeout_ms, %" PRId64,
+                     limits->frame_timeout_ms);
+    else
+        ck_error_set(&why, CK_DEADLINE_EXCEEDED, "no Hello came within hello_timeout_ms, %" PRId64,
+                     limits->hello_timeout_ms);
+    end(self, &why);
+}
+
+static void sweep(uv_timer_t *timer)
+{
+    ck_server *server = timer->data;
+    for (ck_connection *at = TAILQ_FIRST(&server->watched), *next = NULL; at; at = next) {
+        next = TAILQ_NEXT(at, watched_link);
+        if (at->deadline_ms <= uv_now(server->loop))
+            time_out(at);
+    }
+    if (TAILQ_EMPTY(&server->watched))
+        uv_timer_stop(timer);
+}
+
+/* ---- Reading ---- */
+
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+/* libuv hands a passed descriptor only to a handle, whatever it is a descriptor of. */
+static ck_status take_passed_fds(ck_connection *self, ck_error *error)
+{
+    while (self->scheme == CK_SCHEME_UNIX && uv_pipe_pending_count(&self->uv.pipe) > 0) {
+        uv_pipe_t *carrier = malloc(sizeof *carrier);
+        uv_os_fd_t fd = -1;
+        if (carrier) {
+            uv_pipe_init(self->server->loop, carrier, 0);
+            if (uv_accept(&self->uv.stream, (uv_stream_t *)carrier) == 0 &&
+                uv_fileno((uv_handle_t *)carrier, &fd) == 0)
+                fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+            uv_close((uv_handle_t *)carrier, free_handle);
+        }
+        if (fd < 0)
+            return ck_fail(error, CK_RESOURCE_EXHAUSTED,
+                           "the daemon has no room for another file descriptor");
+        CK_TRY(ck_dialogue_add_fd(&self->dialogue, fd, error));
+    }
+    return CK_OK;
+}
+
+static void give_space(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
+{
+    (void)suggested;
+    ck_connection *self = handle->data;
+    uint8_t *space = self->server->ciphertext;
+    size_t size = sizeof self->server->ciphertext;
+    ck_error error;
+    if (!self->tls && !self->ending && ck_dialogue_space(&self->dialogue, &space, &size, &error) != CK_OK)
+        end(self, &error);
+    *buffer = uv_buf_init((char *)space, size);
+}
+
+static void after_input(ck_connection *self, ck_status status, const ck_error *error)
+{
+    if (self->tls)
+        want_flush(&self->dialogue.outbox);
+    if (status != CK_OK) {
+        end(self, error);
+        return;
+    }
+    self->paused = ck_dialogue_is_full(&self->dialogue);
+    if (self->paused)
+        uv_read_stop(&self->uv.stream);
+    if (self->dialogue.session)
+        watch(self, !self->paused && ck_dialogue_is_in_frame(&self->dialogue)
+                        ? self->server->limits->frame_timeout_ms
+                        : 0);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer)
+{
+    ck_connection *self = stream->data;
+    if (count < 0)
+        close_now(self);
+    if (count <= 0 || self->ending) {
+        if (count > 0 && self->scheme == CK_SCHEME_UNIX)
+            uv_read_stop(stream);
+        return;
+    }
+    const uint8_t *bytes = (uint8_t *)buffer->base;
+    ck_error error;
+    self->server->traffic.bytes_received += count;
+    ck_status status = take_passed_fds(self, &error);
+    if (status == CK_OK)
+        status = self->tls ? ck_tls_receive(self->tls, bytes, count, &self->dialogue, &error)
+                           : ck_dialogue_filled(&self->dialogue, bytes, count, &error);
+    after_input(self, status, &error);
+}
+
+static void resume(ck_connection *self)
+{
+    ck_error error;
+    uv_read_start(&self->uv.stream, give_space, on_read);
+    ck_status status = ck_dialogue_resume(&self->dialogue, &error);
+    if (status == CK_OK && self->tls)
+        status = ck_tls_receive(self->tls, NULL, 0, &self->dialogue, &error);
+    after_input(self, status, &error);
+}
+
+/* ---- Writing ---- */
+
+static void on_written(uv_write_t *write, int status)
+{
+    ck_connection *self = write->handle->data;
+    ck_outbox *outbox = &self->dialogue.outbox;
+    if (status < 0 || is_closed(self)) {
+        close_now(self);
+        return;
+    }
+    self->writing = false;
+    free(self->ciphertext);
+    self->ciphertext = NULL;
+    ck_outbox_drop(outbox, self->segments_written);
+    if (self->dialogue.session)
+        ck_session_wake(self->dialogue.session);
+    if (self->paused && !self->ending && outbox->peer.backlog <= 2 * CK_BACKLOG_BYTES)
+        resume(self);
+    if (self->ending || self->tls || !STAILQ_EMPTY(&outbox->segments))
+        want_flush(outbox);
+}
+
+/* Returns how many buffers to write, or -1. */
+static int gather(ck_connection *self, uv_buf_t buffers[WRITE_SEGMENTS])
+{
+    ck_outbox *outbox = &self->dialogue.outbox;
+    outbox->open = NULL;
+    if (self->tls) {
+        size_t count = 0;
+        ck_error error;
+        if (ck_tls_send(self->tls, outbox, &self->segments_written, &self->ciphertext, &count, &error) !=
+            CK_OK)
+            return -1;
+        buffers[0] = uv_buf_init((char *)self->ciphertext, count);
+        return count > 0;
+    }
+    int count = 0;
+    for (ck_segment *at = STAILQ_FIRST(&outbox->segments); at && count < WRITE_SEGMENTS;
+         at = STAILQ_NEXT(at, link))
+        buffers[count++] = uv_buf_init((char *)at->bytes, at->count);
+    self->segments_written = count;
+    return count;
+}
+
+static void flush(ck_connection *self)
+{
+    uv_buf_t buffers[WRITE_SEGMENTS];
+    const int count = self->dialogue.outbox.broken ? -1 : self->writing ? 0 : gather(self, buffers);
+    for (int i = 0; i < count; i++)
+        self->server->traffic.bytes_sent += (int64_t)buffers[i].len;
+    if (count < 0 || (count > 0 && uv_write(&self->write, &self->uv.stream, buffers, count, on_written) != 0))
+        close_now(self);
+    else if (count > 0)
+        self->writing = true;
+    else if (self->ending && !self->writing)
+        finish_ending(self);
+}
+
+bool ck_connections_flush(ck_server *server)
+{
+    const int64_t before = server->traffic.connections;
+    for (ck_connection *self; (self = TAILQ_FIRST(&server->unflushed));) {
+        TAILQ_REMOVE(&server->unflushed, self, unflushed_link);
+        self->unflushed = false;
+        flush(self);
+    }
+    return server->traffic.connections != before;
+}
+
+bool ck_connections_are_flushed(const ck_server *server)
+{
+    for (const ck_connection *self = TAILQ_FIRST(&server->connections); self; self = TAILQ_NEXT(self, link))
+        if (self->dialogue.session && self->dialogue.outbox.peer.backlog > 0)
+            return false;
+    return true;
+}
+
+void ck_connections_recheck(ck_server *server)
+{
+    for (ck_connection *self = TAILQ_FIRST(&server->connections); self; self = TAILQ_NEXT(self, link)) {
+        if (!self->dialogue.session || self->scheme == CK_SCHEME_UNIX || !server->credentials->has_tokens)
+            continue;
+        const char *tenant = ck_credentials_tenant(server->credentials, &self->token);
+        if (!tenant || strcmp(tenant, ck_session_tenant(self->dialogue.session)) != 0)
+            end(self, &(ck_error){CK_UNAUTHENTICATED, "the token has been withdrawn"});
+    }
+}
+
+void ck_connections_close(ck_server *server, const ck_error *why)
+{
+    for (ck_connection *self = TAILQ_FIRST(&server->connections); self; self = TAILQ_NEXT(self, link))
+        end(self, why);
+    ck_connections_flush(server);
+    while (!TAILQ_EMPTY(&server->connections))
+        close_now(TAILQ_FIRST(&server->connections));
+}
+
+/* ---- Beginning ---- */
+
+static ck_status identify(ck_dialogue *dialogue, const char *token, const char **tenant, ck_error *error)
+{
+    ck_connection *self = (ck_connection *)dialogue;
+    const ck_credentials *credentials = self->server->credentials;
+    if (credentials->has_tokens)
+        self->token = ck_digest_of(token);
+    *tenant = self->scheme == CK_SCHEME_UNIX ? self->peer
+              : credentials->has_tokens      ? ck_credentials_tenant(credentials, &self->token)
+                                             : "anonymous";
+    if (*tenant)
+        return CK_OK;
+    return ck_fail(error, CK_UNAUTHENTICATED,
+                   *token ? "the daemon does not know this token" : "the daemon asks for a token");
+}
+
+static bool set_up_unix(ck_connection *self)
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    uv_os_fd_t fd = -1;
+    if (uv_fileno(&self->uv.handle, &fd) != 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return false;
+    snprintf(self->peer, sizeof self->peer, "uid:%u", (unsigned)peer.uid);
+    uv_send_buffer_size(&self->uv.handle, &(int){SOCKET_BUFFER_BYTES});
+    return true;
+}
+
+static bool set_up_tcp(ck_connection *self)
+{
+    struct sockaddr_storage peer;
+    int size = sizeof peer;
+    if (uv_tcp_getpeername(&self->uv.tcp, (struct sockaddr *)&peer, &size) != 0)
+        return false;
+    uv_ip_name((struct sockaddr *)&peer, self->peer, sizeof self->peer);
+    uv_tcp_nodelay(&self->uv.tcp, 1);
+    uv_tcp_keepalive(&self->uv.tcp, 1, KEEPALIVE_SECONDS);
+    if (self->scheme == CK_SCHEME_TLS)
+        self->tls = ck_tls_accept(self->server->credentials->tls);
+    return self->tls || self->scheme != CK_SCHEME_TLS;
+}
+
+/* Peers that have not said who they are may not keep out those who will. */
+static void make_room(ck_connection *self)
+{
+    ck_server *server = self->server;
+    if (server->traffic.connections <= server->limits->max_connections)
+        return;
+    ck_connection *stranger = TAILQ_FIRST(&server->watched);
+    while (stranger != self && stranger->dialogue.session)
+        stranger = TAILQ_NEXT(stranger, watched_link);
+    ck_error why;
+    ck_error_set(&why, CK_RESOURCE_EXHAUSTED, "one more connection is over max_connections, %" PRId64,
+                 server->limits->max_connections);
+    end(stranger, &why);
+    if (stranger == self)
+        return;
+    flush(stranger);
+    close_now(stranger);
+    if (server->traffic.connections > server->limits->max_connections)
+        end(self, &why);
+}
+
+bool ck_connection_accept(ck_listener *listener)
+{
+    ck_server *server = listener->server;
+    ck_connection *self = calloc(1, sizeof *self);
+    if (!self)
+        return false;
+    const bool local = listener->scheme == CK_SCHEME_UNIX;
+    self->server = server;
+    self->scheme = listener->scheme;
+    self->dialogue.host = &server->host;
+    self->dialogue.identify = identify;
+    ck_outbox_init(&self->dialogue.outbox, want_flush);
+    if (local)
+        uv_pipe_init(server->loop, &self->uv.pipe, 1);
+    else
+        uv_tcp_init(server->loop, &self->uv.tcp);
+    self->uv.handle.data = self;
+    TAILQ_INSERT_TAIL(&server->connections, self, link);
+    server->traffic.connections++;
+    server->traffic.accepted++;
+    watch(self, server->limits->hello_timeout_ms);
+    if (uv_accept(&listener->uv.stream, &self->uv.stream) == 0 && (local ? set_up_unix : set_up_tcp)(self) &&
+        uv_read_start(&self->uv.stream, give_space, on_read) == 0)
+        make_room(self);
+    else
+        close_now(self);
+    return true;
+}

@@ -1,0 +1,161 @@
+#include "daemon/net/decode.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static ck_status take(ck_arena *arena, size_t count, size_t size, void *pointer, ck_error *error)
+{
+    void *memory = ck_arena_allocate(arena, count * size);
+    if (!memory)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "no memory to decode the request");
+    memset(memory, 0, count * size);
+    memcpy(pointer, &memory, sizeof memory);
+    return CK_OK;
+}
+
+static ck_place_spec decode_place(const Ckwire__Place *place)
+{
+    return place ? (ck_place_spec){true, place->region, place->offset} : (ck_place_spec){0};
+}
+
+static void decode_host(const Ckwire__HostTensor *host, bool output, ck_operand_spec *spec)
+{
+    spec->kind = CK_SPEC_HOST;
+    spec->slot = host->slot;
+    spec->host = (ck_tensor_spec){(int32_t)host->dtype, host->n_shape, host->shape,
+                                  output ? host->tensor_scale_count : (int64_t)host->n_tensor_scales};
+    spec->places[CK_PLANE_DATA] = decode_place(host->data);
+    spec->places[CK_PLANE_SCALES] = decode_place(host->scales);
+    spec->tensor_scales = !output && host->n_tensor_scales > 0 ? host->tensor_scales : NULL;
+}
+
+static ck_status decode_view(const Ckwire__Operand *operand, ck_arena *arena, ck_operand_spec *spec,
+                             ck_error *error)
+{
+    const Ckwire__Layout *layout = operand->layout;
+    if (layout) {
+        spec->has_layout = true;
+        spec->rank = layout->n_lengths;
+        spec->lengths = layout->lengths;
+        spec->stride_count = layout->n_strides;
+        spec->strides = layout->strides;
+        spec->offset = layout->offset;
+    }
+    ck_transform_spec *transforms = NULL;
+    CK_TRY(take(arena, operand->n_transforms, sizeof *transforms, &transforms, error));
+    for (size_t i = 0; i < operand->n_transforms; i++) {
+        const Ckwire__Transform *t = operand->transforms[i];
+        transforms[i] =
+            (ck_transform_spec){(int32_t)t->kind, t->n_lower, t->n_upper, t->n_lengths, t->n_values,
+                                t->lower,         t->upper,   t->lengths, t->values};
+    }
+    spec->transforms = transforms;
+    spec->transform_count = operand->n_transforms;
+    return CK_OK;
+}
+
+static ck_status decode_operand(const Ckwire__Operand *operand, ck_role role, ck_arena *arena,
+                                ck_operand_spec *product, ck_error *error)
+{
+    ck_operand_spec *spec = &product[role];
+    if (!operand)
+        return CK_OK;
+    if (operand->tensor_case == CKWIRE__OPERAND__TENSOR_HOST)
+        decode_host(operand->host, role == CK_ROLE_D, spec);
+    else if (operand->tensor_case == CKWIRE__OPERAND__TENSOR_NAME)
+        *spec = (ck_operand_spec){.kind = CK_SPEC_NAME, .name = operand->name};
+    else
+        *spec = (ck_operand_spec){.kind = CK_SPEC_ID,
+                                  .id = operand->tensor_case == CKWIRE__OPERAND__TENSOR_ID ? operand->id : 0};
+    return decode_view(operand, arena, spec, error);
+}
+
+static ck_status decode_pair(const Ckwire__Operand *source, const Ckwire__Operand *target, ck_arena *arena,
+                             ck_request *request, ck_error *error)
+{
+    ck_operand_spec *specs = NULL;
+    CK_TRY(take(arena, CK_ROLES, sizeof *specs, &specs, error));
+    request->operands = specs;
+    request->product_count = 1;
+    CK_TRY(decode_operand(target, CK_ROLE_TARGET, arena, specs, error));
+    return decode_operand(source, CK_ROLE_SOURCE, arena, specs, error);
+}
+
+static ck_status decode_gemm(const Ckwire__Gemm *gemm, const ck_limits *limits, ck_arena *arena,
+                             ck_request *request, ck_error *error)
+{
+    request->gemm = (ck_gemm_options){gemm->has_alpha_case == CKWIRE__GEMM__HAS_ALPHA_ALPHA ? gemm->alpha : 1,
+                                      gemm->beta,
+                                      (int32_t)gemm->activation,
+                                      gemm->split_k,
+                                      gemm->allow_tf32,
+                                      *gemm->kernel ? gemm->kernel : NULL};
+    const size_t count = ck_min((int64_t)gemm->n_products, limits->max_products);
+    ck_operand_spec *specs = NULL;
+    CK_TRY(take(arena, count * CK_ROLES, sizeof *specs, &specs, error));
+    request->operands = specs;
+    request->product_count = count;
+    for (size_t i = 0; i < count; i++) {
+        const Ckwire__Product *p = gemm->products[i];
+        const Ckwire__Operand *operands[CK_ROLES] = {p->a, p->b, p->d, p->c, p->bias, p->scale_a, p->scale_b};
+        for (int role = 0; role < CK_ROLES; role++)
+            CK_TRY(decode_operand(operands[role], (ck_role)role, arena, specs + i * CK_ROLES, error));
+    }
+    if (count < gemm->n_products)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "%zu products are over max_products, %" PRId64,
+                       gemm->n_products, limits->max_products);
+    return CK_OK;
+}
+
+static ck_status decode_convert(const Ckwire__Convert *convert, ck_arena *arena, ck_request *request,
+                                ck_error *error)
+{
+    request->convert = (ck_convert_options){(int32_t)convert->rule, convert->scale, convert->measure,
+                                            convert->stochastic,    convert->seed,  convert->first_index};
+    return decode_pair(convert->source, convert->target, arena, request, error);
+}
+
+static ck_status set(ck_request *request, ck_request_kind kind, uint64_t handle, const char *name)
+{
+    request->kind = kind;
+    request->handle = handle;
+    request->name = name;
+    return CK_OK;
+}
+
+ck_status ck_decode(const Ckwire__ClientMessage *message, const ck_limits *limits, ck_arena *arena,
+                    ck_request *request, ck_error *error)
+{
+    *request = (ck_request){.id = message->id, .deadline_ms = message->deadline_ms, .fd = -1};
+    switch (message->body_case) {
+    case CKWIRE__CLIENT_MESSAGE__BODY_GEMM:
+        request->kind = CK_REQUEST_GEMM;
+        return decode_gemm(message->gemm, limits, arena, request, error);
+    case CKWIRE__CLIENT_MESSAGE__BODY_COPY:
+        request->kind = CK_REQUEST_COPY;
+        return decode_pair(message->copy->source, message->copy->target, arena, request, error);
+    case CKWIRE__CLIENT_MESSAGE__BODY_CONVERT:
+        request->kind = CK_REQUEST_CONVERT;
+        return decode_convert(message->convert, arena, request, error);
+    case CKWIRE__CLIENT_MESSAGE__BODY_CREATE:
+        request->create = (ck_tensor_spec){(int32_t)message->create->dtype, message->create->n_shape,
+                                           message->create->shape, message->create->tensor_scale_count};
+        return set(request, CK_REQUEST_CREATE, message->create->tensor, NULL);
+    case CKWIRE__CLIENT_MESSAGE__BODY_OPEN:
+        return set(request, CK_REQUEST_OPEN, message->open->tensor, message->open->name);
+    case CKWIRE__CLIENT_MESSAGE__BODY_RELEASE:
+        return set(request, CK_REQUEST_RELEASE, message->release->tensor, NULL);
+    case CKWIRE__CLIENT_MESSAGE__BODY_NAME:
+        request->publish = message->name->publish;
+        return set(request, CK_REQUEST_NAME, message->name->tensor, message->name->name);
+    case CKWIRE__CLIENT_MESSAGE__BODY_REMOVE:
+        return set(request, CK_REQUEST_REMOVE, 0, message->remove->name);
+    case CKWIRE__CLIENT_MESSAGE__BODY_SHARE:
+        request->region_bytes = message->share->bytes;
+        return set(request, CK_REQUEST_SHARE, message->share->region, NULL);
+    case CKWIRE__CLIENT_MESSAGE__BODY_UNSHARE:
+        return set(request, CK_REQUEST_UNSHARE, message->unshare->region, NULL);
+    default:
+        return ck_fail(error, CK_UNIMPLEMENTED, "the message holds no request that this daemon knows");
+    }
+}

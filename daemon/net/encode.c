@@ -1,0 +1,265 @@
+#include "daemon/net/encode.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "config.h"
+
+/* protobuf-c's structs have no const, though packing changes nothing. */
+#define TEXT(string) ((char *)(string))
+
+static void add(ck_peer *peer, const Ckwire__ServerMessage *message)
+{
+    ck_outbox_add((ck_outbox *)peer, &message->base, NULL, 0, NULL);
+}
+
+static void add_done(ck_peer *peer, uint64_t id, Ckwire__Done *done)
+{
+    Ckwire__ServerMessage message = CKWIRE__SERVER_MESSAGE__INIT;
+    message.id = id;
+    message.body_case = CKWIRE__SERVER_MESSAGE__BODY_DONE;
+    message.done = done;
+    add(peer, &message);
+}
+
+static Ckwire__Region wire_region(const ck_region *region)
+{
+    Ckwire__Region wire = CKWIRE__REGION__INIT;
+    wire.slot = region->slot;
+    wire.plane = (Ckwire__Plane)region->plane;
+    wire.offset = region->offset;
+    wire.row_bytes = region->row_bytes;
+    wire.rows = region->rows;
+    wire.pitch = region->pitch;
+    return wire;
+}
+
+void ck_encode_need(ck_peer *peer, uint64_t id, uint64_t need, const ck_region *region)
+{
+    Ckwire__Region where = wire_region(region);
+    Ckwire__Need body = CKWIRE__NEED__INIT;
+    body.need = need;
+    body.region = &where;
+    Ckwire__ServerMessage message = CKWIRE__SERVER_MESSAGE__INIT;
+    message.id = id;
+    message.body_case = CKWIRE__SERVER_MESSAGE__BODY_NEED;
+    message.need = &body;
+    add(peer, &message);
+}
+
+void ck_encode_chunk(ck_peer *peer, uint64_t id, const ck_region *region, const ck_box *finished,
+                     const uint8_t *payload, ck_block *owner)
+{
+    Ckwire__Chunk body = CKWIRE__CHUNK__INIT;
+    Ckwire__Region where;
+    Ckwire__Box box = CKWIRE__BOX__INIT;
+    if (region) {
+        where = wire_region(region);
+        body.region = &where;
+    }
+    if (finished) {
+        box.slot = finished->slot;
+        box.n_begin = box.n_lengths = finished->rank;
+        box.begin = (int64_t *)finished->begin;
+        box.lengths = (int64_t *)finished->lengths;
+        body.finished = &box;
+    }
+    Ckwire__ServerMessage message = CKWIRE__SERVER_MESSAGE__INIT;
+    message.id = id;
+    message.body_case = CKWIRE__SERVER_MESSAGE__BODY_CHUNK;
+    message.chunk = &body;
+    ck_outbox_add((ck_outbox *)peer, &message.base, payload, region ? region->rows * region->row_bytes : 0,
+                  owner);
+}
+
+static Ckwire__TensorInfo wire_tensor(const ck_tensor_facts *facts)
+{
+    Ckwire__TensorInfo wire = CKWIRE__TENSOR_INFO__INIT;
+    wire.name = TEXT(facts->name);
+    wire.dtype = (Ckwire__Dtype)facts->spec.dtype;
+    wire.n_shape = facts->spec.rank;
+    wire.shape = (int64_t *)facts->spec.lengths;
+    wire.tensor_scale_count = facts->spec.scale_count;
+    wire.bytes = facts->bytes;
+    wire.published = facts->published;
+    wire.owned = facts->owned;
+    return wire;
+}
+
+static Ckwire__Converted wire_converted(const ck_converted *converted)
+{
+    Ckwire__Converted wire = CKWIRE__CONVERTED__INIT;
+    wire.n_tensor_scales = converted->tensor_scale_count;
+    wire.tensor_scales = (float *)converted->tensor_scales;
+    wire.non_finite = converted->stats.non_finite;
+    wire.clipped = converted->stats.clipped;
+    wire.squared_error = converted->stats.squared_error;
+    wire.squared_signal = converted->stats.squared_signal;
+    wire.largest = converted->largest;
+    return wire;
+}
+
+/* A sentence that filled its buffer may end in half a character, for which a parser would reject it all. */
+static char *whole_characters(const char *sentence, ck_error *copy)
+{
+    size_t length = strnlen(sentence, sizeof copy->message - 1);
+    if (length < sizeof copy->message - 1)
+        return TEXT(sentence);
+    while (length > 0 && (unsigned char)sentence[length - 1] >= 0x80)
+        length--;
+    memcpy(copy->message, sentence, length);
+    copy->message[length] = '\0';
+    return copy->message;
+}
+
+void ck_encode_done(ck_peer *peer, uint64_t id, const ck_done *done)
+{
+    Ckwire__Done wire = CKWIRE__DONE__INIT;
+    Ckwire__TensorInfo tensor;
+    Ckwire__Converted converted;
+    ck_error copy;
+    wire.status = (Ckwire__Status)done->status;
+    if (done->message)
+        wire.message = whole_characters(done->message, &copy);
+    if (done->kernel)
+        wire.kernel = TEXT(done->kernel);
+    wire.total_ns = done->timing.total_ns;
+    wire.queue_ns = done->timing.queue_ns;
+    wire.transfer_ns = done->timing.transfer_ns;
+    wire.kernel_ns = done->timing.kernel_ns;
+    wire.merged = done->merged;
+    if (done->tensor) {
+        tensor = wire_tensor(done->tensor);
+        wire.tensor = &tensor;
+    }
+    if (done->converted) {
+        converted = wire_converted(done->converted);
+        wire.converted = &converted;
+    }
+    add_done(peer, id, &wire);
+}
+
+void ck_encode_error(ck_outbox *outbox, uint64_t id, const ck_error *error)
+{
+    ck_encode_done(&outbox->peer, id, &(ck_done){.status = error->status, .message = error->message});
+}
+
+void ck_encode_welcome(ck_outbox *outbox, uint64_t id, const ck_limits *limits)
+{
+    Ckwire__Welcome welcome = CKWIRE__WELCOME__INIT;
+    welcome.version = CK_PROTOCOL_VERSION;
+    welcome.max_message_bytes = limits->max_message_bytes;
+    welcome.max_payload_bytes = limits->max_payload_bytes;
+    welcome.max_requests = limits->max_requests;
+    welcome.max_queued_bytes = limits->max_queued_bytes;
+    Ckwire__Done done = CKWIRE__DONE__INIT;
+    done.welcome = &welcome;
+    add_done(&outbox->peer, id, &done);
+}
+
+/* ---- Info ---- */
+
+/* An array of messages, and the array of pointers to them that protobuf-c wants. */
+static void *make_list(ck_arena *arena, size_t count, size_t size)
+{
+    void **pointers = ck_arena_allocate(arena, count * (sizeof *pointers + size));
+    for (size_t i = 0; pointers && i < count; i++)
+        pointers[i] = (char *)(pointers + count) + i * size;
+    return pointers;
+}
+
+static void list_limits(Ckwire__Info *info, const ck_limits *limits, ck_arena *arena)
+{
+    static const struct {
+        const char *name;
+        int64_t value;
+    } fixed[] = {{"max_rank", CK_MAX_RANK},
+                 {"max_transforms", CK_MAX_TRANSFORMS},
+                 {"max_elements", CK_MAX_ELEMENTS},
+                 {"max_name_bytes", CK_MAX_NAME_BYTES},
+                 {"max_tensor_scales", CK_MAX_TENSOR_SCALES}};
+    const size_t keys = ck_limit_key_count;
+    info->n_limits = keys + CK_COUNT(fixed);
+    info->limits = make_list(arena, info->n_limits, sizeof **info->limits);
+    for (size_t i = 0; info->limits && i < info->n_limits; i++) {
+        ckwire__limit__init(info->limits[i]);
+        info->limits[i]->name = TEXT(i < keys ? ck_limit_keys[i].name : fixed[i - keys].name);
+        info->limits[i]->value = i < keys ? ck_limit_get(limits, &ck_limit_keys[i]) : fixed[i - keys].value;
+    }
+}
+
+static void list_kernels(Ckwire__Info *info, const ck_device_info *device, ck_arena *arena)
+{
+    info->n_kernels = device->kernel_count;
+    info->kernels = make_list(arena, info->n_kernels, sizeof **info->kernels);
+    for (size_t i = 0; info->kernels && i < info->n_kernels; i++) {
+        const ck_kernel_info *kernel = device->kernels[i];
+        Ckwire__KernelInfo *wire = info->kernels[i];
+        ckwire__kernel_info__init(wire);
+        wire->name = TEXT(kernel->name);
+        wire->instruction = TEXT(kernel->instruction);
+        wire->a = (Ckwire__Dtype)kernel->a;
+        wire->b = (Ckwire__Dtype)kernel->b;
+        wire->c = (Ckwire__Dtype)kernel->c;
+        wire->tf32 = kernel->tf32;
+        wire->threads = kernel->threads;
+        wire->n_block_tile = wire->n_waves = wire->n_wave_tile = 3;
+        wire->block_tile = (int32_t *)kernel->block_tile;
+        wire->waves = (int32_t *)kernel->waves;
+        wire->wave_tile = (int32_t *)kernel->wave_tile;
+        wire->max_m = kernel->max_m;
+    }
+}
+
+static ck_status list_tensors(Ckwire__Info *info, const ck_session *session, ck_arena *arena, ck_error *error)
+{
+    ck_tensor_facts *tensors = NULL;
+    CK_TRY(ck_session_list(session, &tensors, &info->n_tensors, error));
+    info->tensors = make_list(arena, info->n_tensors, sizeof **info->tensors);
+    for (size_t i = 0; info->tensors && i < info->n_tensors; i++)
+        *info->tensors[i] = wire_tensor(&tensors[i]);
+    free(tensors);
+    return CK_OK;
+}
+
+static ck_status describe(Ckwire__Info *info, ck_engine *engine, const ck_session *session,
+                          const Ckwire__GetInfo *wanted, ck_arena *arena, ck_error *error)
+{
+    const ck_device_info *device = ck_engine_device(engine);
+    const ck_usage *usage = ck_engine_usage(engine);
+    info->version = TEXT(PACKAGE_VERSION);
+    info->tenant = TEXT(ck_session_tenant(session));
+    info->device = TEXT(device->name);
+    info->arch = TEXT(device->arch);
+    info->runtime = TEXT(device->runtime);
+    info->gpu = device->gpu;
+    info->memory_budget = ck_engine_limits(engine)->memory;
+    info->memory_resident = usage->memory_resident;
+    info->memory_working = usage->memory_working;
+    info->requests_served = usage->served;
+    info->connections = usage->sessions;
+    list_limits(info, ck_engine_limits(engine), arena);
+    if (wanted->kernels)
+        list_kernels(info, device, arena);
+    if (wanted->tensors)
+        CK_TRY(list_tensors(info, session, arena, error));
+    if (arena->exhausted || ck_frame_size(&info->base) > CK_MAX_REPLY_BYTES - CK_KIB)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "there is no room for a reply that lists all this");
+    return CK_OK;
+}
+
+void ck_encode_info(ck_outbox *outbox, uint64_t id, ck_engine *engine, const ck_session *session,
+                    const Ckwire__GetInfo *wanted)
+{
+    Ckwire__Info info = CKWIRE__INFO__INIT;
+    Ckwire__Done done = CKWIRE__DONE__INIT;
+    done.info = &info;
+    ck_arena arena;
+    ck_error error;
+    ck_arena_init(&arena, (size_t)4 * CK_MAX_REPLY_BYTES);
+    if (describe(&info, engine, session, wanted, &arena, &error) == CK_OK)
+        add_done(&outbox->peer, id, &done);
+    else
+        ck_encode_error(outbox, id, &error);
+    ck_arena_clear(&arena);
+}

@@ -1,0 +1,303 @@
+#include "daemon/service.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#include "config.h"
+#include "daemon/log.h"
+#include "daemon/net/server.h"
+
+/* How long clients get to read their last replies. */
+#define FAREWELL_MS 1000
+
+typedef struct service {
+    const ck_settings *settings;
+    ck_credentials credentials;
+    ck_sockets sockets;
+    ck_backend *backend;
+    ck_engine *engine;
+
+    uv_loop_t loop;
+    uv_signal_t signals[3];
+    uv_timer_t watchdog, patience;
+    uint64_t watchdog_us;
+    enum {
+        SERVING,
+        DRAINING,
+        ABORTING,
+        CLOSED
+    } phase;
+    ck_server server;
+} service;
+
+static const ck_error stopping = {CK_UNAVAILABLE, "the daemon is stopping"};
+
+/* ---- Who may come in ---- */
+
+static ck_status load_credentials(const ck_settings *settings, ck_credentials *credentials, ck_error *error)
+{
+    return ck_credentials_load(credentials, settings->tls_certificate, settings->tls_key, settings->tokens,
+                               error);
+}
+
+static ck_status check_exposure(const ck_settings *settings, const char *address, ck_scheme scheme,
+                                bool beyond_loopback, ck_error *error)
+{
+    if (scheme == CK_SCHEME_TLS && !settings->tls_certificate)
+        return ck_fail(error, CK_FAILED_PRECONDITION, "%s needs tls_certificate and tls_key", address);
+    if (!beyond_loopback || (scheme == CK_SCHEME_TLS && settings->tokens))
+        return CK_OK;
+    if (!settings->insecure)
+        return ck_fail(error, CK_FAILED_PRECONDITION,
+                       "%s reaches beyond loopback, so it needs both TLS and tokens, or else --insecure",
+                       address);
+    ck_log(LOG_WARNING, "%s is open to the network without %s", address,
+           scheme == CK_SCHEME_TLS ? "tokens" : "TLS");
+    return CK_OK;
+}
+
+static ck_status check_address(const ck_settings *settings, const char *text, ck_error *error)
+{
+    ck_address address;
+    struct addrinfo *found = NULL;
+    CK_TRY(ck_address_parse(text, &address, error));
+    if (address.scheme == CK_SCHEME_UNIX)
+        return CK_OK;
+    if (ck_address_resolve(&address, &found, error) != CK_OK) {
+        ck_error_prefix(error, "%s", text);
+        return error->status;
+    }
+    bool beyond_loopback = false;
+    for (const struct addrinfo *at = found; at; at = at->ai_next)
+        beyond_loopback |= !ck_is_loopback(at->ai_addr);
+    freeaddrinfo(found);
+    return check_exposure(settings, text, address.scheme, beyond_loopback, error);
+}
+
+ck_status ck_service_check(const ck_settings *settings, ck_error *error)
+{
+    for (size_t i = 0; i < settings->listen.count; i++)
+        CK_TRY(check_address(settings, settings->listen.items[i], error));
+    ck_credentials credentials;
+    CK_TRY(load_credentials(settings, &credentials, error));
+    ck_credentials_free(&credentials);
+    return CK_OK;
+}
+
+/* ---- Starting ---- */
+
+static ck_status bind_default(service *self, ck_error *error)
+{
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    char address[256] = "unix:" CK_SYSTEM_SOCKET;
+    if (runtime && *runtime)
+        snprintf(address, sizeof address, "unix:%s/" CK_SOCKET_NAME, runtime);
+    else
+        mkdir(CK_SYSTEM_FOLDER, 0755);
+    return ck_sockets_bind(&self->sockets, address, self->settings->socket_mode, error);
+}
+
+static ck_status bind_sockets(service *self, ck_error *error)
+{
+    const ck_settings *settings = self->settings;
+    CK_TRY(ck_sockets_inherit(&self->sockets, error));
+    for (size_t i = 0; i < settings->listen.count; i++)
+        CK_TRY(ck_sockets_bind(&self->sockets, settings->listen.items[i], settings->socket_mode, error));
+    if (self->sockets.count == 0)
+        CK_TRY(bind_default(self, error));
+    for (const ck_socket *at = self->sockets.items; at < self->sockets.items + self->sockets.count; at++)
+        CK_TRY(check_exposure(settings, at->address, at->scheme, at->beyond_loopback, error));
+    return CK_OK;
+}
+
+static ck_status open_device(service *self, ck_error *error)
+{
+    const ck_settings *settings = self->settings;
+    if (settings->device != CK_DEVICE_CPU) {
+        const ck_status status = ck_hip_open(settings->ordinal, &self->backend, error);
+        const bool absent = status == CK_NOT_FOUND;
+        if (settings->device == CK_DEVICE_GPU || !(absent || status == CK_FAILED_PRECONDITION))
+            return status;
+        if (absent)
+            ck_log(LOG_NOTICE, "no GPU, so serving from the CPU: %s", error->message);
+        else
+            ck_log(LOG_WARNING, "THE GPU IS NOT USED, and the CPU serves in its place: %s", error->message);
+    }
+    return ck_cpu_open((int)settings->limits.threads, &self->backend, error);
+}
+
+static void allow_descriptors(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+/* ---- Stopping ---- */
+
+static void close_all(service *self)
+{
+    const ck_error *fault = ck_engine_fault(self->engine);
+    self->phase = CLOSED;
+    ck_server_close(&self->server, fault ? fault : &stopping);
+    for (size_t i = 0; i < CK_COUNT(self->signals); i++)
+        uv_close((uv_handle_t *)&self->signals[i], NULL);
+    uv_close((uv_handle_t *)&self->watchdog, NULL);
+    uv_close((uv_handle_t *)&self->patience, NULL);
+}
+
+static void lose_patience(uv_timer_t *timer)
+{
+    service *self = timer->data;
+    if (self->phase == ABORTING) {
+        close_all(self);
+        return;
+    }
+    self->phase = ABORTING;
+    ck_engine_abort(self->engine, &stopping);
+    uv_timer_start(&self->patience, lose_patience, FAREWELL_MS, 0);
+}
+
+static void begin_drain(service *self, const ck_error *why, int64_t timeout_ms)
+{
+    self->phase = DRAINING;
+    sd_notifyf(0, "STOPPING=1\nSTATUS=%s", why->message);
+    ck_server_drain(&self->server, why);
+    ck_sockets_close(&self->sockets);
+    uv_timer_start(&self->patience, lose_patience, timeout_ms, 0);
+}
+
+static void after_turn(ck_server *server)
+{
+    service *self = server->context;
+    const ck_error *fault = ck_engine_fault(self->engine);
+    if (fault && self->phase == SERVING)
+        begin_drain(self, fault, FAREWELL_MS);
+    if (self->phase == SERVING)
+        return;
+    const ck_usage *usage = ck_engine_usage(self->engine);
+    if (usage->queued + usage->running == 0 && ck_connections_are_flushed(server))
+        close_all(self);
+}
+
+static void reload(service *self)
+{
+    ck_credentials fresh;
+    ck_error error;
+    sd_notify(0, "RELOADING=1");
+    if (load_credentials(self->settings, &fresh, &error) == CK_OK) {
+        ck_credentials_free(&self->credentials);
+        self->credentials = fresh;
+        ck_connections_recheck(&self->server);
+        ck_log(LOG_INFO, "reloaded the certificate and the tokens");
+    } else {
+        ck_log(LOG_ERR, "keeping the old certificate and tokens: %s", error.message);
+    }
+    sd_notify(0, "READY=1");
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    service *self = handle->data;
+    if (number == SIGHUP) {
+        if (self->phase == SERVING)
+            reload(self);
+    } else if (self->phase == SERVING) {
+        ck_log(LOG_INFO, "stopping once the requests under way have ended");
+        begin_drain(self, &stopping, self->server.limits->drain_timeout_ms);
+    } else {
+        lose_patience(&self->patience);
+    }
+}
+
+/* ---- Serving ---- */
+
+static void feed_watchdog(uv_timer_t *timer)
+{
+    const service *self = timer->data;
+    const int64_t stuck_us = ck_engine_stuck_ns(self->engine) / 1000;
+    if (stuck_us < (int64_t)self->watchdog_us)
+        sd_notify(0, "WATCHDOG=1");
+    else
+        ck_log(LOG_ERR, "the device has made no progress for %" PRId64 " ms", stuck_us / 1000);
+}
+
+static void watch_signals(service *self)
+{
+    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
+    for (size_t i = 0; i < CK_COUNT(numbers); i++) {
+        uv_signal_init(&self->loop, &self->signals[i]);
+        self->signals[i].data = self;
+        uv_signal_start(&self->signals[i], on_signal, numbers[i]);
+    }
+}
+
+static void announce(service *self)
+{
+    const ck_device_info *device = &self->backend->info;
+    if (sd_watchdog_enabled(1, &self->watchdog_us) > 0) {
+        const uint64_t period_ms = ck_max((int64_t)self->watchdog_us / 3000, 1);
+        uv_timer_start(&self->watchdog, feed_watchdog, period_ms, period_ms);
+    }
+    sd_notifyf(0, "READY=1\nSTATUS=serving on %s", device->name);
+    ck_log(LOG_INFO, "ready: version " PACKAGE_VERSION " on %s (%s, %s), with %" PRId64 " MiB", device->name,
+           device->arch, device->runtime, self->server.limits->memory / CK_MIB);
+}
+
+static ck_status serve(service *self, ck_error *error)
+{
+    const int failure = uv_loop_init(&self->loop);
+    if (failure)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "cannot make an event loop: %s", uv_strerror(failure));
+    ck_server_init(&self->server, &self->loop, self->engine, self->backend->wake_fd, &self->credentials);
+    self->server.turned = after_turn;
+    self->server.context = self;
+    uv_timer_init(&self->loop, &self->watchdog);
+    uv_timer_init(&self->loop, &self->patience);
+    self->watchdog.data = self->patience.data = self;
+    watch_signals(self);
+    const ck_status status = ck_server_listen(&self->server, &self->sockets, error);
+    if (status == CK_OK)
+        announce(self);
+    else
+        close_all(self);
+    uv_run(&self->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->loop);
+    if (!ck_engine_fault(self->engine))
+        return status;
+    return ck_fail(error, CK_UNAVAILABLE, "the device is lost: %s", ck_engine_fault(self->engine)->message);
+}
+
+static ck_status start_and_serve(service *self, ck_error *error)
+{
+    CK_TRY(load_credentials(self->settings, &self->credentials, error));
+    CK_TRY(bind_sockets(self, error));
+    CK_TRY(open_device(self, error));
+    CK_TRY(ck_engine_open(self->backend, &self->settings->limits, &self->engine, error));
+    return serve(self, error);
+}
+
+ck_status ck_service_run(const ck_settings *settings, ck_error *error)
+{
+    service *self = calloc(1, sizeof *self);
+    if (!self)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory");
+    self->settings = settings;
+    signal(SIGPIPE, SIG_IGN);
+    allow_descriptors();
+    const ck_status status = start_and_serve(self, error);
+    ck_sockets_close(&self->sockets);
+    if (self->engine)
+        ck_engine_close(self->engine);
+    if (self->backend)
+        self->backend->ops->close(self->backend);
+    ck_credentials_free(&self->credentials);
+    free(self);
+    return status;
+}

@@ -1,0 +1,47 @@
+/* What an operator tells the daemon: a config file, and over it the command line. */
+#ifndef CK_DAEMON_SETTINGS_H
+#define CK_DAEMON_SETTINGS_H
+
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "daemon/engine/limits.h"
+
+typedef struct ck_texts {
+    char **items;
+    size_t count;
+} ck_texts;
+
+typedef enum ck_device_choice {
+    CK_DEVICE_AUTO,
+    CK_DEVICE_CPU,
+    CK_DEVICE_GPU
+} ck_device_choice;
+
+/* It owns its strings. Those that were not set are NULL. */
+typedef struct ck_settings {
+    ck_texts listen;
+    ck_device_choice device;
+    int ordinal;
+    bool insecure;
+    mode_t socket_mode;
+    int log_level;
+    char *metrics, *tls_certificate, *tls_key, *tokens;
+    ck_texts preload_names, preload_files; /* in pairs */
+    ck_limits limits;
+} ck_settings;
+
+void ck_settings_init(ck_settings *settings);
+void ck_settings_free(ck_settings *settings);
+
+/* `listen` adds to its list; every other key replaces its value. */
+ck_status ck_settings_set(ck_settings *settings, const char *key, const char *value, ck_error *error);
+
+ck_status ck_settings_read(ck_settings *settings, const char *path, ck_error *error);
+
+void ck_texts_clear(ck_texts *texts);
+
+/* Lists every key with its default. */
+void ck_settings_print_help(FILE *out);
+
+#endif
