@@ -77,7 +77,7 @@ ck_box ck_cut_box(const ck_job *job, const ck_position *position, size_t slot)
     return box;
 }
 
-ck_dtype ck_sum_type(ck_operand *const *product)
+ck_dtype ck_partial_type(ck_operand *const *product)
 {
     if (product[CK_ROLE_D]->shape.dtype == CK_I32)
         return CK_I32;
@@ -174,7 +174,7 @@ static demand measure(const ck_job *job)
     }
     const int k = cut->axes - 1;
     if (is_gemm(job) && cut->steps[k] < cut->lengths[k]) {
-        asked.sum_bytes = ck_dtype_bits(ck_sum_type(CK_CUT_OPERANDS(job))) / 8.0;
+        asked.sum_bytes = ck_dtype_bits(ck_partial_type(CK_CUT_OPERANDS(job))) / 8.0;
         for (int axis = 0; axis < k; axis++)
             asked.sum_bytes *= (double)cut->steps[axis];
     }

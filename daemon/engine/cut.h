@@ -26,7 +26,7 @@ bool ck_cut_completes(const ck_job *job, const ck_position *position);
 
 ck_box ck_cut_box(const ck_job *job, const ck_position *position, size_t slot);
 
-ck_dtype ck_sum_type(ck_operand *const *product);
+ck_dtype ck_partial_type(ck_operand *const *product);
 
 /* A buffer's planes lie one after the other. */
 int64_t ck_buffer_bytes(ck_dtype dtype, int64_t elements);

@@ -111,6 +111,7 @@ struct ck_job {
     ck_gemm_options gemm;
     ck_convert_options convert;
     ck_new_scales scales;
+    bool counts; /* a conversion that gathers statistics */
     ck_side *side;
     int64_t side_bytes, report_bytes; /* the first `report_bytes` come back */
     char *name;                       /* of a Name, */

@@ -73,6 +73,7 @@ static ck_status prepare(ck_job *job, const ck_request *request, ck_error *error
     if (job->product_count > 0) {
         ck_cut_plan(job, 0);
         job->direct = ck_cut_is_direct(job);
+        job->cut.relay &= !job->direct;
         job->mergeable = job->direct && ck_merge_suits(job);
     }
     return CK_OK;

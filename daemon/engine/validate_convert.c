@@ -138,7 +138,8 @@ ck_status ck_validate_convert(ck_job *job, const ck_request *request, ck_error *
     const int64_t leading = target ? job->scales.count : 1;
     const bool quantizes =
         target && ck_is_fp4(target->shape.dtype) && target->shape.dtype != source->shape.dtype;
-    if (leading > 0 || quantizes || job->convert.measure)
+    job->counts = quantizes || job->convert.measure;
+    if (leading > 0 || job->counts)
         job->report_bytes = (int64_t)(sizeof(ck_side) + leading * sizeof(float));
     CK_TRY(ck_side_build(job, request, leading, error));
     for (int64_t i = 0; job->scales.origin == CK_SCALES_GIVEN && i < leading; i++)

@@ -89,7 +89,7 @@ static void use_partial_sums(ck_gemm *gemm, ck_product *product, const ck_job *j
 {
     const int k = job->cut.axes - 1;
     ck_view sums;
-    make_view(&sums, ck_sum_type(CK_CUT_OPERANDS(job)), memory, k, position->lengths, NULL);
+    make_view(&sums, ck_partial_type(CK_CUT_OPERANDS(job)), memory, k, position->lengths, NULL);
     if (position->begin[k] > 0) {
         product->c = sums;
         product->bias.dtype = CK_NONE;
@@ -180,7 +180,7 @@ static void add_convert(ck_work *work, const ck_job *job, const ck_position *pos
                             .measure = options->measure,
                             .seed = options->seed,
                             .first_index = (int64_t)options->first_index + first_index(&job->cut, position),
-                            .stats = job->report_bytes > 0 ? &side->stats : NULL};
+                            .stats = job->counts ? &side->stats : NULL};
     ck_view_of_operand(&convert->src, job, position, CK_ROLE_SOURCE, side);
     ck_view_of_operand(&convert->dst, job, position, CK_ROLE_TARGET, side);
 }
