@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""Quantizes synthetic sharded checkpoints of growing size, and prints the client's time and peak memory."""
+
+import json
+import math
+import os
+import random
+import shutil
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "interop"))
+from service import Service, parser, serve
+
+GIB = 1 << 30
+MEMORY_BOUND = GIB
+GROWTH_BOUND = 1.5  # of the time for a GiB, from the smallest checkpoint to the largest
+
+# One layer of bf16 weights is one shard of 1 GiB.
+LAYER = {
+    "self_attn.q_proj": (8192, 8192),
+    "self_attn.k_proj": (1024, 8192),
+    "self_attn.v_proj": (1024, 8192),
+    "self_attn.o_proj": (8192, 8192),
+    "mlp.gate_proj": (15 * 1024, 8192),
+    "mlp.up_proj": (16 * 1024, 8192),
+    "mlp.down_proj": (8192, 15 * 1024),
+}
+
+
+def noise() -> bytes:
+    """1 MiB of normally distributed bf16."""
+    generator = random.Random(0)
+    return b"".join(struct.pack("<f", generator.gauss(0, 0.02))[2:] for _ in range(64 << 10)) * 8
+
+
+def write_shard(path: Path, layer: int, data: bytes) -> list[str]:
+    header, end = {}, 0
+    for module, shape in LAYER.items():
+        begin, end = end, end + 2 * math.prod(shape)
+        entry = {"dtype": "BF16", "shape": shape, "data_offsets": (begin, end)}
+        header[f"model.layers.{layer}.{module}.weight"] = entry
+    assert end == GIB
+    text = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.writelines(data for _ in range(end // len(data)))
+        os.fsync(file.fileno())
+    return list(header)
+
+
+def measure(service: Service, *words: object) -> tuple[float, int]:
+    """The seconds and the peak resident bytes, shared memory included, of one command."""
+    start = time.perf_counter()
+    with subprocess.Popen(service.command(*words), stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"cktile-cli ended with wait status {status}")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def measure_sizes(service: Service, sizes: list[int]) -> dict[str, list[tuple[float, int]]]:
+    model, packed, data = service.folder / "model", service.folder / "packed", noise()
+    model.mkdir()
+    weight_map: dict[str, str] = {}
+    results: dict[str, list[tuple[float, int]]] = {"mxfp4": [], "nvfp4": []}
+    print("| size | format | time | for each GiB | peak client memory |\n|---|---|---|---|---|")
+    for size in range(1, sizes[-1] + 1):
+        shard = f"model-{size:05}.safetensors"
+        weight_map |= dict.fromkeys(write_shard(model / shard, size - 1, data), shard)
+        if size not in sizes:
+            continue
+        (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+        for form, rows in results.items():
+            seconds, peak = measure(service, "quantize", model, "-o", packed, "--format", form)
+            shutil.rmtree(packed)
+            rows.append((seconds / size, peak))
+            print(
+                f"| {size} GiB | {form} | {seconds:.1f} s | {seconds / size:.2f} s | {peak >> 20} MiB |",
+                flush=True,
+            )
+    return results
+
+
+def main() -> int:
+    arguments = parser(__doc__)
+    arguments.add_argument("--sizes", type=int, nargs="+", default=[1, 2, 4, 8], help="in GiB")
+    options = arguments.parse_args()
+    sizes = sorted(options.sizes)
+    with serve(options) as service:
+        if shutil.disk_usage(service.folder).free < 1.5 * sizes[-1] * GIB:
+            raise SystemExit(
+                f"this needs {1.5 * sizes[-1]:g} GiB free in {service.folder.parent}; set TMPDIR"
+            )
+        results = measure_sizes(service, sizes).values()
+    bounded = all(peak < MEMORY_BOUND for rows in results for _, peak in rows)
+    linear = all(rows[-1][0] < GROWTH_BOUND * rows[0][0] for rows in results)
+    print(
+        f"\nmemory under 1 GiB: {'yes' if bounded else 'NO'}; time in proportion: {'yes' if linear else 'NO'}"
+    )
+    return 0 if bounded and linear else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
