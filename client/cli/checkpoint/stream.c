@@ -58,10 +58,10 @@ static const ck_weight *quantized_side(const ck_job *job)
     return ck_dtype_is_quantized(job->target.dtype) ? &job->target : job->source;
 }
 
-/* The rows that one of a weight's tensor scales serves. */
+/* The rows that one of a weight's tensor scales serves; all, if it has none. */
 static int64_t scale_rows(const ck_weight *weight)
 {
-    return ck_shape_rows(&weight->shape) / weight->tensor_scale_count;
+    return ck_shape_rows(&weight->shape) / (weight->tensor_scale_count ? weight->tensor_scale_count : 1);
 }
 
 /* A piece has one tensor scale on each side, and where a side is transposed it lies in one matrix. */
@@ -71,11 +71,9 @@ static int64_t rows_to_boundary(const ck_job *job, int64_t row)
     int64_t rows = ck_shape_rows(shape) - row;
     const ck_weight *const sides[] = {job->source, &job->target};
     for (size_t i = 0; i < CLI_COUNT(sides); i++) {
-        const int64_t span = ck_job_transposes(job, sides[i]) ? shape->lengths[shape->rank - 2]
-                             : sides[i]->tensor_scale_count   ? scale_rows(sides[i])
-                                                              : 0;
-        if (span)
-            rows = least(rows, span - row % span);
+        const int64_t span =
+            ck_job_transposes(job, sides[i]) ? shape->lengths[shape->rank - 2] : scale_rows(sides[i]);
+        rows = least(rows, span - row % span);
     }
     return rows;
 }
@@ -212,8 +210,7 @@ static bool submit_all(ck_stream *stream, ck_job *job, bool survey, cktile_error
     float *scales = calloc(source->tensor_scale_count + 1, sizeof *scales);
     bool fine = (scales || ck_no_memory(error)) && ck_weight_read_tensor_scales(source, scales, error);
     for (piece p = {.job = job, .survey = survey}; fine && next_box(job, &p.box);)
-        fine = submit(stream, &p, source->tensor_scale_count ? scales[p.box.row / scale_rows(source)] : 1,
-                      error);
+        fine = submit(stream, &p, scales[p.box.row / scale_rows(source)], error);
     free(scales);
     return fine;
 }

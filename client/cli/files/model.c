@@ -227,8 +227,8 @@ static void list_names(const ck_model *model, char *text, size_t capacity)
 
 bool ck_model_pick(const ck_model *model, const char *name, ck_weight **weight, cktile_error *error)
 {
-    *weight = name ? ck_model_find(model, name) : model->count == 1 ? model->weights : NULL;
-    if (*weight)
+    *weight = name ? ck_model_find(model, name) : model->weights;
+    if (name ? *weight != NULL : model->count == 1)
         return true;
     char names[180];
     list_names(model, names, sizeof names);
