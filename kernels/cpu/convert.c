@@ -180,9 +180,10 @@ static ck_visit *choose_visit(const ck_convert *op)
         return ck_is_fp4(to) ? copy_fp4_line : copy_line;
     if (ck_is_fp4(to))
         return quantize_line;
-    if (from == CK_F64 && to == CK_F32 && !op->measure)
-        return cast_line; /* reading it as f32 is the one rounding */
-    return needs_f64(from) || needs_f64(to) ? cast_wide_line : cast_line;
+    if (op->measure)
+        return needs_f64(from) || needs_f64(to) ? cast_wide_line : cast_line;
+    /* Going through f32 rounds once only if it holds the source, or is the target. */
+    return needs_f64(from) && to != CK_F32 ? cast_wide_line : cast_line;
 }
 
 void ck_cpu_convert(const ck_cpu *cpu, const ck_convert *convert)
