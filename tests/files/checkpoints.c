@@ -12,7 +12,7 @@
 #include "tests/support/random.h"
 
 enum {
-    TEXT_BYTES = 1024
+    TEXT_BYTES = 4096
 };
 
 static char *format_text(const char *format, va_list arguments)

@@ -59,9 +59,10 @@ static const ck_weight *quantized_side(const ck_job *job)
 }
 
 /* The rows that one of a weight's tensor scales serves; all, if it has none. */
-static int64_t scale_rows(const ck_weight *weight)
+static int64_t scale_rows(const ck_job *job, const ck_weight *weight)
 {
-    return ck_shape_rows(&weight->shape) / (weight->tensor_scale_count ? weight->tensor_scale_count : 1);
+    return ck_shape_rows(&quantized_side(job)->shape) /
+           (weight->tensor_scale_count ? weight->tensor_scale_count : 1);
 }
 
 /* A piece has one tensor scale on each side, and where a side is transposed it lies in one matrix. */
@@ -72,7 +73,7 @@ static int64_t rows_to_boundary(const ck_job *job, int64_t row)
     const ck_weight *const sides[] = {job->source, &job->target};
     for (size_t i = 0; i < CLI_COUNT(sides); i++) {
         const int64_t span =
-            ck_job_transposes(job, sides[i]) ? shape->lengths[shape->rank - 2] : scale_rows(sides[i]);
+            ck_job_transposes(job, sides[i]) ? shape->lengths[shape->rank - 2] : scale_rows(job, sides[i]);
         rows = least(rows, span - row % span);
     }
     return rows;
@@ -127,7 +128,7 @@ static void describe(side *s, const piece *p, const ck_weight *weight)
 
 static float *target_scale(const piece *p)
 {
-    return &p->job->tensor_scales[p->box.row / scale_rows(&p->job->target)];
+    return &p->job->tensor_scales[p->box.row / scale_rows(p->job, &p->job->target)];
 }
 
 static int64_t first_index(const piece *p)
@@ -210,7 +211,7 @@ static bool submit_all(ck_stream *stream, ck_job *job, bool survey, cktile_error
     float *scales = calloc(source->tensor_scale_count + 1, sizeof *scales);
     bool fine = (scales || ck_no_memory(error)) && ck_weight_read_tensor_scales(source, scales, error);
     for (piece p = {.job = job, .survey = survey}; fine && next_box(job, &p.box);)
-        fine = submit(stream, &p, scales[p.box.row / scale_rows(source)], error);
+        fine = submit(stream, &p, scales[p.box.row / scale_rows(job, source)], error);
     free(scales);
     return fine;
 }
