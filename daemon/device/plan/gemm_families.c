@@ -2,11 +2,14 @@
 #include "daemon/device/plan/gemm_families.h"
 
 #include "daemon/device/plan/gemm_pipeline.h"
+#include "daemon/device/plan/hopper.h"
 
 #include <math.h>
 #include <string.h>
 
 const ck_gemm_family *const ck_gemm_families[] = {
+    &ck_hopper_dense_family,
+    &ck_hopper_fp4_family,
     &ck_pipeline_family,
     &ck_support_family,
     NULL,

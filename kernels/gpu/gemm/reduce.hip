@@ -12,19 +12,29 @@ template <class Sum> CK_DEVICE void reduce(const ck_reduce_args &args)
     const int64_t runs_per_row = args.pitch / CK_REDUCE_RUN, runs = args.batch * args.m * runs_per_row;
     const int64_t index = int64_t{block_id()} * CK_REDUCE_THREADS + thread_id();
     admit_next_kernel();
-    await_earlier_kernels();
     if (index >= runs)
         return;
     const int64_t line = index / runs_per_row, batch = line / args.m;
     const int64_t col = (index - line * runs_per_row) * CK_REDUCE_RUN;
     const Place place = place_of<CK_REDUCE_RUN>(batch, line - batch * args.m, col, args.n);
 
+    /* The time is all latency, so many loads are in flight at once. */
+    constexpr int together = 256 / sizeof(Run);
+    const Run *all = static_cast<const Run *>(args.parts);
     Run sums = {};
-    for (int64_t part = 0; part < args.count; part++) {
-        const Run run = static_cast<const Run *>(args.parts)[part * runs + index];
+    await_earlier_kernels();
+    for (int64_t first = 0; first < args.count; first += together) {
+        Run parts[together] = {};
         CK_UNROLL
-        for (int i = 0; i < CK_REDUCE_RUN; i++)
-            sums[i] += run[i];
+        for (int part = 0; part < together; part++)
+            if (first + part < args.count)
+                parts[part] = all[(first + part) * runs + index];
+        CK_UNROLL
+        for (const Run &part : parts) {
+            CK_UNROLL
+            for (int i = 0; i < CK_REDUCE_RUN; i++)
+                sums[i] += part[i];
+        }
     }
     finish_run(args.epilogue, place, bit_cast<Vec<Sum, CK_REDUCE_RUN>>(sums));
 }

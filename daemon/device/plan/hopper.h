@@ -1,0 +1,44 @@
+/* The GEMM families of kernels/gpu/hopper, and what their planners share. */
+#ifndef CK_DEVICE_PLAN_HOPPER_H
+#define CK_DEVICE_PLAN_HOPPER_H
+
+#include "daemon/device/plan/gemm.h"
+#include "kernels/gpu/hopper/args.h"
+
+/* f16, bf16 and FP8. */
+extern const ck_gemm_family ck_hopper_dense_family;
+/* Up to CK_MERGE_ROWS rows of f16 or bf16 times FP4 weights. */
+extern const ck_gemm_family ck_hopper_fp4_family;
+
+/* Whether the kernels' 32-bit coordinates and job numbers can count this product. */
+bool ck_hopper_can_count(const ck_gemm_args *args);
+
+/* A stack of matrices as the copy engine sees it: `inner` counts the contiguous elements of a row. */
+typedef struct ck_hopper_tensor {
+    ck_matrix matrix;
+    int64_t batch, outer, inner;
+} ck_hopper_tensor;
+
+bool ck_hopper_can_map(ck_hopper_tensor tensor);
+
+/* A box whose rows are CK_HOPPER_ROW_BYTES long is swizzled. */
+void ck_hopper_map(ck_launcher *launcher, ck_tensor_map *map, ck_hopper_tensor tensor, int box_rows,
+                   int box_row_bytes);
+
+/* What a launch has to do, before K is split. */
+typedef struct ck_hopper_work {
+    int64_t batch, rows, columns; /* in a cluster's tiles */
+    int64_t steps;
+    int64_t clusters; /* that the device runs at once */
+} ck_hopper_work;
+
+ck_hopper_schedule ck_hopper_schedule_of(const ck_hopper_work *work, int64_t splits, int64_t band);
+
+/* The time of a product, given its splits. `context` is the caller's. */
+typedef double ck_hopper_cost(const void *context, int64_t splits);
+
+/* The request's own split, or else the cheapest of those that fill the device. */
+int64_t ck_hopper_splits(const ck_hopper_work *work, const ck_gemm_hints *hints, ck_hopper_cost *cost,
+                         const void *context);
+
+#endif

@@ -1,0 +1,207 @@
+/*
+ * Hopper's barriers, copy engine (TMA), clusters and packed arithmetic: one wrapper for each instruction.
+ * Addresses in shared memory are the 32-bit ones that the instructions take.
+ */
+#ifndef CK_GPU_ARCH_HOPPER_HPP
+#define CK_GPU_ARCH_HOPPER_HPP
+
+#include "kernels/gpu/arch/halves.hpp"
+#include "kernels/tile/dtype.h"
+
+/* Like CK_KERNEL, for blocks that start in clusters. The grid must be a whole number of them. */
+#define CK_CLUSTER_KERNEL(symbol, threads, blocks, Args)                                                     \
+    extern "C" __global__ void __launch_bounds__(threads, 1) __cluster_dims__(blocks)                        \
+        symbol(const __grid_constant__ Args args)
+
+namespace ck::hopper
+{
+
+constexpr int warp_group_size = 128;
+
+CK_DEVICE uint32_t shared_address(const void *pointer)
+{
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/* ---- Warps, blocks, clusters and grids ---- */
+
+/* Read through a shuffle, so that the compiler knows it to be the same in every lane. */
+CK_DEVICE int uniform_warp_id()
+{
+    return shuffle_word(wave_id(), 0);
+}
+
+CK_DEVICE bool elect_one()
+{
+    uint32_t elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected != 0;
+}
+
+CK_DEVICE bool any_lane(bool condition)
+{
+    return __any_sync(~0U, condition);
+}
+
+CK_DEVICE void warp_barrier()
+{
+    __syncwarp();
+}
+
+/* A barrier for so many threads of a block. */
+template <int Threads> CK_DEVICE void partial_barrier()
+{
+    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+/* Also publishes the barriers that were just set up, and no other memory. */
+CK_DEVICE void cluster_barrier()
+{
+    asm volatile("fence.mbarrier_init.release.cluster;"
+                 "barrier.cluster.arrive.relaxed.aligned;"
+                 "barrier.cluster.wait.aligned;" ::
+                     : "memory");
+}
+
+template <int Count> CK_DEVICE void shrink_registers()
+{
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count> CK_DEVICE void grow_registers()
+{
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+/* ---- Barriers in shared memory. A phase ends once all arrivals and all expected bytes are in. ---- */
+
+CK_DEVICE void barrier_init(uint32_t barrier, int arrivals)
+{
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+CK_DEVICE void barrier_arrive(uint32_t barrier)
+{
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+CK_DEVICE void barrier_arrive_in_block(uint32_t barrier, int rank)
+{
+    asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+                 "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+
+CK_DEVICE void barrier_arrive_expecting(uint32_t barrier, int bytes)
+{
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+/* Waits for the end of the phase with this parity. On a fresh barrier, parity 1 has ended. */
+CK_DEVICE void barrier_wait(uint32_t barrier, uint32_t parity)
+{
+    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+                 "  @!done bra again; }" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* ---- The copy engine. It moves a box of a tensor; what lies outside reads 0 and is not written. ---- */
+
+struct Coordinate {
+    int32_t inner, outer, batch;
+};
+
+CK_DEVICE void prefetch_map(const void *map)
+{
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+/* How soon L2 gives up what a copy has read. */
+enum class Eviction : uint64_t {
+    normal = 0x1000000000000000,
+    first = 0x12F0000000000000,
+};
+
+CK_DEVICE void load_box(uint32_t to, const void *map, Coordinate at, uint32_t barrier,
+                        Eviction eviction = Eviction::normal)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+                 "l"(map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(barrier),
+                 "l"(static_cast<uint64_t>(eviction))
+                 : "memory");
+}
+
+/* To the same address, and the same barrier, in both blocks of a cluster of two. */
+CK_DEVICE void load_box_to_pair(uint32_t to, const void *map, Coordinate at, uint32_t barrier)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+                 "l"(map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(barrier), "h"(uint16_t{3})
+                 : "memory");
+}
+
+CK_DEVICE void store_box(const void *map, Coordinate at, uint32_t from)
+{
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+                 "cp.async.bulk.commit_group;" ::"l"(map),
+                 "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(from)
+                 : "memory");
+}
+
+/* Waits until all but the thread's last `Pending` stores have read their shared memory. */
+template <int Pending> CK_DEVICE void wait_for_stores()
+{
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+/* Lets the copy engine and the tensor cores see this thread's stores to shared memory. */
+CK_DEVICE void publish_shared()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* Where 16-byte piece `piece` of a 128-byte row lies in a swizzled box, which starts on 1024 bytes. */
+CK_DEVICE int swizzled(int row, int piece)
+{
+    return row * 128 + (piece ^ (row & 7)) * 16;
+}
+
+/* Four 8 x 8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix l / 8. */
+CK_DEVICE void store_matrices(uint32_t row, const uint32_t *words)
+{
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
+/* ---- Pairs of f16 or bf16 in a word, the first in the low half ---- */
+
+template <ck_dtype Type> CK_DEVICE uint32_t pack_pair(float first, float second)
+{
+    return Type == CK_F16 ? pack_f16(first, second) : pack_bf16(first, second);
+}
+
+template <ck_dtype Type> CK_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b)
+{
+    uint32_t product;
+    if constexpr (Type == CK_F16)
+        asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+    else
+        asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+    return product;
+}
+
+CK_DEVICE uint32_t e4m3_pair_to_f16(uint16_t bytes)
+{
+    uint32_t pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
+    return pair;
+}
+
+} // namespace ck::hopper
+
+#endif

@@ -1,0 +1,264 @@
+/*
+ * The dense product on Hopper. One thread of the first warp group feeds a ring of stages through the copy
+ * engine, and runs ahead into the next tile while this one is stored. Each other warp group multiplies 64
+ * rows of the tile. In a cluster of two, the blocks' tiles lie side by side and share one operand.
+ */
+#ifndef CK_GPU_HOPPER_DENSE_HPP
+#define CK_GPU_HOPPER_DENSE_HPP
+
+#include "kernels/gpu/arch/wgmma.hpp"
+#include "kernels/gpu/hopper/dense_store.hpp"
+#include "kernels/gpu/hopper/schedule.hpp"
+
+namespace ck::hopper
+{
+
+template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
+{
+    typedef ck_hopper_dense_args Args;
+    typedef float Sums[TileN / 2];
+
+    static constexpr int step_k = CK_HOPPER_ROW_BYTES / ElementBytes;
+    static constexpr int consumer_warps = TileM / 16;
+    static constexpr int a_bytes = TileM * CK_HOPPER_ROW_BYTES;
+    static constexpr int stage_bytes = a_bytes + TileN * CK_HOPPER_ROW_BYTES;
+    static constexpr int stages =
+        stages_that_fit(stage_bytes, consumer_warps *TileStore<TileN>::shared_bytes);
+    typedef Ring<stages, stage_bytes> Stage;
+
+    static CK_DEVICE int rank()
+    {
+        return block_id() % Cluster;
+    }
+
+    /* Where this block's tile begins, along the axis that `other` does not have. */
+    static CK_DEVICE int origin(int index, int tile, const ck_hopper_operand &other)
+    {
+        return (Cluster > 1 && other.shared ? index * Cluster + rank() : index) * tile;
+    }
+
+    /* ---- Producer ---- */
+
+    template <int Rows>
+    static CK_DEVICE void load(const ck_tensor_map &map, const ck_hopper_operand &operand, uint32_t to,
+                               int first, int k, int batch, uint32_t barrier)
+    {
+        const bool shared = Cluster > 1 && operand.shared;
+        const Eviction eviction = operand.once ? Eviction::first : Eviction::normal;
+        batch = operand.batched ? batch : 0;
+        if (ElementBytes == 2 && operand.transposed) {
+            const int skip = rank() * step_k / 2;
+            CK_UNROLL
+            for (int row = 0; row < Rows; row += 64) {
+                const uint32_t box = to + row * CK_HOPPER_ROW_BYTES;
+                if (shared)
+                    load_box_to_pair(box + skip * CK_HOPPER_ROW_BYTES, &map, {first + row, k + skip, batch},
+                                     barrier);
+                else
+                    load_box(box, &map, {first + row, k, batch}, barrier, eviction);
+            }
+        } else if (shared) {
+            const int skip = rank() * (operand.rows / 2);
+            load_box_to_pair(to + skip * CK_HOPPER_ROW_BYTES, &map, {k, first + skip, batch}, barrier);
+        } else {
+            load_box(to, &map, {k, first, batch}, barrier, eviction);
+        }
+    }
+
+    static CK_DEVICE void produce(const Args &args)
+    {
+        const int bytes = (args.a.rows + args.b.rows) * CK_HOPPER_ROW_BYTES;
+        Stage stage;
+        for (uint32_t index = block_id() / Cluster; index < args.schedule.jobs;
+             index += args.schedule.clusters) {
+            const Job job(args.schedule, index);
+            const int row = origin(job.row, TileM, args.b), column = origin(job.column, TileN, args.a);
+            await_earlier_kernels();
+            CK_NO_UNROLL
+            for (int step = 0; step < job.steps; step++, stage.advance()) {
+                const int k = (job.first_step + step) * step_k;
+                const uint32_t to = shared_address(stage.data());
+                stage.wait_until_empty();
+                barrier_arrive_expecting(stage.full(), bytes);
+                load<TileN>(args.b_map, args.b, to + a_bytes, column, k, job.batch, stage.full());
+                load<TileM>(args.a_map, args.a, to, row, k, job.batch, stage.full());
+            }
+        }
+        /* The block must live until its partner has signalled its barriers for the last time. */
+        if (Cluster > 1) {
+            CK_NO_UNROLL
+            for (int i = 0; i < stages; i++, stage.advance())
+                stage.wait_until_empty();
+        }
+    }
+
+    /* ---- Consumers ---- */
+
+    /* A stage is written by both producers of a cluster, so both are told. */
+    static CK_DEVICE void release(uint32_t empty)
+    {
+        if (lane_id() >= Cluster)
+            return;
+        if (Cluster > 1)
+            barrier_arrive_in_block(empty, lane_id());
+        else
+            barrier_arrive(empty);
+    }
+
+    template <ck_dtype A, ck_dtype B, bool TransposeA, bool TransposeB, int Count>
+    static CK_DEVICE void start_step(float (&sums)[Count], uint32_t a_address, uint32_t b_address, bool keep)
+    {
+        const SharedMatrix<TransposeA> a(a_address);
+        const SharedMatrix<TransposeB> b(b_address);
+        wgmma_begin();
+        CK_UNROLL
+        for (int i = 0; i < 4; i++)
+            wgmma<A, B, TransposeA, TransposeB>(sums, a[i], b[i], keep || i > 0);
+        wgmma_commit();
+    }
+
+    /* One step is always queued behind the one that runs, so that the tensor cores never wait. */
+    template <ck_dtype Type, bool TransposeA, bool TransposeB>
+    static CK_DEVICE void multiply_16bit(Sums &sums, Stage &stage, int a_offset, int steps)
+    {
+        uint32_t previous = 0;
+        pin(sums);
+        CK_NO_UNROLL
+        for (int step = 0; step < steps; step++, stage.advance()) {
+            const uint32_t data = shared_address(stage.data());
+            stage.wait_until_full();
+            start_step<Type, Type, TransposeA, TransposeB>(sums, data + a_offset, data + a_bytes, step > 0);
+            wgmma_wait<1>();
+            if (step > 0)
+                release(previous);
+            previous = stage.empty();
+        }
+        wgmma_wait<0>();
+        pin(sums);
+        release(previous);
+    }
+
+    template <ck_dtype Type>
+    static CK_DEVICE void multiply_layouts(const Args &args, Sums &sums, Stage &stage, int a_offset,
+                                           int steps)
+    {
+        constexpr bool may_transpose_b = TileN % 64 == 0;
+        if (may_transpose_b && args.b.transposed) {
+            if (args.a.transposed)
+                multiply_16bit<Type, true, may_transpose_b>(sums, stage, a_offset, steps);
+            else
+                multiply_16bit<Type, false, may_transpose_b>(sums, stage, a_offset, steps);
+        } else if (args.a.transposed) {
+            multiply_16bit<Type, true, false>(sums, stage, a_offset, steps);
+        } else {
+            multiply_16bit<Type, false, false>(sums, stage, a_offset, steps);
+        }
+    }
+
+    /*
+     * The FP8 instructions keep too few bits for a long sum, so each step starts from zero and is added in
+     * f32. Registers allow that for 128 columns at a time. While one warp group adds, the other multiplies.
+     */
+    template <ck_dtype A, ck_dtype B>
+    static CK_DEVICE void multiply_fp8(Sums &sums, Stage &stage, int a_offset, int steps)
+    {
+        constexpr int width = 128;
+        float part[width / 2] = {};
+        CK_UNROLL
+        for (float &sum : sums)
+            sum = 0;
+        CK_NO_UNROLL
+        for (int step = 0; step < steps; step++, stage.advance()) {
+            const uint32_t data = shared_address(stage.data());
+            stage.wait_until_full();
+            CK_UNROLL
+            for (int column = 0; column < TileN; column += width) {
+                pin(part);
+                start_step<A, B, false, false>(part, data + a_offset,
+                                               data + a_bytes + column * CK_HOPPER_ROW_BYTES, false);
+                wgmma_wait<0>();
+                pin(part);
+                if (column + width == TileN)
+                    release(stage.empty());
+                CK_UNROLL
+                for (int i = 0; i < width / 2; i++)
+                    sums[column / 2 + i] += part[i];
+            }
+        }
+    }
+
+    static CK_DEVICE void multiply(const Args &args, Sums &sums, Stage &stage, int a_offset, int steps)
+    {
+        if constexpr (ElementBytes == 2) {
+            if (args.a.dtype == CK_BF16)
+                multiply_layouts<CK_BF16>(args, sums, stage, a_offset, steps);
+            else
+                multiply_layouts<CK_F16>(args, sums, stage, a_offset, steps);
+        } else if (args.a.dtype == CK_F8E4M3) {
+            if (args.b.dtype == CK_F8E4M3)
+                multiply_fp8<CK_F8E4M3, CK_F8E4M3>(sums, stage, a_offset, steps);
+            else
+                multiply_fp8<CK_F8E4M3, CK_F8E5M2>(sums, stage, a_offset, steps);
+        } else if (args.b.dtype == CK_F8E4M3) {
+            multiply_fp8<CK_F8E5M2, CK_F8E4M3>(sums, stage, a_offset, steps);
+        } else {
+            multiply_fp8<CK_F8E5M2, CK_F8E5M2>(sums, stage, a_offset, steps);
+        }
+    }
+
+    static CK_DEVICE void consume(const Args &args, int warp)
+    {
+        const int a_offset = warp / 4 * 64 * CK_HOPPER_ROW_BYTES;
+        TileStore<TileN> store(args, Stage::rest() + warp * TileStore<TileN>::shared_bytes);
+        Stage stage;
+        await_earlier_kernels();
+        for (uint32_t index = block_id() / Cluster; index < args.schedule.jobs;
+             index += args.schedule.clusters) {
+            const Job job(args.schedule, index);
+            Sums sums = {};
+            multiply(args, sums, stage, a_offset, job.steps);
+            store.write(sums, {origin(job.column, TileN, args.a), origin(job.row, TileM, args.b) + 16 * warp,
+                               job.output_batch});
+        }
+        store.drain();
+    }
+
+  public:
+    static CK_DEVICE void run(const Args &args)
+    {
+        const int warp = uniform_warp_id();
+        if (warp == 0 && elect_one()) {
+            prefetch_map(&args.a_map);
+            prefetch_map(&args.b_map);
+            if (args.store == CK_HOPPER_STORE_BOXES)
+                prefetch_map(&args.d_map);
+        }
+        if (warp == 1)
+            Stage::set_up(1, consumer_warps * Cluster);
+        barrier();
+        if (Cluster > 1)
+            cluster_barrier();
+        admit_next_kernel();
+
+        /* Three warp groups start with 168 registers a thread, and the consumers need the producer's. */
+        if (warp < 4) {
+            if constexpr (TileM > 64)
+                shrink_registers<40>();
+            if (warp == 0 && elect_one())
+                produce(args);
+        } else {
+            if constexpr (TileM > 64)
+                grow_registers<232>();
+            consume(args, warp - 4);
+        }
+    }
+};
+
+} // namespace ck::hopper
+
+#define CK_HOPPER_DENSE_KERNEL_1(symbol, m)                                                                  \
+    CK_KERNEL(symbol, CK_HOPPER_DENSE_THREADS(m), ck_hopper_dense_args)
+#define CK_HOPPER_DENSE_KERNEL_2(symbol, m)                                                                  \
+    CK_CLUSTER_KERNEL(symbol, CK_HOPPER_DENSE_THREADS(m), 2, ck_hopper_dense_args)
+
+#endif

@@ -1,0 +1,365 @@
+/*
+ * Up to 64 rows of f16 or bf16 times FP4 weights, at the speed of memory.
+ *
+ * The product is computed transposed: weights are decoded into wgmma's register operand, and the rows of A
+ * are its columns. A tile is 128 rows of weights, and a step is 256 of K. Four warp groups share a step, by
+ * halves of the rows and halves of K. A lane decodes 32 neighbouring codes, which is not wgmma's order along
+ * K, so three more warps put A in the same order once it has landed.
+ *
+ * What is added to a sum, and when, depends on the weights alone: every instance gives the same bits.
+ */
+#include "kernels/gpu/arch/wgmma.hpp"
+#include "kernels/gpu/gemm/epilogue.hpp"
+#include "kernels/gpu/hopper/fp4_decode.hpp"
+#include "kernels/gpu/hopper/schedule.hpp"
+#include "kernels/tile/fp4.h"
+
+namespace ck::hopper
+{
+
+template <int TileM> class Fp4Weights
+{
+    typedef ck_hopper_fp4_args Args;
+    typedef float Sums[TileM / 2];
+    typedef Vec<uint32_t, 4> Words;
+
+    static constexpr int tile_n = CK_HOPPER_FP4_ROWS, step_k = CK_HOPPER_FP4_STEP;
+    static constexpr int consumer_warps = 16, consumers = consumer_warps * wave_size, reorder_warps = 3;
+    static_assert(consumers + warp_group_size == CK_HOPPER_FP4_THREADS, "the planner launches so many");
+
+    /* A stage: the codes, their scales, and four boxes of A. */
+    static constexpr int code_bytes = tile_n * CK_HOPPER_ROW_BYTES;
+    static constexpr int scale_bytes = tile_n * CK_HOPPER_FP4_SCALE_BYTES;
+    static constexpr int a_offset = code_bytes + scale_bytes, a_box_bytes = TileM * CK_HOPPER_ROW_BYTES;
+    static constexpr int stage_bytes = a_offset + 4 * a_box_bytes;
+
+    /* The two halves of K meet here, for so many rows of A at a time. The padding spreads the banks. */
+    static constexpr int meeting_rows = TileM < 16 ? TileM : 16;
+    typedef float Meeting[2][meeting_rows][tile_n + 4];
+
+    typedef Ring<stages_that_fit(stage_bytes, sizeof(Meeting)), stage_bytes> Stage;
+
+    /* Where piece 0 to 15, of eight elements, lies in a stage, for a row of A and a half of the step. */
+    static CK_DEVICE int a_piece(int half, int row, int piece)
+    {
+        return a_offset + (2 * half + piece / 8) * a_box_bytes + swizzled(row, piece % 8);
+    }
+
+    /* ---- Producer ---- */
+
+    /* A box of MXFP4 scales covers two steps, and each loads all of it. */
+    static CK_DEVICE int first_scale(const Args &args, int step)
+    {
+        return (args.b_type == CK_MXFP4 ? step / 2 : step) * CK_HOPPER_FP4_SCALE_BYTES;
+    }
+
+    static CK_DEVICE void produce(const Args &args)
+    {
+        const bool scaled = args.b_type != CK_FP4;
+        Stage stage;
+        for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
+            const Job job(args.schedule, index);
+            const int row = job.column * tile_n;
+            const int a_batch = args.a_batched ? job.batch : 0, b_batch = args.b_batched ? job.batch : 0;
+            await_earlier_kernels();
+            CK_NO_UNROLL
+            for (int step = job.first_step; step < job.first_step + job.steps; step++, stage.advance()) {
+                const uint32_t to = shared_address(stage.data());
+                stage.wait_until_empty();
+                barrier_arrive_expecting(stage.full(), code_bytes + (scaled ? scale_bytes : 0));
+                load_box(to, &args.code_map, {step * (step_k / 2), row, b_batch}, stage.full(),
+                         Eviction::first);
+                if (scaled)
+                    load_box(to + code_bytes, &args.scale_map, {first_scale(args, step), row, b_batch},
+                             stage.full());
+                barrier_arrive_expecting(stage.landed(), 4 * a_box_bytes);
+                CK_UNROLL
+                for (int box = 0; box < 4; box++)
+                    load_box(to + a_offset + box * a_box_bytes, &args.a_map,
+                             {step * step_k + 64 * box, 0, a_batch}, stage.landed());
+            }
+        }
+    }
+
+    /* ---- Reordering A ---- */
+
+    /*
+     * Lane t of a quad makes pair i of its word j from the codes 32t + 8j + i and 4 further on. wgmma wants
+     * their partners as word t of piece 4j + i. A warp does eight rows of one half, in place.
+     */
+    static CK_DEVICE void reorder_rows(char *data, int half, int first_row)
+    {
+        const int row = first_row + lane_id() % 8, j = lane_id() / 8;
+        Words from[4];
+        CK_UNROLL
+        for (int t = 0; t < 4; t++)
+            from[t] = load<Words>(data + a_piece(half, row, 4 * t + j));
+        warp_barrier();
+        CK_UNROLL
+        for (int i = 0; i < 4; i++) {
+            Words to;
+            CK_UNROLL
+            for (int t = 0; t < 4; t++)
+                to[t] = permute_bytes(from[t][i / 2], from[t][i / 2 + 2], i % 2 ? 0x7632 : 0x5410);
+            store(data + a_piece(half, row, 4 * j + i), to);
+        }
+    }
+
+    static CK_DEVICE void reorder(const Args &args, int warp)
+    {
+        const int pieces = 2 * ((args.m + 7) / 8);
+        Stage stage;
+        for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
+            CK_NO_UNROLL
+            for (int left = Job(args.schedule, index).steps; left > 0; left--, stage.advance()) {
+                stage.wait_until_landed();
+                CK_NO_UNROLL
+                for (int i = warp; i < pieces; i += reorder_warps)
+                    reorder_rows(stage.data(), i % 2, i / 2 * 8);
+                publish_shared();
+                warp_barrier();
+                if (lane_id() == 0)
+                    barrier_arrive(stage.full());
+            }
+        }
+    }
+
+    /* ---- Consumers ---- */
+
+    /* A lane's share of a step: 32 codes of `row`, and of the row 8 further on. */
+    struct Share {
+        int half, row, t;
+
+        /* Neighbouring quads take rows 4 apart, whose swizzled pieces lie in different banks. */
+        CK_DEVICE explicit Share(int warp)
+            : half(warp / 8), row(warp % 8 * 16 + lane_id() / 8 + lane_id() / 4 % 2 * 4), t(lane_id() % 4)
+        {
+        }
+        CK_DEVICE Words codes(const char *data, int r, int block) const
+        {
+            return load<Words>(data + swizzled(row, 4 * half + block) + r * 8 * CK_HOPPER_ROW_BYTES);
+        }
+        CK_DEVICE const char *scales(const char *data, int r) const
+        {
+            return data + code_bytes + (row + 8 * r) * CK_HOPPER_FP4_SCALE_BYTES;
+        }
+        CK_DEVICE uint16_t nv_scales(const char *data, int r) const
+        {
+            return load<uint16_t>(scales(data, r) + 8 * half + 2 * t);
+        }
+        CK_DEVICE int mx_scale(const char *data, int step, int r, int block) const
+        {
+            return load<uint8_t>(scales(data, r) + step % 2 * 8 + 4 * half + block);
+        }
+    };
+
+    /* The register operands of a step's eight instructions. */
+    template <ck_dtype Type>
+    static CK_DEVICE void decode_row(uint32_t (&weights)[32], int r, const Words &codes,
+                                     Vec<uint32_t, 2> factors)
+    {
+        CK_UNROLL
+        for (int j = 0; j < 4; j++) {
+            const Words pairs = Fp4Decoder<Type>::decode(codes[j], factors[j / 2]);
+            CK_UNROLL
+            for (int i = 0; i < 4; i++)
+                weights[8 * j + 2 * i + r] = pairs[i];
+        }
+    }
+
+    /* Blocks whose values the type cannot hold come out as zeros. Returns whether the warp met any. */
+    template <ck_dtype Type>
+    static CK_DEVICE bool decode_mx(uint32_t (&weights)[32], const Share &share, const char *data, int step)
+    {
+        typedef Fp4Decoder<Type> Decoder;
+        const Words codes[] = {share.codes(data, 0, share.t), share.codes(data, 1, share.t)};
+        const int scales[] = {share.mx_scale(data, step, 0, share.t), share.mx_scale(data, step, 1, share.t)};
+        uint32_t factors[] = {Decoder::mx_factor(scales[0]), Decoder::mx_factor(scales[1])};
+        const bool unusual = any_lane(!Decoder::mx_is_direct(scales[0]) || !Decoder::mx_is_direct(scales[1]));
+        bool left_out = false;
+        if (unusual) {
+            CK_UNROLL
+            for (int r = 0; r < 2; r++) {
+                const bool fits = Decoder::mx_fits(scales[r]);
+                const bool zeros = (codes[r][0] | codes[r][1] | codes[r][2] | codes[r][3]) == 0;
+                factors[r] = fits ? Decoder::mx_factor(min(scales[r], Decoder::mx_direct)) : 0;
+                left_out |= any_lane(!fits && (!zeros || ck_fp4_scale_is_nan(CK_MXFP4, scales[r])));
+            }
+        }
+        CK_UNROLL
+        for (int r = 0; r < 2; r++)
+            decode_row<Type>(weights, r, codes[r], {{factors[r], factors[r]}});
+        if (unusual) {
+            CK_UNROLL
+            for (int i = 0; i < 32; i++)
+                weights[i] = multiply_pairs<Type>(weights[i], Decoder::mx_second_factor(scales[i % 2]));
+        }
+        return left_out;
+    }
+
+    template <ck_dtype Type, ck_dtype Format>
+    static CK_DEVICE bool decode(uint32_t (&weights)[32], const Share &share, const char *data, int step)
+    {
+        typedef Fp4Decoder<Type> Decoder;
+        if constexpr (Format == CK_MXFP4) {
+            return decode_mx<Type>(weights, share, data, step);
+        } else {
+            CK_UNROLL
+            for (int r = 0; r < 2; r++) {
+                Vec<uint32_t, 2> factors = {{Decoder::plain_factor, Decoder::plain_factor}};
+                if constexpr (Format == CK_NVFP4)
+                    factors = Decoder::nv_factors(share.nv_scales(data, r));
+                decode_row<Type>(weights, r, share.codes(data, r, share.t), factors);
+            }
+            return false;
+        }
+    }
+
+    /* The MXFP4 blocks that decode_mx left out, one element at a time, scaled in f32. Slow, and rare. */
+    template <ck_dtype Type>
+    static CK_DEVICE void add_left_out(Sums &sums, const Share &share, const char *data, int step)
+    {
+        CK_UNROLL
+        for (int r = 0; r < 2; r++) {
+            CK_NO_UNROLL
+            for (int k = 0; k < step_k / 2; k++) {
+                const int scale = share.mx_scale(data, step, r, k / 32);
+                if (Fp4Decoder<Type>::mx_fits(scale))
+                    continue;
+                const char *codes = data + swizzled(share.row + 8 * r, 4 * share.half + k / 32);
+                const float weight = ck_e2m1_decode(ck_fp4_code(codes, k % 32));
+                const float factor = ck_e8m0_to_f32(scale);
+                CK_UNROLL
+                for (int p = 0; p < 2; p++) {
+                    const char *a = data + a_piece(share.half, 2 * share.t + p, k % 32 / 8 * 4 + k % 4) +
+                                    k / 32 * 4 + k % 8 / 4 * 2;
+                    CK_UNROLL
+                    for (int j = 0; j < TileM / 8; j++) {
+                        const auto bits = load<uint16_t>(a + j * 8 * CK_HOPPER_ROW_BYTES);
+                        const float x = Type == CK_F16 ? widen_f16(bits) : ck_bf16_to_f32(bits);
+                        sums[4 * j + 2 * r + p] = fmaf(weight * x, factor, sums[4 * j + 2 * r + p]);
+                    }
+                }
+            }
+        }
+    }
+
+    template <ck_dtype Type, ck_dtype Format>
+    static CK_DEVICE void multiply(Sums &sums, Stage &stage, const Share &share, const Job &job)
+    {
+        CK_NO_UNROLL
+        for (int step = job.first_step; step < job.first_step + job.steps; step++, stage.advance()) {
+            const char *data = stage.data();
+            const uint32_t a = shared_address(data) + a_piece(share.half, 0, 0);
+            uint32_t weights[32];
+            stage.wait_until_full();
+            const bool left_out = decode<Type, Format>(weights, share, data, step);
+            pin(weights);
+            pin(sums);
+            wgmma_begin();
+            CK_UNROLL
+            for (int i = 0; i < 8; i++)
+                wgmma<Type>(sums, weights + 4 * i,
+                            SharedMatrix<false>(a)[i % 4] + i / 4 * (a_box_bytes / 16));
+            wgmma_commit();
+            wgmma_wait<0>();
+            pin(sums);
+            if (Format == CK_MXFP4 && left_out)
+                add_left_out<Type>(sums, share, data, step);
+            warp_barrier();
+            if (lane_id() == 0)
+                barrier_arrive(stage.empty());
+        }
+        if constexpr (Format == CK_NVFP4) {
+            CK_UNROLL
+            for (float &sum : sums)
+                sum *= Fp4Decoder<Type>::nv_shortfall;
+        }
+    }
+
+    template <ck_dtype Type>
+    static CK_DEVICE void multiply_formats(ck_dtype format, Sums &sums, Stage &stage, const Share &share,
+                                           const Job &job)
+    {
+        if (format == CK_MXFP4)
+            multiply<Type, CK_MXFP4>(sums, stage, share, job);
+        else if (format == CK_NVFP4)
+            multiply<Type, CK_NVFP4>(sums, stage, share, job);
+        else
+            multiply<Type, CK_FP4>(sums, stage, share, job);
+    }
+
+    /* Adds the halves of K. A warp then finishes one row of D. */
+    static CK_DEVICE void finish(const Args &args, const Sums &sums, const Share &share, const Job &job,
+                                 int warp)
+    {
+        Meeting &meeting = *reinterpret_cast<Meeting *>(Stage::rest());
+        const int column = job.column * tile_n + 4 * lane_id();
+        CK_NO_UNROLL
+        for (int first = 0; first < args.m; first += meeting_rows) {
+            partial_barrier<consumers>();
+            CK_UNROLL
+            for (int i = 0; i < TileM / 2; i++)
+                if (i / 4 * 8 / meeting_rows * meeting_rows == first)
+                    meeting[share.half][i / 4 * 8 % meeting_rows + 2 * share.t + i % 2]
+                           [share.row + i % 4 / 2 * 8] = sums[i];
+            partial_barrier<consumers>();
+            if (first + warp < args.m && column < args.n) {
+                auto run = load<Vec<float, 4>>(&meeting[0][warp][4 * lane_id()]);
+                const auto rest = load<Vec<float, 4>>(&meeting[1][warp][4 * lane_id()]);
+                CK_UNROLL
+                for (int i = 0; i < 4; i++)
+                    run[i] += rest[i];
+                finish_run(args.epilogue, place_of<4>(job.output_batch, first + warp, column, args.n), run);
+            }
+        }
+    }
+
+    static CK_DEVICE void consume(const Args &args, int warp)
+    {
+        const Share share(warp);
+        Stage stage;
+        await_earlier_kernels();
+        for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
+            const Job job(args.schedule, index);
+            Sums sums = {};
+            if (args.a_type == CK_BF16)
+                multiply_formats<CK_BF16>(args.b_type, sums, stage, share, job);
+            else
+                multiply_formats<CK_F16>(args.b_type, sums, stage, share, job);
+            finish(args, sums, share, job, warp);
+        }
+    }
+
+  public:
+    static CK_DEVICE void run(const Args &args)
+    {
+        const int warp = uniform_warp_id();
+        if (warp == 0 && elect_one()) {
+            prefetch_map(&args.code_map);
+            prefetch_map(&args.a_map);
+            if (args.b_type != CK_FP4)
+                prefetch_map(&args.scale_map);
+        }
+        if (warp == 1)
+            Stage::set_up(1 + reorder_warps, consumer_warps);
+        barrier();
+        admit_next_kernel();
+
+        if (warp > reorder_warps)
+            consume(args, warp - 4);
+        else if (warp > 0)
+            reorder(args, warp - 1);
+        else if (elect_one())
+            produce(args);
+    }
+};
+
+} // namespace ck::hopper
+
+#define CK_HOPPER_FP4(m)                                                                                     \
+    CK_KERNEL(ck_hopper_fp4_##m, CK_HOPPER_FP4_THREADS, ck_hopper_fp4_args)                                  \
+    {                                                                                                        \
+        ck::hopper::Fp4Weights<m>::run(args);                                                                \
+    }
+#include "kernels/gpu/hopper/instances.def"
