@@ -1,0 +1,264 @@
+#include "tests/bench/trial.h"
+
+#include "kernels/tile/number.h"
+#include "tests/bench/operand.h"
+#include "tests/bench/peer.h"
+#include "tests/support/random.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SAMPLES 7
+#define SAMPLE_SECONDS 3e-3
+#define MOST_LAUNCHES 32 /* the host must queue them all within one stall */
+#define REFERENCE_ELEMENTS 128
+#define COMPARED_AT_ONCE (1 << 18) /* elements */
+/* What Hopper's FP8 instructions add to the bounds (docs/numerics.md). */
+#define FP8_SLACK 0x1p-9
+
+struct bench_trial {
+    test_rig *rig;
+    bench_product product;
+    bench_operand a, b, decoded_b, bias;
+    ck_dtype output;
+    peer_plan *peer;
+    int64_t turn, d_bytes;
+    char *ours, *theirs; /* the two results, on the device */
+    struct {
+        int64_t at;
+        double value, magnitude;
+    } references[REFERENCE_ELEMENTS];
+};
+
+void trial_name(char *text, size_t size, const bench_product *product)
+{
+    const bool mixed = product->a != product->b;
+    snprintf(text, size, "%" PRId64 "x%" PRId64 "x%" PRId64 ",%s%s%s%s%s%s", product->shape.m,
+             product->shape.n, product->shape.k, ck_dtype_name(product->a), mixed ? "," : "",
+             mixed ? ck_dtype_name(product->b) : "", product->a_transposed ? ",a=km" : "",
+             product->b_plain ? ",b=kn" : "", product->bias ? ",bias" : "");
+}
+
+/* ---- Timing ---- */
+
+static void queue_ours(bench_trial *trial, ck_product *product, const ck_op *op)
+{
+    product->b = operand_view(&trial->b, trial->turn++);
+    rig_queue(trial->rig, op);
+}
+
+static double time_ours(bench_trial *trial, ck_product *product, const ck_op *op, int launches)
+{
+    rig_stall(trial->rig);
+    queue_ours(trial, product, op);
+    rig_mark(trial->rig);
+    for (int i = 0; i < launches; i++)
+        queue_ours(trial, product, op);
+    rig_mark(trial->rig);
+    return rig_elapsed(trial->rig) / launches;
+}
+
+static void queue_peer(bench_trial *trial)
+{
+    const bench_operand *b = trial->decoded_b.memory ? &trial->decoded_b : &trial->b;
+    peer_queue(trial->peer, operand_data(&trial->a, 0), operand_data(b, trial->turn++), trial->theirs);
+}
+
+static double time_peer(bench_trial *trial, int launches)
+{
+    peer_stall(trial->peer, rig_ballast(trial->rig));
+    queue_peer(trial);
+    peer_mark(trial->peer);
+    for (int i = 0; i < launches; i++)
+        queue_peer(trial);
+    peer_mark(trial->peer);
+    return peer_elapsed(trial->peer) / launches;
+}
+
+static int compare_seconds(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double samples[SAMPLES])
+{
+    qsort(samples, SAMPLES, sizeof samples[0], compare_seconds);
+    return samples[SAMPLES / 2];
+}
+
+/* ---- Checking ---- */
+
+/* The last element, and others at random, in f64. */
+static void compute_references(bench_trial *trial)
+{
+    const bench_shape *shape = &trial->product.shape;
+    test_random random = {1};
+    for (int i = 0; i < REFERENCE_ELEMENTS; i++) {
+        const int64_t last = shape->m * shape->n - 1, at = i == 0 ? last : random_between(&random, 0, last);
+        const int64_t row = at / shape->n, column = at % shape->n;
+        double value = trial->product.bias ? operand_value(&trial->bias, 0, column) : 0,
+               magnitude = fabs(value);
+        for (int64_t k = 0; k < shape->k; k++) {
+            const double term = (double)operand_value(&trial->a, row, k) *
+                                operand_value(&trial->b, k, column) * trial->b.tensor_scale;
+            value += term;
+            magnitude += fabs(term);
+        }
+        trial->references[i].at = at;
+        trial->references[i].value = value;
+        trial->references[i].magnitude = magnitude;
+    }
+}
+
+static double roundoff(ck_dtype type)
+{
+    return type == CK_F64 ? 0x1p-53 : type == CK_F32 ? 0x1p-24 : type == CK_F16 ? 0x1p-11 : 0x1p-8;
+}
+
+/* By the bounds of docs/numerics.md. */
+static void check_references(const bench_trial *trial, const char *kernel, double sum_roundoff, double slack)
+{
+    const ck_dtype type = trial->output;
+    for (int i = 0; i < REFERENCE_ELEMENTS; i++) {
+        const int64_t at = trial->references[i].at;
+        double bits = 0;
+        rig_download(trial->rig, &bits, trial->ours + ck_dtype_bytes(type, at), ck_dtype_bytes(type, 1));
+        const double found = ck_load_f64(type, &bits, 0), wanted = trial->references[i].value;
+        const double bound = roundoff(type) * fabs(wanted) + (type == CK_F16 ? 0x1p-24 : 0) +
+                             ((double)(trial->product.shape.k + 16) * 4 * sum_roundoff + slack) *
+                                 trial->references[i].magnitude;
+        if (!(fabs(found - wanted) <= bound))
+            rig_fail("%s gave %g for element %" PRId64 ", not %g", kernel, found, at, wanted);
+    }
+}
+
+/* Relative, in norm. */
+static double distance_from_peer(const bench_trial *trial)
+{
+    static double ours[COMPARED_AT_ONCE], theirs[COMPARED_AT_ONCE];
+    const ck_dtype type = trial->output;
+    const int64_t elements = trial->product.shape.m * trial->product.shape.n;
+    double error = 0, signal = 0;
+    for (int64_t first = 0; first < elements; first += COMPARED_AT_ONCE) {
+        const int64_t count = ck_min(COMPARED_AT_ONCE, elements - first),
+                      offset = ck_dtype_bytes(type, first);
+        rig_download(trial->rig, ours, trial->ours + offset, ck_dtype_bytes(type, count));
+        rig_download(trial->rig, theirs, trial->theirs + offset, ck_dtype_bytes(type, count));
+        for (int64_t i = 0; i < count; i++) {
+            const double wanted = ck_load_f64(type, theirs, i),
+                         difference = ck_load_f64(type, ours, i) - wanted;
+            error += difference * difference;
+            signal += wanted * wanted;
+        }
+    }
+    return sqrt(error / signal);
+}
+
+static void check(const bench_trial *trial, const char *kernel)
+{
+    const double sum_roundoff = roundoff(trial->output == CK_F64 ? CK_F64 : CK_F32);
+    const double slack = ck_dtype_bits(trial->product.a) == 8 ? FP8_SLACK : 0;
+    const double bound =
+        roundoff(trial->output) + 16 * sqrt((double)trial->product.shape.k) * sum_roundoff + slack;
+    check_references(trial, kernel, sum_roundoff, slack);
+    const double distance = distance_from_peer(trial);
+    if (!(distance <= 2 * bound))
+        rig_fail("%s differs from cuBLAS by %g in norm", kernel, distance);
+}
+
+/* All ones is NaN in every output type. */
+static void poison_output(const bench_trial *trial)
+{
+    static char poison[1 << 20];
+    rig_upload(trial->rig, trial->ours, trial->d_bytes, memset(poison, 0xFF, sizeof poison), sizeof poison);
+}
+
+/* ---- The trial ---- */
+
+static void create_operands(bench_trial *trial)
+{
+    const bench_product *product = &trial->product;
+    const bench_shape *shape = &product->shape;
+    const ck_dtype output = ck_dtype_bits(product->a) == 8 ? CK_BF16 : product->a;
+    trial->a = (bench_operand){
+        .type = product->a, .rows = shape->m, .columns = shape->k, .transposed = product->a_transposed};
+    trial->b = (bench_operand){
+        .type = product->b, .rows = shape->k, .columns = shape->n, .transposed = !product->b_plain};
+    trial->bias = (bench_operand){.type = output, .rows = 1, .columns = shape->n};
+    operand_create(trial->rig, &trial->a, 1, false);
+    operand_create(trial->rig, &trial->b, 2, true);
+    if (product->bias)
+        operand_create(trial->rig, &trial->bias, 3, false);
+    if (product->b != product->a)
+        trial->decoded_b = operand_decoded(trial->rig, &trial->b, product->a);
+    trial->output = output;
+    trial->d_bytes = ck_dtype_bytes(output, shape->m * shape->n);
+}
+
+bench_trial *trial_prepare(test_rig *rig, const bench_product *product)
+{
+    bench_trial *trial = calloc(1, sizeof *trial);
+    if (!trial)
+        rig_fail("out of memory");
+    trial->rig = rig;
+    trial->product = *product;
+    create_operands(trial);
+    compute_references(trial);
+    trial->ours = rig_take(rig, trial->d_bytes);
+    trial->theirs = rig_take(rig, trial->d_bytes);
+
+    const bench_shape *shape = &product->shape;
+    trial->peer = peer_prepare(&(peer_product){shape->m, shape->n, shape->k, product->a, trial->output,
+                                               product->a_transposed, !product->b_plain,
+                                               trial->b.tensor_scale, trial->bias.memory},
+                               rig_take(rig, PEER_WORKSPACE_BYTES));
+    return trial;
+}
+
+void trial_release(bench_trial *trial)
+{
+    bench_operand *operands[] = {&trial->a, &trial->b, &trial->decoded_b, &trial->bias};
+    for (size_t i = 0; i < CK_COUNT(operands); i++)
+        operand_release(operands[i]);
+    rig_clear(trial->rig);
+    peer_release(trial->peer);
+    free(trial);
+}
+
+bool trial_run(bench_trial *trial, bench_choice choice, bench_timing *timing, ck_error *error)
+{
+    const bench_shape *shape = &trial->product.shape;
+    const bench_operand d = {
+        .type = trial->output, .rows = shape->m, .columns = shape->n, .copies = 1, .memory = trial->ours};
+    ck_product product = {
+        .a = operand_view(&trial->a, 0), .b = operand_view(&trial->b, 0), .d = operand_view(&d, 0)};
+    if (trial->product.bias) {
+        product.bias = operand_view(&trial->bias, 0);
+        ck_desc_broadcast(&product.bias.desc, 2, product.d.desc.lengths);
+    }
+    const ck_op op = {.kind = CK_OP_GEMM,
+                      .gemm = {.products = &product,
+                               .count = 1,
+                               .alpha = 1,
+                               .split_k = choice.split_k,
+                               .kernel = choice.kernel}};
+    timing->kernel = rig_plan(trial->rig, &op, error);
+    if (!timing->kernel)
+        return false;
+
+    poison_output(trial);
+    const int filling = (int)fmin(ceil(SAMPLE_SECONDS / time_ours(trial, &product, &op, 1)), MOST_LAUNCHES);
+    const int launches = choice.launches ? choice.launches : filling;
+    double ours[SAMPLES], peer[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++) {
+        peer[i] = time_peer(trial, launches);
+        ours[i] = time_ours(trial, &product, &op, launches);
+    }
+    timing->ours = median(ours);
+    timing->peer = median(peer);
+    check(trial, timing->kernel);
+    return true;
+}

@@ -1,0 +1,275 @@
+/*
+ * Every wgmma kernel, on the back end itself. The simulator has no model of them, so this is skipped
+ * without a Hopper card. CKTILE_TEST_SMALL=1 makes it short enough for compute-sanitizer.
+ */
+#include "tests/hopper/problem.h"
+#include "tests/support/oracle.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SKIPPED 77
+
+/* What Hopper's FP8 instructions add to the bounds (docs/numerics.md): on random data, and on any. */
+#define FP8_SLACK 0x1p-9
+#define FP8_WORST_SLACK 0x1p-6
+
+#define PICK(choices) (choices)[random_between(&dice, 0, CK_COUNT(choices) - 1)]
+
+static const ck_dtype type_pairs[][2] = {
+    {CK_BF16, CK_BF16},     {CK_F16, CK_F16},       {CK_BF16, CK_MXFP4},    {CK_F16, CK_NVFP4},
+    {CK_F8E4M3, CK_F8E4M3}, {CK_BF16, CK_NVFP4},    {CK_F16, CK_MXFP4},     {CK_BF16, CK_FP4},
+    {CK_F16, CK_FP4},       {CK_F8E4M3, CK_F8E5M2}, {CK_F8E5M2, CK_F8E4M3}, {CK_F8E5M2, CK_F8E5M2},
+};
+
+static test_rig rig;
+static test_random dice = {90};
+static int runs, failures;
+
+static bool one_in(int count)
+{
+    return random_between(&dice, 1, count) == 1;
+}
+
+static void fail(const test_problem *problem, const char *kernel, const char *why)
+{
+    failures++;
+    printf("FAIL %s: %s\n  ", kernel, why);
+    problem_print(problem);
+}
+
+static bool is_for(const ck_kernel_info *kernel, const test_problem *problem, int64_t rows)
+{
+    return strcmp(kernel->instruction, "wgmma") == 0 && kernel->a == problem->a.type &&
+           kernel->b == problem->b.type && (kernel->max_m == 0 || rows <= kernel->max_m);
+}
+
+static uint8_t *copy_of_output(const test_problem *problem)
+{
+    uint8_t *copy = malloc(tensor_bytes(&problem->d));
+    if (!copy)
+        rig_fail("out of memory");
+    return memcpy(copy, problem->d.bytes, tensor_bytes(&problem->d));
+}
+
+/* Releases the problem. The oracle is slow, so it does not see the same bits twice in a row. */
+static void check_every_kernel(test_problem *problem)
+{
+    const ck_device_info *info = &rig.backend->info;
+    uint8_t *accepted = NULL;
+    ck_error refusal;
+    char why[256];
+    problem_upload(&rig, problem);
+    for (size_t i = 0; i < info->kernel_count; i++) {
+        const char *kernel = info->kernels[i]->name;
+        if (!is_for(info->kernels[i], problem, problem->d.rows))
+            continue;
+        runs++;
+        if (!problem_run(&rig, problem, kernel, problem->d.rows, &refusal)) {
+            fail(problem, kernel, refusal.message);
+        } else if (!accepted || memcmp(accepted, problem->d.bytes, tensor_bytes(&problem->d)) != 0) {
+            free(accepted);
+            accepted = problem_is_right(problem, why, sizeof why) ? copy_of_output(problem) : NULL;
+            if (!accepted)
+                fail(problem, kernel, why);
+        }
+    }
+    free(accepted);
+    problem_release(&rig, problem);
+}
+
+static test_tensor matrix(ck_dtype type, int64_t rows, int64_t columns)
+{
+    return (test_tensor){.type = type, .batch = 1, .rows = rows, .columns = columns};
+}
+
+static test_problem plain_problem(const ck_dtype types[2], int64_t m, int64_t n, int64_t k)
+{
+    test_problem problem = {.a = matrix(types[0], m, k),
+                            .b = matrix(types[1], k, n),
+                            .d = matrix(CK_F32, m, n),
+                            .alpha = 1,
+                            .slack = ck_dtype_bits(types[0]) == 8 ? FP8_SLACK : 0};
+    problem.b.transposed = true;
+    return problem;
+}
+
+/* ---- Shapes, layouts and epilogues at random ---- */
+
+static void scramble(test_tensor *tensor, int64_t batch)
+{
+    const bool fp4 = ck_is_fp4(tensor->type);
+    tensor->batch = one_in(3) ? 1 : batch;
+    tensor->transposed = fp4 || one_in(2);
+    tensor->layout = one_in(2) ? PADDED : (test_layout)random_between(&dice, PACKED, fp4 ? SHIFTED : SPACED);
+}
+
+static test_tensor maybe_operand(int64_t batch, int64_t rows, int64_t columns)
+{
+    static const ck_dtype types[] = {CK_F32, CK_BF16, CK_F16};
+    test_tensor tensor = matrix(one_in(2) ? PICK(types) : CK_NONE, rows, columns);
+    scramble(&tensor, batch);
+    return tensor;
+}
+
+static void add_epilogue(test_problem *problem)
+{
+    const int64_t batch = problem->d.batch, m = problem->d.rows, n = problem->d.columns;
+    problem->c = maybe_operand(batch, m, n);
+    problem->beta = problem->c.type == CK_NONE ? 0 : -2;
+    problem->bias = one_in(4) ? maybe_operand(batch, m, 1) : maybe_operand(batch, 1, n);
+    problem->scale_a = maybe_operand(batch, m, 1);
+    problem->scale_b = maybe_operand(batch, 1, n);
+    problem->activation =
+        (ck_activation)random_between(&dice, CK_ACT_NONE, problem->exact ? CK_ACT_RELU : CK_ACT_SILU);
+}
+
+static void check_random_problem(const ck_dtype types[2])
+{
+    static const int few_rows[] = {1, 3, 8, 9, 16, 17, 32, 41, 64}, rows[] = {1, 7, 64, 65, 128, 130, 264};
+    static const int columns[] = {1, 8, 33, 64, 130, 200, 264, 520};
+    static const int depths[] = {1, 16, 32, 133, 256, 328, 512, 800};
+    static const ck_dtype outputs[] = {CK_F32, CK_BF16, CK_F16, CK_F32, CK_BF16, CK_F16, CK_F64, CK_F8E5M2};
+    const int64_t m = ck_is_fp4(types[1]) ? PICK(few_rows) : PICK(rows), n = PICK(columns);
+    const int64_t batch = one_in(3) ? 3 : 1;
+    test_problem problem = plain_problem(types, m, n, PICK(depths));
+    problem.d.type = PICK(outputs);
+    /* The bounds are for sums in f32; a wider or much narrower D is checked where the sums are exact. */
+    problem.exact = one_in(2) || ck_dtype_bits(problem.d.type) == 64 || ck_dtype_bits(problem.d.type) == 8;
+    problem.alpha = one_in(2) ? 1 : -0.5;
+    problem.split_k = one_in(4) ? 3 : 0;
+    scramble(&problem.a, batch);
+    scramble(&problem.b, batch);
+    scramble(&problem.d, batch);
+    problem.d.batch = batch;
+    problem.d.transposed = one_in(6);
+    if (one_in(2))
+        add_epilogue(&problem);
+    problem_create(&problem, &dice);
+    check_every_kernel(&problem);
+}
+
+/* More jobs than multiprocessors, and more steps than stages. */
+static void check_long_runs(const ck_dtype types[2])
+{
+    const bool fp4 = ck_is_fp4(types[1]);
+    test_problem wide = plain_problem(types, fp4 ? 7 : 260, 17408, fp4 ? 32 : 16);
+    test_problem deep = plain_problem(types, 5, 40, 8192);
+    wide.d.type = CK_BF16;
+    wide.exact = true;
+    deep.split_k = 1;
+    problem_create(&wide, &dice);
+    check_every_kernel(&wide);
+    problem_create(&deep, &dice);
+    check_every_kernel(&deep);
+}
+
+/* ---- Merging ---- */
+
+/* The first call keeps its result in `whole`; later ones must repeat as much of it as they compute. */
+static void check_rows_agree(test_problem *problem, const char *kernel, int64_t rows, uint8_t **whole)
+{
+    ck_error refusal;
+    const char *used = problem_run(&rig, problem, kernel, rows, &refusal);
+    runs++;
+    if (!used)
+        fail(problem, kernel ? kernel : "the planner", refusal.message);
+    else if (!*whole)
+        *whole = copy_of_output(problem);
+    else if (memcmp(*whole, problem->d.bytes, ck_dtype_bytes(problem->d.type, rows * problem->d.columns)) !=
+             0)
+        fail(problem, used, "the same rows gave other bits");
+}
+
+/* Rows have the same bits however many follow them: on the planner's pick, and on any of these kernels. */
+static void check_merging(const ck_dtype types[2], int64_t n, int64_t k)
+{
+    static const int64_t row_counts[] = {CK_MERGE_ROWS, 40, 17, 13, 8, 1};
+    const ck_device_info *info = &rig.backend->info;
+    test_problem problem = plain_problem(types, CK_MERGE_ROWS, n, k);
+    uint8_t *unaided = NULL, *pinned = NULL;
+    problem_create(&problem, &dice);
+    problem_upload(&rig, &problem);
+    for (size_t i = 0; i < CK_COUNT(row_counts); i++) {
+        check_rows_agree(&problem, NULL, row_counts[i], &unaided);
+        for (size_t j = 0; j < info->kernel_count; j++)
+            if (is_for(info->kernels[j], &problem, row_counts[i]))
+                check_rows_agree(&problem, info->kernels[j]->name, row_counts[i], &pinned);
+    }
+    free(unaided);
+    free(pinned);
+    problem_release(&rig, &problem);
+}
+
+/* ---- Extreme values ---- */
+
+/*
+ * Each weight row has one of 128 scale bytes. Every other row has it in all blocks, and the rest in one block
+ * among ordinary ones. A is scaled so that the sums are normal numbers.
+ */
+static void check_scale_bytes(const ck_dtype types[2], int first_byte, int64_t rows)
+{
+    const int block = ck_dtype_block(types[1]), k = 512;
+    const double factor = types[1] == CK_NVFP4 ? 1 : first_byte == 0 ? 0x1p12 : 0x1p-14;
+    test_problem problem = plain_problem(types, rows, 256, k);
+    problem.exact = true;
+    problem_create(&problem, &dice);
+    problem.exact = false;
+    for (int64_t i = 0; i < rows * k; i++)
+        oracle_store((cktile_dtype)types[0], problem.a.bytes, i,
+                     factor * oracle_load((cktile_dtype)types[0], problem.a.bytes, i));
+    for (int row = 0; row < 256; row++)
+        for (int i = 0; i < k / block; i++)
+            if (row % 2 == 0 || i == row / 2 % (k / block))
+                problem.b.scales[row * (k / block) + i] = first_byte + row / 2;
+    check_every_kernel(&problem);
+}
+
+/* In each 128 of K, one large product and then many small ones: row r's are 2^-r of it, or nearly. */
+static void check_fp8_truncation(void)
+{
+    static const ck_dtype types[] = {CK_F8E4M3, CK_F8E4M3};
+    const int64_t m = 15, k = 512;
+    test_problem problem = plain_problem(types, m, 8, k);
+    problem.slack = FP8_WORST_SLACK;
+    problem_create(&problem, &dice);
+    for (int64_t i = 0; i < m * k; i++)
+        oracle_store(CKTILE_F8E4M3, problem.a.bytes, i, i % 128 ? ldexp(240, (int)-(i / k)) : 256);
+    for (int64_t i = 0; i < 8 * k; i++)
+        oracle_store(CKTILE_F8E4M3, problem.b.bytes, i, 1);
+    check_every_kernel(&problem);
+}
+
+int main(void)
+{
+    ck_error error;
+    if (!rig_open(&rig, &error) || strcmp(rig.backend->info.arch, "sm_90") != 0) {
+        printf("skipped: %s\n", rig.backend ? "the GPU is not a Hopper" : error.message);
+        if (rig.backend)
+            rig_close(&rig);
+        return SKIPPED;
+    }
+    setlinebuf(stdout);
+    const bool small = getenv("CKTILE_TEST_SMALL") != NULL;
+    for (size_t i = 0; i < CK_COUNT(type_pairs); i++) {
+        const ck_dtype *types = type_pairs[i];
+        const int problems = (small ? 2 : 12) * (ck_dtype_bits(types[1]) == 16 ? 4 : 1);
+        for (int j = 0; j < problems; j++)
+            check_random_problem(types);
+        if (ck_has_block_scales(types[1])) {
+            check_scale_bytes(types, 0, 8);
+            check_scale_bytes(types, 128, 19);
+        }
+        if (!small && i < 5) {
+            check_long_runs(types);
+            check_merging(types, 136, 4096);
+            check_merging(types, 2304, 544);
+        }
+    }
+    check_fp8_truncation();
+    rig_close(&rig);
+    printf("%d products, %d wrong\n", runs, failures);
+    return failures == 0 && runs > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
