@@ -1,0 +1,19 @@
+#!/bin/sh
+# target.sh TARGET: on one simulated GPU, the pipeline's tests, then the back-end suite and the self-test
+# through the daemon.
+set -eu
+export CKTILE_SIM_TARGET="$1"
+# Each target interleaves in a way of its own.
+export CKTILE_SIM_SEED="${CKTILE_SIM_SEED:-$(echo "$1" | tr -cd 0-9)}"
+export CKTILE_TEST_DAEMON="$CKTILE_TEST_BUILD/cktiled-sim" CKTILE_TEST_DEVICE=gpu CKTILE_TEST_SMALL=1
+echo "CKTILE_SIM_TARGET=$CKTILE_SIM_TARGET CKTILE_SIM_SEED=$CKTILE_SIM_SEED"
+
+"$CKTILE_TEST_BUILD/tests/sim/test_pipeline"
+"$CKTILE_TEST_BUILD/tests/e2e/test_backend"
+
+# shellcheck source=tests/support/daemon.sh
+. "$CKTILE_TEST_SOURCE/tests/support/daemon.sh"
+# shellcheck disable=SC2119 # no arguments are meant
+daemon_start
+"$CKTILE_TEST_BUILD/cktile-cli" info | grep -F "simulated $1" || fail "the daemon is not on the simulator"
+"$CKTILE_TEST_BUILD/cktile-cli" selftest

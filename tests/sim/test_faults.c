@@ -1,0 +1,247 @@
+/*
+ * Device faults, as a client of cktiled-sim sees them. daemon_stop also proves that nothing leaked: the
+ * simulator fails a daemon that ends without having given everything back.
+ */
+#include <cktile.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/device/runtime.h"
+#include "tests/support/daemon.h"
+#include "tests/support/suite.h"
+
+enum {
+    M = 5,
+    N = 7,
+    K = 32,
+    D_PITCH = N + 2,
+    IN_FLIGHT = 6,
+};
+
+#define CALL_NAME(call) #call,
+static const char *const calls[] = {CK_HIP_CALLS(CALL_NAME) "get_architecture"};
+
+static void use_simulator(void)
+{
+    setenv("CKTILE_TEST_DAEMON", SIM_DAEMON, 1);
+    setenv("CKTILE_TEST_DEVICE", "gpu", 1);
+}
+
+static cktile_client *connect_to(const test_daemon *daemon)
+{
+    const cktile_connect_options options = {.size = sizeof options, .address = daemon->address};
+    cktile_client *client;
+    cktile_error error;
+    ck_assert_msg(cktile_connect(&options, &client, &error) == CKTILE_OK, "%s", error.message);
+    return client;
+}
+
+static bool has_logged(const test_daemon *daemon, const char *text)
+{
+    char *log = daemon_log(daemon);
+    const bool found = strstr(log, text);
+    free(log);
+    return found;
+}
+
+/* A request may fail, but only with a sentence, and with its connection intact. */
+static bool succeeded(cktile_client *client, cktile_status status)
+{
+    if (status == CKTILE_OK)
+        return true;
+    const char *message = cktile_last_result(client)->message;
+    ck_assert_msg(status == CKTILE_INTERNAL || status == CKTILE_RESOURCE_EXHAUSTED, "%s: %s",
+                  cktile_status_name(status), message);
+    ck_assert_str_ne(message, "");
+    return false;
+}
+
+/* A is all ones, and column j of the weight all j. D lies in shared memory, with gaps between its rows. */
+static bool multiply(cktile_client *client, cktile_tensor *weight)
+{
+    float a[M * K], *d;
+    for (int i = 0; i < M * K; i++)
+        a[i] = 1;
+    if (!succeeded(client, cktile_alloc(client, sizeof *d * M * D_PITCH, (void **)&d)))
+        return false;
+    cktile_operand output = CKTILE_HOST(CKTILE_F32, d, M, N);
+    output.strides = (const int64_t[]){D_PITCH, 1};
+    const bool done = succeeded(client, cktile_gemm(client, &CKTILE_HOST(CKTILE_F32, a, M, K),
+                                                    &CKTILE_RESIDENT(weight), &output, NULL, NULL));
+    for (int i = 0; done && i < M * D_PITCH; i++)
+        ck_assert_float_eq(d[i], i % D_PITCH < N ? K * (i % D_PITCH) : 0);
+    cktile_free(client, d);
+    return done;
+}
+
+static bool multiply_by_resident(cktile_client *client)
+{
+    float b[K * N];
+    for (int i = 0; i < K * N; i++)
+        b[i] = i % N;
+    cktile_tensor *weight = NULL;
+    const bool done = succeeded(client, cktile_tensor_create(client, CKTILE_F32, 2, (int64_t[]){K, N}, NULL,
+                                                             &weight, NULL)) &&
+                      succeeded(client, cktile_copy(client, &CKTILE_HOST(CKTILE_F32, b, K, N),
+                                                    &CKTILE_RESIDENT(weight), NULL, NULL)) &&
+                      multiply(client, weight);
+    cktile_tensor_free(weight);
+    return done;
+}
+
+static bool quantize(cktile_client *client)
+{
+    const float values[K] = {0.5F, 6};
+    uint8_t codes[K / 2], scale;
+    cktile_operand target = CKTILE_HOST(CKTILE_MXFP4, codes, K);
+    target.scales = &scale;
+    if (!succeeded(client, cktile_convert(client, &CKTILE_HOST(CKTILE_F32, values, K), &target, NULL, NULL)))
+        return false;
+    ck_assert_uint_eq(codes[0], 0x71);
+    ck_assert_uint_eq(scale, 0x7F);
+    return true;
+}
+
+/* False if a request failed. Those that succeed must be right. */
+static bool exchange(cktile_client *client)
+{
+    return multiply_by_resident(client) && quantize(client);
+}
+
+/* False if the daemon made fewer than `nth` such calls. */
+static bool survives_failure(const char *call, int nth)
+{
+    char setting[64];
+    snprintf(setting, sizeof setting, "%s:%d", call, nth);
+    setenv("CKTILE_SIM_FAIL", setting, 1);
+    fprintf(stderr, "CKTILE_SIM_FAIL=%s\n", setting);
+
+    test_daemon daemon;
+    if (daemon_try_start(&daemon, NULL)) {
+        cktile_client *client = connect_to(&daemon);
+        if (!exchange(client)) {
+            ck_assert(has_logged(&daemon, "simulator: failing"));
+            ck_assert_msg(exchange(client), "the daemon did not recover: %s",
+                          cktile_last_result(client)->message);
+        }
+        cktile_disconnect(client);
+        kill(daemon.pid, SIGTERM);
+        ck_assert_int_eq(daemon_wait(&daemon), 0);
+    } else {
+        ck_assert_int_eq(daemon_wait(&daemon), 1);
+        ck_assert(has_logged(&daemon, "simulator: failing"));
+        ck_assert(has_logged(&daemon, "hipError"));
+    }
+    const bool reached = has_logged(&daemon, "simulator: failing");
+    daemon_stop(&daemon);
+    return reached;
+}
+
+/* Polls and the look-up of kernels run to hundreds, so past the first few those two are sampled. */
+START_TEST(each_call_fails_in_turn)
+{
+    const char *call = calls[_i];
+    const bool sampled = strcmp(call, "hipEventQuery") == 0 || strcmp(call, "hipModuleGetFunction") == 0;
+    int nth = 1;
+    while (survives_failure(call, nth))
+        nth += sampled ? 1 + nth / 2 : 1;
+}
+END_TEST
+
+START_TEST(no_memory_left)
+{
+    setenv("CKTILE_SIM_MEMORY", "134217728", 1);
+    test_daemon daemon;
+    daemon_start(&daemon, NULL);
+    cktile_client *client = connect_to(&daemon);
+
+    cktile_tensor *tensors[17] = {0};
+    const int64_t eight_mebibytes = 2 << 20;
+    cktile_status status = CKTILE_OK;
+    int count = 0;
+    while (status == CKTILE_OK && count < COUNT_OF(tensors))
+        status = cktile_tensor_create(client, CKTILE_F32, 1, &eight_mebibytes, NULL, &tensors[count++], NULL);
+    ck_assert_int_gt(count, 1);
+    ck_assert_int_eq(status, CKTILE_RESOURCE_EXHAUSTED);
+    ck_assert_ptr_nonnull(strstr(cktile_last_result(client)->message, "memory"));
+
+    while (count > 0)
+        cktile_tensor_free(tensors[--count]);
+    ck_assert(exchange(client));
+    cktile_disconnect(client);
+    daemon_stop(&daemon);
+}
+END_TEST
+
+START_TEST(no_image_is_an_error_where_the_gpu_is_asked_for)
+{
+    setenv("CKTILE_SIM_TARGET", "gfx803", 1);
+    test_daemon daemon;
+    ck_assert(!daemon_try_start(&daemon, NULL));
+    ck_assert_int_eq(daemon_wait(&daemon), 1);
+    ck_assert(has_logged(&daemon, "gfx803"));
+    daemon_stop(&daemon);
+}
+END_TEST
+
+START_TEST(no_image_leaves_the_cpu)
+{
+    setenv("CKTILE_SIM_TARGET", "gfx803", 1);
+    setenv("CKTILE_TEST_DEVICE", "auto", 1);
+    test_daemon daemon;
+    daemon_start(&daemon, NULL);
+    ck_assert(has_logged(&daemon, "gfx803"));
+    cktile_client *client = connect_to(&daemon);
+    ck_assert(exchange(client));
+    cktile_disconnect(client);
+    daemon_stop(&daemon);
+}
+END_TEST
+
+START_TEST(fault_for_good_fails_what_is_in_flight)
+{
+    setenv("CKTILE_SIM_FAULT", "ck_block", 1);
+    test_daemon daemon;
+    daemon_start(&daemon, NULL);
+    cktile_client *client = connect_to(&daemon);
+
+    static float a[M * K], b[K * N], d[IN_FLIGHT][M * N];
+    cktile_request *requests[IN_FLIGHT];
+    /* Held, so that all requests are on their way before the first one runs. */
+    kill(daemon.pid, SIGSTOP);
+    for (int i = 0; i < IN_FLIGHT; i++)
+        ck_assert_int_eq(cktile_gemm(client, &CKTILE_HOST(CKTILE_F32, a, M, K),
+                                     &CKTILE_HOST(CKTILE_F32, b, K, N), &CKTILE_HOST(CKTILE_F32, d[i], M, N),
+                                     NULL, &requests[i]),
+                         CKTILE_OK);
+    ck_assert_int_eq(cktile_process(client, 0), CKTILE_OK);
+    kill(daemon.pid, SIGCONT);
+
+    /* A request on another stream may have ended before the fault. */
+    ck_assert_int_eq(cktile_wait(requests[0]), CKTILE_UNAVAILABLE);
+    ck_assert_ptr_nonnull(strstr(cktile_last_result(client)->message, "hipErrorIllegalAddress"));
+    for (int i = 1; i < IN_FLIGHT; i++) {
+        const cktile_status status = cktile_wait(requests[i]);
+        ck_assert(status == CKTILE_UNAVAILABLE || status == CKTILE_OK);
+    }
+    ck_assert_int_eq(daemon_wait(&daemon), 1);
+    ck_assert(has_logged(&daemon, "hipErrorIllegalAddress"));
+    cktile_disconnect(client);
+    daemon_stop(&daemon);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    use_simulator();
+    Suite *suite = suite_create("device faults");
+    ADD_TABLE_TEST(test_case(suite, "calls"), each_call_fails_in_turn, calls);
+    TCase *tcase = test_case(suite, "device");
+    tcase_add_test(tcase, no_memory_left);
+    tcase_add_test(tcase, no_image_is_an_error_where_the_gpu_is_asked_for);
+    tcase_add_test(tcase, no_image_leaves_the_cpu);
+    tcase_add_test(tcase, fault_for_good_fails_what_is_in_flight);
+    return suite;
+}
