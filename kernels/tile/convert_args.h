@@ -17,19 +17,20 @@
 /* The widest access, to which dense runs are aligned. */
 #define CK_RUN_BYTES 16
 
-/* Elements in a run, and runs for each thread. Quantizing takes a block at a time, a plain FP4 as NVFP4. */
+/* Elements in a run. It is a block for the block formats, and CK_RUN_BYTES of output for the rest. */
 #define CK_CAST_RUN 8
 #define CK_LARGEST_RUN 8
 #define CK_PLAIN_FP4_RUN 16
-#ifndef CK_COPY_DEPTH
-#define CK_COPY_DEPTH 2
-#define CK_QUANTIZE_ELEMENTS 32
-#define CK_DEQUANTIZE_DEPTH 4
-#define CK_TRANSPOSE_SIDE 64
-#endif
 
+/* What a thread of a dense block takes: so many runs, or so many elements. */
+#define CK_COPY_DEPTH 2
+#define CK_DEQUANTIZE_DEPTH 4
+#define CK_QUANTIZE_ELEMENTS 32
+
+#define CK_TRANSPOSE_SIDE(element_bytes) ((element_bytes) <= 2 ? 128 : 64)
 /* A tile's rows, with a gap after each run of them that spreads a column over the banks. */
-#define CK_TRANSPOSE_SHARED(element_bytes) (CK_TRANSPOSE_SIDE * (CK_TRANSPOSE_SIDE + 1) * (element_bytes))
+#define CK_TRANSPOSE_SHARED(element_bytes)                                                                   \
+    (CK_TRANSPOSE_SIDE(element_bytes) * (CK_TRANSPOSE_SIDE(element_bytes) + 1) * (element_bytes))
 
 typedef struct ck_walk_dim {
     uint32_t length;

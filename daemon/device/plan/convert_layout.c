@@ -122,11 +122,11 @@ bool ck_layout_runs(const ck_layout *layout, int run, bool turned, ck_run_args *
 bool ck_layout_tiles(const ck_layout *turned, ck_transpose_args *args)
 {
     const ck_layout_dim dst_row = turned->dims[0], src_row = turned->dims[1];
+    const int side = CK_TRANSPOSE_SIDE(ck_dtype_bytes(turned->dst.dtype, 1));
     *args = (ck_transpose_args){
         .src = turned->src, .dst = turned->dst, .src_columns = src_row.length, .dst_columns = dst_row.length};
     args->src.step = dst_row.src_stride;
     args->dst.step = src_row.dst_stride;
-    return make_walk(turned, in_pieces(src_row, CK_TRANSPOSE_SIDE), in_pieces(dst_row, CK_TRANSPOSE_SIDE),
-                     &args->walk) &&
+    return make_walk(turned, in_pieces(src_row, side), in_pieces(dst_row, side), &args->walk) &&
            args->walk.items <= UINT32_MAX / CK_CONVERT_THREADS;
 }

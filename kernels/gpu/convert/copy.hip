@@ -20,7 +20,7 @@ template <class T> struct Copy {
 
 /* A block moves one square tile. It reads and writes whole runs of rows, so both sides coalesce. */
 template <class T> struct Transpose {
-    static constexpr int side = CK_TRANSPOSE_SIDE, length = CK_RUN_BYTES / sizeof(T);
+    static constexpr int side = CK_TRANSPOSE_SIDE(sizeof(T)), length = CK_RUN_BYTES / sizeof(T);
     static constexpr int runs_per_row = side / length, rows_per_pass = CK_CONVERT_THREADS / runs_per_row;
     static constexpr int passes = side / rows_per_pass;
     using Values = Packed<T, length>;

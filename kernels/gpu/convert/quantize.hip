@@ -134,6 +134,7 @@ template <ck_dtype Source, ck_dtype Target> CK_DEVICE void quantize(const ck_run
 
 } // namespace ck
 
+/* Unless it must leave room for four blocks, nvcc spends registers on the addresses of strided runs. */
 #define CK_QUANTIZE_KERNEL(name, source, target)                                                             \
     CK_KERNEL_RESIDENT(ck_##name, CK_CONVERT_THREADS, 4, ck_run_args)                                        \
     {                                                                                                        \
