@@ -18,9 +18,8 @@ static bool needs_f64(ck_dtype type)
 static const float *read_groups(const ck_simd *simd, const ck_view *view, const ck_line *line, float *buffer)
 {
     const int64_t missing = ck_round_up(line->count, CK_FP4_GROUP) - line->count;
-    const float *in_place = view->dtype == CK_F32 && missing == 0 ? ck_line_in_place(view, line) : NULL;
-    if (in_place)
-        return in_place;
+    if (view->dtype == CK_F32 && missing == 0 && ck_line_is_contiguous(view, line))
+        return ck_view_address(view, &line->start);
     ck_line_read_f32(simd, view, line, buffer);
     memset(buffer + line->count, 0, (size_t)missing * sizeof *buffer);
     return buffer;
@@ -60,9 +59,10 @@ static void copy_line(void *context, int task, const ck_line *line, int64_t posi
     (void)position;
     conversion *c = context;
     ck_line_buffer buffer;
-    void *in_place = ck_line_in_place(&c->op.dst, line);
-    const void *stored = ck_line_gather(&c->op.src, line, in_place ? in_place : &buffer);
-    if (stored != in_place)
+    const bool in_place = ck_line_is_contiguous(&c->op.dst, line);
+    void *to = in_place ? ck_view_address(&c->op.dst, &line->start) : &buffer;
+    const void *stored = ck_line_gather(&c->op.src, line, to);
+    if (!in_place || stored != to)
         ck_line_scatter(&c->op.dst, line, stored);
     if (c->op.measure)
         measure_copy(c, line, &c->stats[task]);

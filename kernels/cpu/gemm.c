@@ -34,11 +34,6 @@ typedef struct tile {
     char *scratch;
 } tile;
 
-static char *corner_of(const ck_view *view, const region *where)
-{
-    return ck_line_in_place(view, &(ck_line){where->corner, 0, 1});
-}
-
 /* Whether memory runs down the columns, so that they are the lines to read. */
 static bool runs_down(const ck_desc *desc, const region *where)
 {
@@ -68,7 +63,7 @@ static bool present_to_blas(const tile *t, const ck_view *view, const region *wh
     operand->layout = ck_blas_layout_of(view, t->type);
     if (!operand->layout.pitch)
         return pack(t, view, where, scratch, operand);
-    operand->data = corner_of(view, where);
+    operand->data = ck_view_address(view, &where->corner);
     return true;
 }
 
@@ -140,8 +135,8 @@ static bool multiply_floats(const tile *t)
     const ck_tiling *tiling = &t->job->tiling;
     const ck_view *d = &t->job->product->d;
     const bool direct = tiling->direct && d->dtype == t->type;
-    const matrix sums =
-        direct ? (matrix){corner_of(d, &t->d), ck_blas_layout_of(d, t->type)} : sums_in_scratch(t);
+    const matrix sums = direct ? (matrix){ck_view_address(d, &t->d.corner), ck_blas_layout_of(d, t->type)}
+                               : sums_in_scratch(t);
     if (tiling->k == 0)
         clear(t, t->type, &sums);
     for (int64_t first = 0; first < tiling->k; first += tiling->tile_k)

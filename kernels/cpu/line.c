@@ -62,21 +62,22 @@ static void copy_strided(char *to, int64_t to_stride, const char *from, int64_t 
         copy_each(to, to_stride, from, from_stride, count, 8);
 }
 
-void *ck_line_in_place(const ck_view *view, const ck_line *line)
+bool ck_line_is_contiguous(const ck_view *view, const ck_line *line)
 {
-    if (!view->desc.affine || ck_is_fp4(view->dtype) ||
-        (view->desc.strides[line->dim] != 1 && line->count > 1))
-        return NULL;
+    return view->desc.affine && (view->desc.strides[line->dim] == 1 || line->count == 1);
+}
+
+void *ck_view_address(const ck_view *view, const ck_index *index)
+{
     int64_t offset;
-    ck_desc_offset(&view->desc, line->start.at, &offset);
+    ck_desc_offset(&view->desc, index->at, &offset);
     return (char *)view->data + ck_dtype_bytes(view->dtype, offset);
 }
 
 const void *ck_line_gather(const ck_view *view, const ck_line *line, void *buffer)
 {
-    const void *in_place = ck_line_in_place(view, line);
-    if (in_place)
-        return in_place;
+    if (ck_line_is_contiguous(view, line))
+        return ck_view_address(view, &line->start);
     const int64_t size = ck_dtype_bytes(view->dtype, 1);
     cutter cut;
     first_run(&cut, view, line);
@@ -220,8 +221,9 @@ void ck_line_read_f64(const ck_simd *simd, const ck_view *view, const ck_line *l
 void ck_line_write_f32(const ck_simd *simd, const ck_view *view, const ck_line *line, const float *from)
 {
     ck_line_buffer buffer;
-    void *in_place = ck_line_in_place(view, line);
-    simd->narrow(view->dtype, from, line->count, in_place ? in_place : &buffer);
+    const bool in_place = ck_line_is_contiguous(view, line);
+    void *to = in_place ? ck_view_address(view, &line->start) : &buffer;
+    simd->narrow(view->dtype, from, line->count, to);
     if (!in_place)
         ck_line_scatter(view, line, &buffer);
 }
@@ -229,9 +231,10 @@ void ck_line_write_f32(const ck_simd *simd, const ck_view *view, const ck_line *
 void ck_line_write_f64(const ck_view *view, const ck_line *line, const double *from)
 {
     ck_line_buffer buffer;
-    void *in_place = ck_line_in_place(view, line);
+    const bool in_place = ck_line_is_contiguous(view, line);
+    void *to = in_place ? ck_view_address(view, &line->start) : &buffer;
     for (int64_t i = 0; i < line->count; i++)
-        ck_store_f64(view->dtype, in_place ? in_place : &buffer, i, from[i]);
+        ck_store_f64(view->dtype, to, i, from[i]);
     if (!in_place)
         ck_line_scatter(view, line, &buffer);
 }

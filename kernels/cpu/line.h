@@ -24,8 +24,11 @@ typedef union ck_line_buffer {
     uint8_t bytes[CK_LINE];
 } ck_line_buffer;
 
-/* Where the line is, if it is contiguous in an affine view of any type but FP4; else NULL. */
-void *ck_line_in_place(const ck_view *view, const ck_line *line);
+/* Whether the line can be used in place. Never for a view with a chain. */
+bool ck_line_is_contiguous(const ck_view *view, const ck_line *line);
+
+/* Of a valid element of any type but FP4. */
+void *ck_view_address(const ck_view *view, const ck_index *index);
 
 /* The elements as stored, with zeros for padding: in place if they are contiguous, else in `buffer`. Not FP4.
  */

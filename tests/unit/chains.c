@@ -246,8 +246,8 @@ static void map_down(const chain_link *link, const int64_t *u, const int64_t *le
         break;
     case CK_MERGE:
         for (int i = link->lower_count - 1; i > 0; i--) {
-            l[i] = l[0] % lengths[i];
-            l[0] /= lengths[i];
+            l[i] = l[0] % ck_max(lengths[i], 1);
+            l[0] /= ck_max(lengths[i], 1);
         }
         break;
     case CK_UNMERGE:

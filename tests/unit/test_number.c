@@ -18,6 +18,11 @@ typedef union cell {
     uint16_t half;
 } cell;
 
+static uint64_t patterns_of(ck_dtype narrow)
+{
+    return ck_dtype_bits(narrow) == 16 ? 1 << 16 : 1 << 8;
+}
+
 static uint64_t cast(ck_dtype type, double x)
 {
     cell stored = {0};
@@ -37,7 +42,7 @@ static void check_cast(ck_dtype type, double x)
 START_TEST(every_pattern_loads_and_casts_to_every_type)
 {
     const ck_dtype type = narrow_types[_i];
-    for (cell c = {0}; c.bits >> ck_dtype_bits(type) == 0; c.bits++) {
+    for (cell c = {0}; c.bits < patterns_of(type); c.bits++) {
         const double x = ck_load_f64(type, &c, 0), expected = oracle_decode((cktile_dtype)type, c.bits);
         EXPECT(isnan(expected) ? isnan(x) : ck_f64_bits(x) == ck_f64_bits(expected), "pattern %lx", c.bits);
         for (int i = 0; i < COUNT_OF(all_types); i++)
@@ -50,7 +55,7 @@ END_TEST
 START_TEST(every_tie_and_its_neighbours_round_once)
 {
     const ck_dtype type = narrow_types[_i];
-    for (uint64_t bits = 1; bits >> ck_dtype_bits(type) == 0; bits++) {
+    for (uint64_t bits = 1; bits < patterns_of(type); bits++) {
         const double tie =
             (oracle_decode((cktile_dtype)type, bits - 1) + oracle_decode((cktile_dtype)type, bits)) / 2;
         check_cast(type, tie);
