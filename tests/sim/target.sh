@@ -6,7 +6,12 @@ export CKTILE_SIM_TARGET="$1"
 # Each target interleaves in a way of its own.
 export CKTILE_SIM_SEED="${CKTILE_SIM_SEED:-$(echo "$1" | tr -cd 0-9)}"
 export CKTILE_TEST_DAEMON="$CKTILE_TEST_BUILD/cktiled-sim" CKTILE_TEST_DEVICE=gpu CKTILE_TEST_SMALL=1
-echo "CKTILE_SIM_TARGET=$CKTILE_SIM_TARGET CKTILE_SIM_SEED=$CKTILE_SIM_SEED"
+# Without the pool each buffer has exact bounds and fresh poison. But then every release waits for all streams,
+# which could hide a missing wait, so the other targets keep the pool.
+case $1 in
+gfx950 | gfx1201) export CKTILE_TEST_OPTIONS="--set pool=off" ;;
+esac
+env | grep ^CKTILE_
 
 "$CKTILE_TEST_BUILD/tests/sim/test_pipeline"
 "$CKTILE_TEST_BUILD/tests/e2e/test_backend"

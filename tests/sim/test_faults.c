@@ -18,6 +18,7 @@ enum {
     K = 32,
     D_PITCH = N + 2,
     IN_FLIGHT = 6,
+    LONG_ROW = 3000, /* of f32, three panels */
 };
 
 #define CALL_NAME(call) #call,
@@ -104,10 +105,26 @@ static bool quantize(cktile_client *client)
     return true;
 }
 
+/* In panels, which move on the upload and download streams. */
+static bool cast_long_row(cktile_client *client)
+{
+    static float values[LONG_ROW];
+    int32_t integers[LONG_ROW] = {0};
+    for (int i = 0; i < LONG_ROW; i++)
+        values[i] = i;
+    if (!succeeded(client, cktile_convert(client, &CKTILE_HOST(CKTILE_F32, values, LONG_ROW),
+                                          &CKTILE_HOST(CKTILE_I32, integers, LONG_ROW), NULL, NULL)))
+        return false;
+    for (int i = 0; i < LONG_ROW; i++)
+        if (integers[i] != i)
+            ck_abort_msg("element %d is %d", i, integers[i]);
+    return true;
+}
+
 /* False if a request failed. Those that succeed must be right. */
 static bool exchange(cktile_client *client)
 {
-    return multiply_by_resident(client) && quantize(client);
+    return multiply_by_resident(client) && quantize(client) && cast_long_row(client);
 }
 
 /* False if the daemon made fewer than `nth` such calls. */
@@ -118,8 +135,10 @@ static bool survives_failure(const char *call, int nth)
     setenv("CKTILE_SIM_FAIL", setting, 1);
     fprintf(stderr, "CKTILE_SIM_FAIL=%s\n", setting);
 
+    /* With no pool, each buffer is an allocation that can fail. */
     test_daemon daemon;
-    if (daemon_try_start(&daemon, NULL)) {
+    if (daemon_try_start(&daemon, ARGUMENTS("--set", "pool=off", "--set", "panel_bytes=4K", "--set",
+                                            "max_payload_bytes=4K", "--set", "staging_bytes=4M"))) {
         cktile_client *client = connect_to(&daemon);
         if (!exchange(client)) {
             ck_assert(has_logged(&daemon, "simulator: failing"));
@@ -132,7 +151,7 @@ static bool survives_failure(const char *call, int nth)
     } else {
         ck_assert_int_eq(daemon_wait(&daemon), 1);
         ck_assert(has_logged(&daemon, "simulator: failing"));
-        ck_assert(has_logged(&daemon, "hipError"));
+        ck_assert(has_logged(&daemon, "error: "));
     }
     const bool reached = has_logged(&daemon, "simulator: failing");
     daemon_stop(&daemon);
@@ -147,6 +166,9 @@ START_TEST(each_call_fails_in_turn)
     int nth = 1;
     while (survives_failure(call, nth))
         nth += sampled ? 1 + nth / 2 : 1;
+    /* The first cannot fail, and the daemon times its work by the host's clock. */
+    const bool spared = strcmp(call, "hipGetErrorName") == 0 || strcmp(call, "hipEventElapsedTime") == 0;
+    ck_assert_msg(nth > 1 || spared, "the exchange never calls %s", call);
 }
 END_TEST
 
