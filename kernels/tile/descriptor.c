@@ -65,7 +65,8 @@ ck_status ck_desc_init(ck_desc *desc, size_t rank, const int64_t *lengths, const
                        int64_t offset, int block, ck_error *error)
 {
     if (rank > CK_MAX_RANK)
-        return ck_fail(error, CK_INVALID_ARGUMENT, "the rank is %zu, and the limit is %d", rank, CK_MAX_RANK);
+        return ck_fail(error, CK_INVALID_ARGUMENT, "the rank is %zu, and the limit is %d dimensions", rank,
+                       CK_MAX_RANK);
     if (rank > 0 && !lengths)
         return ck_fail(error, CK_INVALID_ARGUMENT, "the lengths are missing");
     CK_TRY(ck_shape_check((int)rank, lengths, error));

@@ -229,8 +229,9 @@ static ck_status check_counts(placed *t, const signature *form, ck_error *error)
     CK_TRY(check_count("values", spec->value_count, spec->values, values, error));
     for (int i = 0; i < values; i++)
         if (spec->values[i] < -CK_MAX_ELEMENTS || spec->values[i] > CK_MAX_ELEMENTS)
-            return ck_fail(error, CK_INVALID_ARGUMENT, "the value %" PRId64 " is past the limit of 2^48",
-                           spec->values[i]);
+            return ck_fail(error, CK_INVALID_ARGUMENT,
+                           "the value %" PRId64 " for dimension %d is past the limit of 2^48",
+                           spec->values[i], spec->lower[0]);
     return CK_OK;
 }
 

@@ -106,6 +106,7 @@ static const example refused[] = {
     {"pad: there is no lower dimension 1 in a view of rank 1", LENGTHS(4),
      .chain = {{CK_PAD, LOWER(1), VALUES(1, 1)}}},
     {"pad: dimension 0 cannot have a negative", LENGTHS(4), .chain = {{CK_PAD, LOWER(0), VALUES(-1, 1)}}},
+    {"for dimension 0 is past the limit", LENGTHS(4), .chain = {{CK_FREEZE, LOWER(0), VALUES(INT64_MAX)}}},
     {"takes the shape past", LENGTHS(4), .chain = {{CK_PAD, LOWER(0), VALUES(HUGE, HUGE)}}},
     {"merge: lower dimension 0 is named twice", LENGTHS(4, 4), .chain = {{CK_MERGE, LOWER(0, 0)}}},
     {"embed: index 4 is outside dimension 0", LENGTHS(4),
