@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 # Sources name headers from the root of the tree, as in "kernels/tile/descriptor.h".
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/client/include $(PROTOBUF_C_CFLAGS) $(UV_CFLAGS) \
 	$(OPENBLAS_CFLAGS) $(JANSSON_CFLAGS) $(SYSTEMD_CFLAGS) $(OPENSSL_CFLAGS) $(INIH_CFLAGS) \
-	$(CHECK_CFLAGS) $(HIP_CFLAGS)
+	$(MICROHTTPD_CFLAGS) $(CHECK_CFLAGS) $(HIP_CFLAGS)
 # Conversions are defined to the bit, so the compiler may not fuse a product with a sum.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes $(WERROR) $(SANITIZE)
@@ -18,7 +18,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE docs
+EXTRA_DIST = LICENSE bootstrap build-aux/install-packages docs
 
 include proto/local.am
 include kernels/tile/local.am

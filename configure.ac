@@ -27,6 +27,7 @@ PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([SYSTEMD], [libsystemd])
 PKG_CHECK_MODULES([OPENSSL], [openssl >= 3])
 PKG_CHECK_MODULES([INIH], [inih])
+PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check="no (Debian: check)"])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 

@@ -6,6 +6,7 @@
 #include "config.h"
 #include "daemon/log.h"
 #include "daemon/service.h"
+#include "daemon/startup.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -117,7 +118,7 @@ static int run(int argc, char **argv, ck_settings *settings)
     if (read_keys(argc, argv, settings, &error) != CK_OK)
         return fail(&error, EXIT_USAGE);
     ck_log_set_level(settings->log_level);
-    if ((check_only ? ck_service_check : ck_service_run)(settings, &error) != CK_OK)
+    if ((check_only ? ck_check_settings : ck_service_run)(settings, &error) != CK_OK)
         return fail(&error, EXIT_FAILURE);
     ck_log(LOG_INFO, check_only ? "the settings are in order" : "stopped");
     return EXIT_SUCCESS;

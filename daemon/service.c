@@ -9,7 +9,8 @@
 
 #include "config.h"
 #include "daemon/log.h"
-#include "daemon/net/server.h"
+#include "daemon/net/metrics.h"
+#include "daemon/startup.h"
 
 /* How long clients get to read their last replies. */
 #define FAREWELL_MS 1000
@@ -17,7 +18,7 @@
 typedef struct service {
     const ck_settings *settings;
     ck_credentials credentials;
-    ck_sockets sockets;
+    ck_sockets sockets, metrics_sockets;
     ck_backend *backend;
     ck_engine *engine;
 
@@ -31,62 +32,11 @@ typedef struct service {
         ABORTING,
         CLOSED
     } phase;
+    ck_metrics metrics;
     ck_server server;
 } service;
 
 static const ck_error stopping = {CK_UNAVAILABLE, "the daemon is stopping"};
-
-/* ---- Who may come in ---- */
-
-static ck_status load_credentials(const ck_settings *settings, ck_credentials *credentials, ck_error *error)
-{
-    return ck_credentials_load(credentials, settings->tls_certificate, settings->tls_key, settings->tokens,
-                               error);
-}
-
-static ck_status check_exposure(const ck_settings *settings, const char *address, ck_scheme scheme,
-                                bool beyond_loopback, ck_error *error)
-{
-    if (scheme == CK_SCHEME_TLS && !settings->tls_certificate)
-        return ck_fail(error, CK_FAILED_PRECONDITION, "%s needs tls_certificate and tls_key", address);
-    if (!beyond_loopback || (scheme == CK_SCHEME_TLS && settings->tokens))
-        return CK_OK;
-    if (!settings->insecure)
-        return ck_fail(error, CK_FAILED_PRECONDITION,
-                       "%s reaches beyond loopback, so it needs both TLS and tokens, or else --insecure",
-                       address);
-    ck_log(LOG_WARNING, "%s is open to the network without %s", address,
-           scheme == CK_SCHEME_TLS ? "tokens" : "TLS");
-    return CK_OK;
-}
-
-static ck_status check_address(const ck_settings *settings, const char *text, ck_error *error)
-{
-    ck_address address;
-    struct addrinfo *found = NULL;
-    CK_TRY(ck_address_parse(text, &address, error));
-    if (address.scheme == CK_SCHEME_UNIX)
-        return CK_OK;
-    if (ck_address_resolve(&address, &found, error) != CK_OK) {
-        ck_error_prefix(error, "%s", text);
-        return error->status;
-    }
-    bool beyond_loopback = false;
-    for (const struct addrinfo *at = found; at; at = at->ai_next)
-        beyond_loopback |= !ck_is_loopback(at->ai_addr);
-    freeaddrinfo(found);
-    return check_exposure(settings, text, address.scheme, beyond_loopback, error);
-}
-
-ck_status ck_service_check(const ck_settings *settings, ck_error *error)
-{
-    for (size_t i = 0; i < settings->listen.count; i++)
-        CK_TRY(check_address(settings, settings->listen.items[i], error));
-    ck_credentials credentials;
-    CK_TRY(load_credentials(settings, &credentials, error));
-    ck_credentials_free(&credentials);
-    return CK_OK;
-}
 
 /* ---- Starting ---- */
 
@@ -110,8 +60,17 @@ static ck_status bind_sockets(service *self, ck_error *error)
     if (self->sockets.count == 0)
         CK_TRY(bind_default(self, error));
     for (const ck_socket *at = self->sockets.items; at < self->sockets.items + self->sockets.count; at++)
-        CK_TRY(check_exposure(settings, at->address, at->scheme, at->beyond_loopback, error));
+        CK_TRY(ck_check_exposure(settings, at->address, at->scheme, at->beyond_loopback, error));
     return CK_OK;
+}
+
+static ck_status bind_metrics(service *self, ck_error *error)
+{
+    const ck_settings *settings = self->settings;
+    if (!settings->metrics)
+        return CK_OK;
+    CK_TRY(ck_sockets_bind(&self->metrics_sockets, settings->metrics, settings->socket_mode, error));
+    return ck_check_metrics_exposure(settings, self->metrics_sockets.items[0].beyond_loopback, error);
 }
 
 static ck_status open_device(service *self, ck_error *error)
@@ -145,6 +104,7 @@ static void close_all(service *self)
 {
     const ck_error *fault = ck_engine_fault(self->engine);
     self->phase = CLOSED;
+    ck_metrics_stop(&self->metrics);
     ck_server_close(&self->server, fault ? fault : &stopping);
     for (size_t i = 0; i < CK_COUNT(self->signals); i++)
         uv_close((uv_handle_t *)&self->signals[i], NULL);
@@ -191,7 +151,7 @@ static void reload(service *self)
     ck_credentials fresh;
     ck_error error;
     sd_notify(0, "RELOADING=1");
-    if (load_credentials(self->settings, &fresh, &error) == CK_OK) {
+    if (ck_load_credentials(self->settings, &fresh, &error) == CK_OK) {
         ck_credentials_free(&self->credentials);
         self->credentials = fresh;
         ck_connections_recheck(&self->server);
@@ -262,7 +222,9 @@ static ck_status serve(service *self, ck_error *error)
     uv_timer_init(&self->loop, &self->patience);
     self->watchdog.data = self->patience.data = self;
     watch_signals(self);
-    const ck_status status = ck_server_listen(&self->server, &self->sockets, error);
+    ck_status status = ck_server_listen(&self->server, &self->sockets, error);
+    if (status == CK_OK && self->metrics_sockets.count > 0)
+        status = ck_metrics_start(&self->metrics, &self->server, &self->metrics_sockets.items[0], error);
     if (status == CK_OK)
         announce(self);
     else
@@ -276,10 +238,12 @@ static ck_status serve(service *self, ck_error *error)
 
 static ck_status start_and_serve(service *self, ck_error *error)
 {
-    CK_TRY(load_credentials(self->settings, &self->credentials, error));
+    CK_TRY(ck_load_credentials(self->settings, &self->credentials, error));
     CK_TRY(bind_sockets(self, error));
+    CK_TRY(bind_metrics(self, error));
     CK_TRY(open_device(self, error));
     CK_TRY(ck_engine_open(self->backend, &self->settings->limits, &self->engine, error));
+    CK_TRY(ck_preload_all(self->settings, self->engine, self->backend->wake_fd, error));
     return serve(self, error);
 }
 
@@ -293,6 +257,7 @@ ck_status ck_service_run(const ck_settings *settings, ck_error *error)
     allow_descriptors();
     const ck_status status = start_and_serve(self, error);
     ck_sockets_close(&self->sockets);
+    ck_sockets_close(&self->metrics_sockets);
     if (self->engine)
         ck_engine_close(self->engine);
     if (self->backend)

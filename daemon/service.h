@@ -4,9 +4,6 @@
 
 #include "daemon/settings.h"
 
-/* Checks all that can be checked without a device or a socket. */
-ck_status ck_service_check(const ck_settings *settings, ck_error *error);
-
 /* Returns CK_OK after a clean stop. */
 ck_status ck_service_run(const ck_settings *settings, ck_error *error);
 

@@ -60,12 +60,21 @@ static ck_status set_device(ck_settings *settings, const char *value, ck_error *
     return CK_OK;
 }
 
+static ck_status set_switch(bool *field, const char *key, const char *value, ck_error *error)
+{
+    *field = strcmp(value, "on") == 0;
+    return *field || strcmp(value, "off") == 0 ? CK_OK
+                                               : INVALID("%s must be on or off, not \"%s\"", key, value);
+}
+
 static ck_status set_insecure(ck_settings *settings, const char *value, ck_error *error)
 {
-    settings->insecure = strcmp(value, "on") == 0;
-    return settings->insecure || strcmp(value, "off") == 0
-               ? CK_OK
-               : INVALID("insecure must be on or off, not \"%s\"", value);
+    return set_switch(&settings->insecure, "insecure", value, error);
+}
+
+static ck_status set_public_metrics(ck_settings *settings, const char *value, ck_error *error)
+{
+    return set_switch(&settings->public_metrics, "public_metrics", value, error);
 }
 
 static ck_status set_socket_mode(ck_settings *settings, const char *value, ck_error *error)
@@ -109,6 +118,7 @@ static const struct {
     {"socket_mode", set_socket_mode, 0, "0600", "of the Unix sockets that the daemon makes"},
     {"log_level", set_log_level, 0, "info", "error, warning, notice, info or debug"},
     {"metrics", set_metrics, 0, "", "where to serve /metrics, /healthz and /readyz"},
+    {"public_metrics", set_public_metrics, 0, "off", "let that address be beyond loopback"},
     {"tls_certificate", NULL, offsetof(ck_settings, tls_certificate), "", "a PEM file with the chain"},
     {"tls_key", NULL, offsetof(ck_settings, tls_key), "", "a PEM file with its key"},
     {"tokens", NULL, offsetof(ck_settings, tokens), "", "a file with a tenant and a token on each line"},

@@ -23,7 +23,7 @@ typedef struct ck_settings {
     ck_texts listen;
     ck_device_choice device;
     int ordinal;
-    bool insecure;
+    bool insecure, public_metrics;
     mode_t socket_mode;
     int log_level;
     char *metrics, *tls_certificate, *tls_key, *tokens;

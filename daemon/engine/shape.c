@@ -11,7 +11,7 @@ int64_t ck_padded_count(const ck_desc *desc, ck_dtype dtype)
     return count ? count / row * ck_round_up(row, ck_dtype_block(dtype)) : 0;
 }
 
-const char *ck_shape_text(char *text, size_t size, int rank, const int64_t *lengths)
+const char *ck_shape_words(char *text, size_t size, int rank, const int64_t *lengths)
 {
     ck_shape_print(text, size, rank, lengths);
     return text;

@@ -34,7 +34,7 @@ static inline int64_t ck_planes_bytes(ck_dtype dtype, int64_t elements)
 int64_t ck_padded_count(const ck_desc *desc, ck_dtype dtype);
 
 /* A shape as text, for a message: CK_SHAPE_TEXT(desc) lasts to the end of its block. */
-const char *ck_shape_text(char *text, size_t size, int rank, const int64_t *lengths);
-#define CK_SHAPE_TEXT(of) ck_shape_text((char[160]){0}, 160, (of)->rank, (of)->lengths)
+const char *ck_shape_words(char *text, size_t size, int rank, const int64_t *lengths);
+#define CK_SHAPE_TEXT(of) ck_shape_words((char[160]){0}, 160, (of)->rank, (of)->lengths)
 
 #endif

@@ -15,7 +15,7 @@ void ck_error_set(ck_error *error, ck_status status, const char *format, ...)
 void ck_error_prefix(ck_error *error, const char *format, ...)
 {
     const ck_error inner = *error;
-    char context[128];
+    char context[256];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(context, sizeof context, format, arguments);

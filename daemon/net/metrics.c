@@ -1,0 +1,196 @@
+#include "daemon/net/metrics.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config.h"
+#include "daemon/log.h"
+
+#define MAX_SCRAPERS 32
+#define SCRAPER_TIMEOUT_SECONDS 10
+/* Slices take milliseconds, so a stream that has not moved for this long is hung. */
+#define STUCK_NS INT64_C(30000000000)
+
+static void declare(FILE *out, const char *name, const char *type, const char *help)
+{
+    fprintf(out, "# HELP cktile_%s %s\n# TYPE cktile_%s %s\n", name, help, name, type);
+}
+
+static void single(FILE *out, const char *name, const char *type, const char *help, int64_t value)
+{
+    declare(out, name, type, help);
+    fprintf(out, "cktile_%s %" PRId64 "\n", name, value);
+}
+
+static void print_label(FILE *out, const char *name, const char *text)
+{
+    fprintf(out, ",%s=\"", name);
+    for (; *text; text++)
+        fputc(*text >= ' ' && *text < 0x7F && !strchr("\"\\", *text) ? *text : '_', out);
+    fputc('"', out);
+}
+
+static void print_requests(FILE *out, const ck_usage *usage)
+{
+    static const char *const kinds[CK_REQUEST_KINDS] = {"gemm", "copy",    "convert", "create", "name",
+                                                        "open", "release", "remove",  "share",  "unshare"};
+    declare(out, "requests_total", "counter", "Requests that have ended.");
+    for (int kind = 0; kind < CK_REQUEST_KINDS; kind++) {
+        int64_t total = 0;
+        for (int status = CK_OK; status <= CK_UNAUTHENTICATED; status++)
+            total += usage->ended[kind][status];
+        fprintf(out, "cktile_requests_total{kind=\"%s\"} %" PRId64 "\n", kinds[kind], total);
+    }
+    declare(out, "errors_total", "counter", "Requests that have failed.");
+    for (int status = CK_CANCELLED; status <= CK_UNAUTHENTICATED; status++) {
+        int64_t total = 0;
+        for (int kind = 0; kind < CK_REQUEST_KINDS; kind++)
+            total += usage->ended[kind][status];
+        const char *name = protobuf_c_enum_descriptor_get_value(&ckwire__status__descriptor, status)->name;
+        fprintf(out, "cktile_errors_total{status=\"%s\"} %" PRId64 "\n", name + strlen("STATUS_"), total);
+    }
+    single(out, "merged_requests_total", "counter", "Products that shared a launch with others.",
+           usage->merged);
+    single(out, "queued_requests", "gauge", "Requests that wait for a tensor, a turn or memory.",
+           usage->queued);
+    single(out, "running_requests", "gauge", "Requests that have work on the device.", usage->running);
+
+    const struct {
+        const char *name;
+        int64_t ns;
+    } phases[] = {{"queue", usage->time.queue_ns},
+                  {"transfer", usage->time.transfer_ns},
+                  {"kernel", usage->time.kernel_ns}};
+    declare(out, "phase_seconds_total", "counter", "Time that requests spent in each phase; phases overlap.");
+    for (size_t i = 0; i < CK_COUNT(phases); i++)
+        fprintf(out, "cktile_phase_seconds_total{phase=\"%s\"} %.9f\n", phases[i].name,
+                (double)phases[i].ns * 1e-9);
+    declare(out, "request_seconds_total", "counter", "Time from the arrival of requests to their end.");
+    fprintf(out, "cktile_request_seconds_total %.9f\n", (double)usage->time.total_ns * 1e-9);
+}
+
+static void print_metrics(FILE *out, const ck_server *server)
+{
+    const ck_usage *usage = ck_engine_usage(server->host.engine);
+    const ck_device_info *device = ck_engine_device(server->host.engine);
+    const ck_traffic *traffic = &server->traffic;
+    declare(out, "info", "gauge", "The daemon and its device.");
+    fputs("cktile_info{version=\"" PACKAGE_VERSION "\"", out);
+    print_label(out, "device", device->name);
+    print_label(out, "arch", device->arch);
+    print_label(out, "runtime", device->runtime);
+    fputs("} 1\n", out);
+    print_requests(out, usage);
+    single(out, "memory_budget_bytes", "gauge", "Device memory that the daemon may use.",
+           server->limits->memory);
+    single(out, "memory_resident_bytes", "gauge", "Device memory of resident tensors.",
+           usage->memory_resident);
+    single(out, "memory_working_bytes", "gauge", "Device memory of running requests.", usage->memory_working);
+    single(out, "shared_memory_bytes", "gauge", "Host memory that clients share.", usage->shared_bytes);
+    single(out, "connections", "gauge", "Open connections.", traffic->connections);
+    single(out, "accepted_connections_total", "counter", "Connections made.", traffic->accepted);
+    single(out, "refused_connections_total", "counter", "Connections ended before a Welcome.",
+           traffic->refused);
+    single(out, "received_bytes_total", "counter", "Bytes read from sockets.", traffic->bytes_received);
+    single(out, "sent_bytes_total", "counter", "Bytes written to sockets.", traffic->bytes_sent);
+}
+
+/* Why the daemon is not well, or NULL. */
+static const char *ailment(const ck_server *server, bool for_new_work)
+{
+    const ck_engine *engine = server->host.engine;
+    if (ck_engine_fault(engine))
+        return ck_engine_fault(engine)->message;
+    if (ck_engine_stuck_ns(engine) > STUCK_NS)
+        return "the device makes no progress";
+    return for_new_work && server->host.closed.status != CK_OK ? server->host.closed.message : NULL;
+}
+
+static unsigned print_page(FILE *out, const ck_server *server, const char *method, const char *path)
+{
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return MHD_HTTP_METHOD_NOT_ALLOWED;
+    if (strcmp(path, "/metrics") == 0) {
+        print_metrics(out, server);
+        return MHD_HTTP_OK;
+    }
+    const bool readiness = strcmp(path, "/readyz") == 0;
+    if (!readiness && strcmp(path, "/healthz") != 0) {
+        fputs("the pages are /metrics, /healthz and /readyz\n", out);
+        return MHD_HTTP_NOT_FOUND;
+    }
+    const char *why = ailment(server, readiness);
+    fprintf(out, "%s\n", why ? why : "ok");
+    return why ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *body, size_t *body_size,
+                              void **state)
+{
+    (void)version, (void)body, (void)body_size, (void)state;
+    char *page = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&page, &size);
+    if (!out)
+        return MHD_NO;
+    const unsigned code = print_page(out, context, method, path);
+    struct MHD_Response *response =
+        fclose(out) == 0 ? MHD_create_response_from_buffer(size, page, MHD_RESPMEM_MUST_COPY) : NULL;
+    free(page);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    const enum MHD_Result result = MHD_queue_response(connection, code, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static void run(uv_timer_t *timer)
+{
+    ck_metrics *metrics = timer->data;
+    MHD_UNSIGNED_LONG_LONG wait_ms = 0;
+    MHD_run(metrics->http);
+    if (MHD_get_timeout(metrics->http, &wait_ms) == MHD_YES)
+        uv_timer_start(timer, run, wait_ms + 1, 0);
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    run(&((ck_metrics *)poll->data)->timer);
+}
+
+ck_status ck_metrics_start(ck_metrics *metrics, ck_server *server, ck_socket *socket, ck_error *error)
+{
+    if (listen(socket->fd, SOMAXCONN) == 0)
+        metrics->http = MHD_start_daemon(
+            MHD_USE_EPOLL | MHD_USE_NO_THREAD_SAFETY, 0, NULL, NULL, answer, server, MHD_OPTION_LISTEN_SOCKET,
+            socket->fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_SCRAPERS, MHD_OPTION_CONNECTION_TIMEOUT,
+            (unsigned)SCRAPER_TIMEOUT_SECONDS, MHD_OPTION_END);
+    if (!metrics->http)
+        return ck_fail(error, CK_FAILED_PRECONDITION, "cannot serve metrics on %s: %s", socket->address,
+                       strerror(errno));
+    socket->fd = -1;
+    metrics->poll.data = metrics->timer.data = metrics;
+    uv_timer_init(server->loop, &metrics->timer);
+    uv_poll_init(server->loop, &metrics->poll,
+                 MHD_get_daemon_info(metrics->http, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    uv_poll_start(&metrics->poll, UV_READABLE, on_ready);
+    ck_log(LOG_INFO, "metrics on %s", socket->address);
+    return CK_OK;
+}
+
+void ck_metrics_stop(ck_metrics *metrics)
+{
+    if (!metrics->http)
+        return;
+    uv_close((uv_handle_t *)&metrics->poll, NULL);
+    uv_close((uv_handle_t *)&metrics->timer, NULL);
+    MHD_stop_daemon(metrics->http);
+    metrics->http = NULL;
+}

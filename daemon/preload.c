@@ -1,0 +1,101 @@
+/* The daemon as its own client: it creates, fills and names a tensor, and answers the engine's Needs itself.
+ */
+#include "daemon/preload.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "daemon/engine/engine.h"
+
+#define TENANT "preload"
+/* More than the engine asks for at once. */
+#define MAX_NEEDS 64
+
+enum {
+    CREATE_ID = 1,
+    COPY_ID,
+    NAME_ID,
+    HANDLE = 1
+};
+
+typedef struct uploader {
+    ck_peer peer;
+    struct {
+        uint64_t id;
+        ck_region region;
+    } needs[MAX_NEEDS];
+    size_t need_count;
+    int answers;
+    ck_error error;
+} uploader;
+
+static void on_need(ck_peer *peer, uint64_t id, uint64_t need, const ck_region *region)
+{
+    uploader *self = (uploader *)peer;
+    (void)id;
+    self->needs[self->need_count].id = need;
+    self->needs[self->need_count++].region = *region;
+}
+
+static void on_done(ck_peer *peer, uint64_t id, const ck_done *done)
+{
+    uploader *self = (uploader *)peer;
+    (void)id;
+    self->answers++;
+    if (self->error.status == CK_OK && done->status != CK_OK)
+        ck_error_set(&self->error, done->status, "%s", done->message);
+}
+
+static void submit(ck_session *session, const ck_preloaded *tensor)
+{
+    const ck_tensor_spec spec = {tensor->dtype, tensor->rank, tensor->lengths, tensor->tensor_scale_count};
+    const ck_operand_spec operands[CK_ROLES] = {
+        [CK_ROLE_SOURCE] = {.kind = CK_SPEC_HOST, .host = spec, .tensor_scales = tensor->tensor_scales},
+        [CK_ROLE_TARGET] = {.kind = CK_SPEC_ID, .id = HANDLE},
+    };
+    const ck_request requests[] = {
+        {.kind = CK_REQUEST_CREATE, .id = CREATE_ID, .handle = HANDLE, .create = spec},
+        {.kind = CK_REQUEST_COPY, .id = COPY_ID, .operands = operands, .product_count = 1},
+        {.kind = CK_REQUEST_NAME, .id = NAME_ID, .handle = HANDLE, .name = tensor->name, .publish = true},
+    };
+    for (size_t i = 0; i < CK_COUNT(requests); i++)
+        ck_session_submit(session, &requests[i]);
+}
+
+static void answer_needs(uploader *self, ck_session *session, const ck_preloaded *tensor)
+{
+    for (size_t i = 0; i < self->need_count; i++) {
+        const ck_region *region = &self->needs[i].region;
+        const uint8_t *plane = region->plane == CK_PLANE_DATA ? tensor->data : tensor->scales;
+        ck_inbox inbox;
+        if (!ck_session_inbox(session, COPY_ID, self->needs[i].id, &inbox))
+            continue;
+        for (int64_t row = 0; row < region->rows; row++)
+            memcpy(inbox.next + row * region->row_bytes, plane + region->offset + row * region->pitch,
+                   region->row_bytes);
+        ck_session_received(session, COPY_ID, self->needs[i].id, inbox.room);
+    }
+    self->need_count = 0;
+}
+
+ck_status ck_preload_upload(ck_engine *engine, int wake_fd, const ck_preloaded *tensor, ck_error *error)
+{
+    uploader self = {.peer = {.need = on_need, .done = on_done}};
+    ck_session *session = NULL;
+    CK_TRY(ck_session_open(engine, TENANT, &self.peer, &session, error));
+    submit(session, tensor);
+    for (;;) {
+        const int64_t wait_ms = ck_engine_step(engine);
+        eventfd_t count = 0;
+        if (self.answers == NAME_ID)
+            break;
+        if (self.need_count > 0)
+            answer_needs(&self, session, tensor);
+        else if (poll(&(struct pollfd){wake_fd, POLLIN, 0}, 1, (int)wait_ms) > 0)
+            eventfd_read(wake_fd, &count);
+    }
+    ck_session_close(session);
+    *error = self.error;
+    return error->status;
+}

@@ -1,0 +1,30 @@
+/* Tensors that the config file names, made resident and published before the daemon serves. */
+#ifndef CK_DAEMON_PRELOAD_H
+#define CK_DAEMON_PRELOAD_H
+
+#include "kernels/tile/dtype.h"
+#include "kernels/tile/error.h"
+
+struct ck_engine;
+
+/* With no engine it only checks the file's headers. */
+ck_status ck_preload(struct ck_engine *engine, int wake_fd, const char *name, const char *source,
+                     ck_error *error);
+
+/* ---- Between preload_file.c, which reads, and preload.c, which uploads ---- */
+
+typedef struct ck_preloaded {
+    const char *name;
+    ck_dtype dtype;
+    size_t rank;
+    const int64_t *lengths;
+    uint8_t *data, *scales; /* packed */
+    float *tensor_scales;
+    int64_t tensor_scale_count;
+} ck_preloaded;
+
+/* Blocks until the engine holds it. */
+ck_status ck_preload_upload(struct ck_engine *engine, int wake_fd, const ck_preloaded *tensor,
+                            ck_error *error);
+
+#endif
