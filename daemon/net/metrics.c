@@ -168,10 +168,10 @@ static void on_ready(uv_poll_t *poll, int status, int events)
 ck_status ck_metrics_start(ck_metrics *metrics, ck_server *server, ck_socket *socket, ck_error *error)
 {
     if (listen(socket->fd, SOMAXCONN) == 0)
-        metrics->http = MHD_start_daemon(
-            MHD_USE_EPOLL | MHD_USE_NO_THREAD_SAFETY, 0, NULL, NULL, answer, server, MHD_OPTION_LISTEN_SOCKET,
-            socket->fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_SCRAPERS, MHD_OPTION_CONNECTION_TIMEOUT,
-            (unsigned)SCRAPER_TIMEOUT_SECONDS, MHD_OPTION_END);
+        metrics->http = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, answer, server,
+                                         MHD_OPTION_LISTEN_SOCKET, socket->fd, MHD_OPTION_CONNECTION_LIMIT,
+                                         (unsigned)MAX_SCRAPERS, MHD_OPTION_CONNECTION_TIMEOUT,
+                                         (unsigned)SCRAPER_TIMEOUT_SECONDS, MHD_OPTION_END);
     if (!metrics->http)
         return ck_fail(error, CK_FAILED_PRECONDITION, "cannot serve metrics on %s: %s", socket->address,
                        strerror(errno));
