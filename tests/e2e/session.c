@@ -95,7 +95,7 @@ uint64_t limit_named(const char *name)
     return 0;
 }
 
-static void free_tensor(void *tensor)
+void free_tensor(void *tensor)
 {
     cktile_tensor_free(tensor);
 }

@@ -36,6 +36,9 @@ uint64_t limit_named(const char *name);
 /* A resident tensor of zeros, freed with session memory. */
 cktile_tensor *tensor_new(cktile_dtype type, size_t rank, const int64_t *lengths, size_t tensor_scale_count);
 
+/* For session_defer. */
+void free_tensor(void *tensor);
+
 #define EXPECT_OK_ON(on, call) expect_status(on, call, CKTILE_OK, "", __FILE__, __LINE__)
 #define EXPECT_OK(call) EXPECT_OK_ON(client, call)
 

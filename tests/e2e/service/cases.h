@@ -17,6 +17,7 @@ void add_tensors(Suite *suite);
 void add_flow(Suite *suite);
 void add_regions(Suite *suite);
 void add_clients(Suite *suite);
+void add_tenants(Suite *suite);
 void add_lifecycle(Suite *suite);
 
 extern test_daemon server;

@@ -121,7 +121,7 @@ START_TEST(missing_parts_of_a_request_are_refused)
     Ckwire__Operand *x = streamed(0, CKTILE_F32, of), *y = streamed(1, CKTILE_F32, of);
     REFUSED(w, copy_request(1, NULL, y), "source");
     REFUSED(w, copy_request(1, x, NULL), "target");
-    REFUSED(w, convert_request(1, MESSAGE(Operand, operand, ), y), "source");
+    WIRE_EXPECT(wire_call(w, convert_request(1, MESSAGE(Operand, operand, ), y)), CKTILE_NOT_FOUND, "source");
     REFUSED(w, gemm_request(1, x, NULL, y), "B");
     REFUSED(w, gemm_request(1, x, x, NULL), "D");
     REFUSED(w, REQUEST(1, GEMM, Gemm, gemm, ), "product");
@@ -132,6 +132,30 @@ START_TEST(missing_parts_of_a_request_are_refused)
     x->n_transforms = 0;
     strided(x, of, (int64_t[]){2, 1}, 0)->layout->n_strides = 1;
     REFUSED(w, copy_request(1, x, y), "strides");
+}
+END_TEST
+
+START_TEST(the_daemon_keeps_its_limits_where_a_client_does_not)
+{
+    serve(ARGUMENTS("--set", "max_products=2"));
+    wire *w = wire_open(server.address);
+    Ckwire__Operand *x = streamed(0, CKTILE_F32, SHAPE(1, 1));
+    request_message *group = gemm_request(1, x, x, x);
+    Ckwire__Product *three[] = {group->gemm->products[0], group->gemm->products[0], group->gemm->products[0]};
+    group->gemm->n_products = COUNT_OF(three), group->gemm->products = three;
+    WIRE_EXPECT(wire_call(w, group), CKTILE_RESOURCE_EXHAUSTED, "max_products");
+
+    x->n_transforms = limit_named("max_transforms") + 1;
+    x->transforms = NEW(Ckwire__Transform *, x->n_transforms);
+    for (size_t i = 0; i < x->n_transforms; i++)
+        x->transforms[i] =
+            MESSAGE(Transform, transform, .kind = CKWIRE__TRANSFORM_KIND__TRANSFORM_PASS_THROUGH,
+                    .n_lower = 1, .lower = NEW(int32_t, 1));
+    REFUSED(w, convert_request(1, x, NULL), "transforms");
+
+    x->n_transforms = 0;
+    x->host->n_shape = 1000, x->host->shape = NEW(int64_t, 1000);
+    REFUSED(w, convert_request(1, x, NULL), "dimensions");
 }
 END_TEST
 
@@ -288,6 +312,7 @@ void add_frames(Suite *suite)
     tcase_add_test(tcase, bad_types_and_lengths_are_named_and_cost_no_memory);
     tcase_add_test(tcase, a_payload_shorter_than_its_descriptor_is_refused);
     tcase_add_test(tcase, missing_parts_of_a_request_are_refused);
+    tcase_add_test(tcase, the_daemon_keeps_its_limits_where_a_client_does_not);
     tcase_add_test(tcase, a_host_output_must_be_written_whole);
     ADD_TABLE_TEST(tcase, data_must_fit_its_need, bad_data);
     tcase_add_test(tcase, data_and_cancels_for_a_request_that_has_ended_are_dropped);

@@ -8,6 +8,7 @@ Suite *test_suite(void)
     add_flow(suite);
     add_regions(suite);
     add_clients(suite);
+    add_tenants(suite);
     add_lifecycle(suite);
     return suite;
 }
