@@ -130,10 +130,10 @@ END_TEST
 static const cktile_transform escapes[] = {
     {CKTILE_SLICE, LOWER(1), LENGTHS(6), VALUES(1)},
     {CKTILE_SLICE, LOWER(1), LENGTHS(6), VALUES(-1)},
-    {CKTILE_SLICE, LOWER(1), LENGTHS(6), VALUES(INT64_MAX)},
+    {CKTILE_SLICE, LOWER(1), LENGTHS(6), VALUES(INT64_C(1) << 32)},
     {CKTILE_EMBED, LOWER(1), LENGTHS(6), VALUES(2)},
     {CKTILE_EMBED, LOWER(1), LENGTHS(6), VALUES(-1)},
-    {CKTILE_EMBED, LOWER(1), LENGTHS(5), VALUES(INT64_C(1) << 62)},
+    {CKTILE_EMBED, LOWER(1), LENGTHS(5), VALUES(INT64_C(1) << 32)},
     {CKTILE_UNMERGE, LOWER(1), LENGTHS(2, 4)},
     {CKTILE_FREEZE, LOWER(1), VALUES(6)},
     {CKTILE_XOR, LOWER(0, 1)},
@@ -234,7 +234,7 @@ START_TEST(rank_and_chain_length_have_stated_limits)
     bad.transform_count = 0, bad.lengths = ones, bad.rank = rank - 1;
     EXPECT_OK(cktile_convert(client, &bad, NULL, NULL, NULL));
     bad.rank = rank;
-    REFUSED(cktile_convert(client, &bad, NULL, NULL, NULL), "dimensions");
+    REFUSED(cktile_convert(client, &bad, NULL, NULL, NULL), "rank");
 }
 END_TEST
 

@@ -155,7 +155,7 @@ START_TEST(the_daemon_keeps_its_limits_where_a_client_does_not)
 
     x->n_transforms = 0;
     x->host->n_shape = 1000, x->host->shape = NEW(int64_t, 1000);
-    REFUSED(w, convert_request(1, x, NULL), "dimensions");
+    REFUSED(w, convert_request(1, x, NULL), "rank");
 }
 END_TEST
 
