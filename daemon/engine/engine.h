@@ -13,10 +13,8 @@ typedef struct ck_engine ck_engine;
 typedef struct ck_session ck_session;
 typedef struct ck_block ck_block;
 
-/* A session makes no more results while so many bytes wait to be sent to its client. */
-#define CK_BACKLOG_BYTES (8 * CK_MIB)
-
-/* How a session reaches its client. None of these may call the engine, but for ck_block_free. */
+/* How a session reaches its client. None of these may call the engine, but for ck_block_free and
+ * ck_peer_count. */
 typedef struct ck_peer {
     void (*need)(struct ck_peer *, uint64_t id, uint64_t need, const ck_region *);
     /*
@@ -26,8 +24,18 @@ typedef struct ck_peer {
     void (*chunk)(struct ck_peer *, uint64_t id, const ck_region *region, const ck_box *finished,
                   const uint8_t *payload, ck_block *owner);
     void (*done)(struct ck_peer *, uint64_t id, const ck_done *);
-    int64_t backlog; /* bytes not yet sent. The peer keeps it, and calls ck_session_wake when it falls */
+    int64_t backlog;     /* bytes not yet sent. The peer keeps it with ck_peer_count */
+    ck_session *session; /* the engine's to set */
 } ck_peer;
+
+/* It may be called at any time. After the backlog has fallen, call ck_session_wake. */
+void ck_peer_count(ck_peer *peer, int64_t change);
+
+/*
+ * Its session makes no more results while so many bytes wait to be sent. It is far less while the tenant's
+ * connections together hold over tenant_queued_bytes.
+ */
+int64_t ck_peer_allowance(const ck_peer *peer);
 
 typedef struct ck_usage {
     int64_t memory_resident, memory_working, shared_bytes;

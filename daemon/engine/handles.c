@@ -57,16 +57,22 @@ static ck_status insert(void **tree, const handle *held, ck_error *error)
     return ck_no_memory(error);
 }
 
+static void count_handles(ck_session *session, int64_t change)
+{
+    session->handles += change;
+    session->tenant->handles += change;
+}
+
 /* Takes over the reference, also when it fails. */
 static ck_status add(ck_session *session, handle held, ck_error *error)
 {
     const int64_t most = session->engine->limits.max_handles;
     const ck_status status =
-        session->handles >= most
+        session->tenant->handles >= most
             ? ck_fail(error, CK_RESOURCE_EXHAUSTED, "one more id is over max_handles, %" PRId64, most)
             : insert(held.tensor ? &session->tensor_ids : &session->region_ids, &held, error);
     if (status == CK_OK)
-        session->handles++;
+        count_handles(session, 1);
     else
         let_go(&held);
     return status;
@@ -78,7 +84,7 @@ static ck_status drop(ck_session *session, void **tree, uint64_t id, const char 
     CK_TRY(find(tree, id, what, &found, error));
     tdelete(found, tree, compare_handles);
     free_handle(found);
-    session->handles--;
+    count_handles(session, -1);
     return CK_OK;
 }
 
@@ -87,6 +93,7 @@ void ck_handles_clear(ck_session *session)
     tdestroy(session->tensor_ids, free_handle);
     tdestroy(session->region_ids, free_handle);
     session->tensor_ids = session->region_ids = NULL;
+    count_handles(session, -session->handles);
 }
 
 ck_status ck_find_tensor(const ck_session *session, const ck_operand_spec *spec, bool to_write,
@@ -181,10 +188,11 @@ static ck_status clear(ck_job *job, const ck_tensor *tensor, int stream, ck_erro
     return backend->ops->upload(backend, stream, tensor->tensor_scales, ones, bytes, 1, bytes, error);
 }
 
-ck_status ck_create_start(ck_job *job, ck_error *error)
+ck_status ck_create_start(ck_job *job, int64_t *least, ck_error *error)
 {
     ck_lanes *lanes = &job->session->engine->lanes;
     ck_tensor *tensor = job->accesses[0].tensor;
+    *least = ck_tensor_check_room(tensor, true, error) == CK_OK ? tensor->bytes : INT64_MAX;
     CK_TRY(ck_tensor_allocate(tensor, error));
     const int stream = tensor->bytes > EXPRESS_ZERO_BYTES
                            ? ck_lanes_pick(lanes, CK_STREAM_BULK, CK_BULK_STREAMS)

@@ -16,7 +16,8 @@ ck_status ck_handle_request(ck_session *session, const ck_request *request, ck_t
 
 /* Create binds its id at once. Its job takes the memory and zeroes it. */
 ck_status ck_create_prepare(ck_job *job, const ck_request *request, ck_error *error);
-ck_status ck_create_start(ck_job *job, ck_error *error);
+/* `least` is the memory that it needs, or INT64_MAX where no wait would make room for it. */
+ck_status ck_create_start(ck_job *job, int64_t *least, ck_error *error);
 
 /* Name binds at once too. Its job waits for earlier writes, and settling undoes the name if they failed. */
 ck_status ck_name_prepare(ck_job *job, const ck_request *request, ck_error *error);

@@ -13,6 +13,12 @@ static ck_status over(ck_error *error, const char *name, int64_t limit)
                    name, limit);
 }
 
+static ck_status check_tenant_room(const ck_session *session, int64_t bytes, ck_error *error)
+{
+    const int64_t most = session->engine->limits.tenant_queued_bytes;
+    return session->tenant->queued_bytes + bytes > most ? over(error, "tenant_queued_bytes", most) : CK_OK;
+}
+
 static ck_status check_room(const ck_session *session, const ck_request *request, int64_t operands,
                             int64_t held_bytes, ck_error *error)
 {
@@ -23,9 +29,7 @@ static ck_status check_room(const ck_session *session, const ck_request *request
         return over(error, "max_queued_bytes", limits->max_queued_bytes);
     if (session->queued_operands + operands > limits->max_queued_operands)
         return over(error, "max_queued_operands", limits->max_queued_operands);
-    if (session->tenant->queued_bytes + held_bytes > limits->tenant_queued_bytes)
-        return over(error, "tenant_queued_bytes", limits->tenant_queued_bytes);
-    return CK_OK;
+    return check_tenant_room(session, held_bytes, error);
 }
 
 static void account(const ck_job *job, int sign)
@@ -68,6 +72,14 @@ ck_status ck_job_new(ck_session *session, const ck_request *request, ck_job **jo
         memcpy(fresh->payload, request->payload, request->payload_bytes);
     account(fresh, 1);
     *job = fresh;
+    return CK_OK;
+}
+
+ck_status ck_job_hold(ck_job *job, int64_t bytes, ck_error *error)
+{
+    CK_TRY(check_tenant_room(job->session, bytes, error));
+    job->held_bytes += bytes;
+    job->session->tenant->queued_bytes += bytes;
     return CK_OK;
 }
 
@@ -127,14 +139,19 @@ void ck_job_set_running(ck_job *job, bool running)
         job->started_ns = ck_now_ns();
 }
 
+static void keep_error(ck_job *job, const ck_error *error)
+{
+    if (job->error.status == CK_OK)
+        job->error = *error;
+    ck_session_rouse(job->session);
+}
+
 bool ck_job_check(ck_job *job, ck_status status, const ck_error *error)
 {
     if (status == CK_OK)
         return true;
     ck_lanes_check(&job->session->engine->lanes, error);
-    if (job->error.status == CK_OK)
-        job->error = *error;
-    ck_session_rouse(job->session);
+    keep_error(job, error);
     return false;
 }
 
@@ -144,7 +161,7 @@ void ck_job_stop(ck_job *job, const ck_error *why)
     /* A direct job has all of its work queued, and may as well succeed. */
     if (job->running && job->direct)
         return;
-    ck_job_check(job, why->status, why);
+    keep_error(job, why);
     if (!job->running)
         ck_job_end(job);
 }

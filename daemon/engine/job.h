@@ -198,6 +198,9 @@ static inline bool ck_on_host(const ck_operand *operand)
 /* With room for the request's operands. Refuses what would pass a session's or a tenant's limits. */
 ck_status ck_job_new(ck_session *session, const ck_request *request, ck_job **job, ck_error *error);
 
+/* Counts more host memory against its tenant, until the job is freed. */
+ck_status ck_job_hold(ck_job *job, int64_t bytes, ck_error *error);
+
 /* Puts a validated job into the queues of its tensors. */
 void ck_job_enter(ck_job *job, uint32_t deadline_ms);
 
@@ -206,7 +209,7 @@ void ck_job_queue(ck_job *job, ck_job_list *queue);
 
 void ck_job_set_running(ck_job *job, bool running);
 
-/* Keeps the first error, and returns whether `status` is CK_OK. The job's runner ends it. */
+/* For what the back end returns. Keeps the first error, and tells whether all is well. The runner ends it. */
 bool ck_job_check(ck_job *job, ck_status status, const ck_error *error);
 
 /* Ends it with this error: at once if it has nothing on the device, else as soon as that can be done. */

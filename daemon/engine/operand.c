@@ -165,6 +165,7 @@ ck_status ck_side_build(ck_job *job, const ck_request *request, int64_t leading,
     if (count == 0 && job->report_bytes == 0)
         return CK_OK;
     job->side_bytes = (int64_t)(sizeof *job->side + count * sizeof(float));
+    CK_TRY(ck_job_hold(job, job->side_bytes, error));
     job->side = calloc(1, job->side_bytes);
     if (!job->side)
         return ck_no_memory(error);

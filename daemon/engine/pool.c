@@ -51,6 +51,12 @@ static ck_status add_slab(ck_pool *pool, int64_t bytes, ck_block **slab, ck_erro
     ck_pool_trim(pool, pool->capacity - size);
     if (pool->held + size > pool->capacity)
         size = bytes;
+    /* Gaps that nothing fits are not in the budget, and a client can make any number of them. */
+    if (pool->held + size > pool->capacity + pool->capacity / 2)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED,
+                       "no device memory left in one piece of %" PRId64
+                       " bytes: what is free lies in small gaps",
+                       bytes);
     void *memory = NULL;
     ck_status status = backend->ops->allocate(backend, pool->kind, size, &memory, error);
     if (status == CK_RESOURCE_EXHAUSTED) {

@@ -39,34 +39,33 @@ void ck_schedule_leave(ck_job *job)
     ck_session_rouse(job->session);
 }
 
-/* Returns false where it lacks memory that running jobs will give back. */
-static bool try_start(ck_job *job)
+/* Returns false where it may wait, and lacks memory that other jobs may give back. */
+static bool try_start(ck_job *job, bool may_wait)
 {
-    const ck_engine *engine = job->session->engine;
+    ck_engine *engine = job->session->engine;
     int64_t least = 0;
     ck_error error;
-    const ck_status status = job->kind == CK_REQUEST_CREATE ? ck_create_start(job, &error)
+    const ck_status status = job->kind == CK_REQUEST_CREATE ? ck_create_start(job, &least, &error)
                              : job->direct                  ? ck_direct_start(&job, 1, &error)
                                                             : ck_stream_start(job, &least, &error);
     const int64_t staying = engine->usage.memory_resident - engine->store.leaving_bytes;
-    if (status == CK_RESOURCE_EXHAUSTED && engine->usage.running > 0 &&
-        least <= engine->limits.memory - staying)
+    if (status == CK_RESOURCE_EXHAUSTED && may_wait && least <= engine->limits.memory - staying)
         return false;
     ck_job_queue(job, NULL);
-    if (status != CK_OK)
-        ck_job_stop(job, &error);
+    if (!ck_job_check(job, status, &error))
+        ck_job_end(job);
     return true;
 }
 
 /*
  * Those who wait for memory get it in turn. Short jobs may pass them, but only while a long one runs:
- * after that the device empties, and the first in line either fits or never will.
+ * after that the device empties, and end_standstill takes over.
  */
 void ck_schedule_start(ck_job *job)
 {
     ck_engine *engine = job->session->engine;
     const bool may_try = TAILQ_EMPTY(&engine->short_of_memory) || (job->direct && engine->streaming > 0);
-    if (!may_try || !try_start(job))
+    if (!may_try || !try_start(job, true))
         ck_job_queue(job, &engine->short_of_memory);
 }
 
@@ -78,8 +77,10 @@ static void admit(ck_job *job)
         ck_job_end(job);
         return;
     }
-    job->admitted = true;
-    count_admitted(job, 1);
+    /* Creates that wait for memory must not keep out the jobs that would free it. */
+    job->admitted = job->kind != CK_REQUEST_CREATE;
+    if (job->admitted)
+        count_admitted(job, 1);
     if (job->mergeable) {
         ck_job_queue(job, &engine->to_merge);
         engine->changed = true;
@@ -91,7 +92,7 @@ static void admit(ck_job *job)
 static bool has_room_for_direct(const ck_session *session)
 {
     return session->directs < SESSION_DIRECTS && session->direct_cost < 1 &&
-           session->direct_bytes + session->peer->backlog < CK_BACKLOG_BYTES;
+           session->direct_bytes + session->peer->backlog < ck_peer_allowance(session->peer);
 }
 
 static void serve(ck_session *session)
@@ -129,7 +130,7 @@ static void start_merged(ck_engine *engine)
     }
 }
 
-void ck_schedule(ck_engine *engine)
+static void start_all(ck_engine *engine)
 {
     while (engine->changed || !TAILQ_EMPTY(&engine->awake)) {
         for (ck_session *session; (session = TAILQ_FIRST(&engine->awake));) {
@@ -140,8 +141,32 @@ void ck_schedule(ck_engine *engine)
         if (!engine->changed)
             continue;
         engine->changed = false;
-        while (!TAILQ_EMPTY(&engine->short_of_memory) && try_start(TAILQ_FIRST(&engine->short_of_memory)))
+        while (!TAILQ_EMPTY(&engine->short_of_memory) &&
+               try_start(TAILQ_FIRST(&engine->short_of_memory), true))
             continue;
         start_merged(engine);
+    }
+}
+
+/*
+ * Jobs wait for memory and none runs. One behind the first may be the last user of a tensor that has been
+ * freed; if none of them can start either, the first never will.
+ */
+static void end_standstill(ck_engine *engine)
+{
+    ck_job *job = TAILQ_FIRST(&engine->short_of_memory);
+    while (job && !try_start(job, true))
+        job = TAILQ_NEXT(job, queue_link);
+    if (!job)
+        try_start(TAILQ_FIRST(&engine->short_of_memory), false);
+    engine->changed = true;
+}
+
+void ck_schedule(ck_engine *engine)
+{
+    start_all(engine);
+    while (engine->usage.running == 0 && !TAILQ_EMPTY(&engine->short_of_memory)) {
+        end_standstill(engine);
+        start_all(engine);
     }
 }

@@ -23,6 +23,8 @@ ck_status ck_session_open(ck_engine *engine, const char *name, ck_peer *peer, ck
     fresh->engine = engine;
     fresh->tenant = tenant;
     fresh->peer = peer;
+    peer->session = fresh;
+    tenant->travelling_bytes += peer->backlog;
     TAILQ_INIT(&fresh->jobs);
     TAILQ_INIT(&fresh->ready_directs);
     TAILQ_INIT(&fresh->ready_streams);
@@ -44,6 +46,8 @@ void ck_session_stop_all(ck_session *session, const ck_error *why)
 
 void ck_session_close(ck_session *session)
 {
+    session->tenant->travelling_bytes -= session->peer->backlog;
+    session->peer->session = NULL;
     session->peer = NULL;
     session->tenant->connections--;
     session->engine->usage.sessions--;

@@ -47,8 +47,10 @@ static int64_t plane_offset(const ck_shape *shape, int plane)
     return offset;
 }
 
-static ck_status check_room(const ck_tenant *owner, int64_t bytes, bool once_idle, ck_error *error)
+ck_status ck_tensor_check_room(const ck_tensor *tensor, bool once_idle, ck_error *error)
 {
+    const ck_tenant *owner = tensor->owner;
+    const int64_t bytes = tensor->bytes;
     const ck_store *store = owner->store;
     const int64_t all = store->usage->memory_resident - (once_idle ? store->leaving_bytes : 0);
     const int64_t own = owner->resident_bytes - (once_idle ? owner->leaving_bytes : 0);
@@ -72,7 +74,6 @@ ck_status ck_tensor_new(ck_tenant *owner, const ck_tensor_spec *spec, ck_tensor 
     CK_TRY(ck_shape_init(&shape, spec, error));
     const int64_t bytes =
         ck_aligned(ck_max(plane_offset(&shape, CK_PLANES) + shape.scale_count * (int64_t)sizeof(float), 1));
-    CK_TRY(check_room(owner, bytes, true, error));
     *tensor = malloc(sizeof **tensor);
     if (!*tensor)
         return ck_no_memory(error);
@@ -97,7 +98,7 @@ static void account(const ck_tensor *tensor, int sign)
 
 ck_status ck_tensor_allocate(ck_tensor *tensor, ck_error *error)
 {
-    CK_TRY(check_room(tensor->owner, tensor->bytes, false, error));
+    CK_TRY(ck_tensor_check_room(tensor, false, error));
     CK_TRY(ck_pool_take(tensor->owner->store->memory, tensor->bytes, &tensor->block, error));
     for (int plane = 0; plane < CK_PLANES; plane++)
         tensor->planes[plane] = tensor->block->memory + plane_offset(&tensor->shape, plane);

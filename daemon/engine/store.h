@@ -10,8 +10,9 @@ typedef struct ck_store ck_store;
 typedef struct ck_tenant {
     ck_store *store;
     int64_t references; /* its sessions, tensors and regions */
-    int64_t connections, names, regions, resident_bytes, shared_bytes, queued_bytes;
-    int64_t leaving_bytes; /* of resident tensors that only requests still hold */
+    int64_t connections, handles, names, regions, resident_bytes, shared_bytes, queued_bytes;
+    int64_t travelling_bytes; /* host memory for its transfers, and replies not yet sent */
+    int64_t leaving_bytes;    /* of resident tensors that only requests still hold */
     void *name_tree;
     LIST_ENTRY(ck_tenant) link;
     char name[];
@@ -61,9 +62,12 @@ typedef struct ck_shared {
 ck_status ck_tenant_get(ck_store *store, const char *name, ck_tenant **tenant, ck_error *error);
 void ck_tenant_put(ck_tenant *tenant);
 
-/* With one holder and no memory yet. It is refused if it could not fit even once all requests have ended. */
+/* With one holder and no memory yet. */
 ck_status ck_tensor_new(ck_tenant *owner, const ck_tensor_spec *spec, ck_tensor **tensor, ck_error *error);
 ck_status ck_tensor_allocate(ck_tensor *tensor, ck_error *error);
+
+/* Whether the limits have room for it: now, or once all requests have ended. */
+ck_status ck_tensor_check_room(const ck_tensor *tensor, bool once_idle, ck_error *error);
 
 /* Changes its counts, and frees it when both are 0. */
 void ck_tensor_count(ck_tensor *tensor, int holders, int users);

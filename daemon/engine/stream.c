@@ -185,7 +185,7 @@ static bool open_slice(ck_job *job)
 {
     ck_stream *stream = job->stream;
     if (!stream->has_next || stream->opened - stream->retired == CK_DEPTH ||
-        job->session->peer->backlog >= CK_BACKLOG_BYTES)
+        ck_transfer_is_backed_up(job->session))
         return false;
     slice *self = &stream->slices[stream->opened % CK_DEPTH];
     *self = (slice){.job = job, .position = stream->next};

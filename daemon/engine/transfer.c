@@ -7,6 +7,9 @@
 #define PINNED_PIECE_BYTES (4 * CK_MIB)
 #define MOST_MOVING (12 * CK_MIB)
 #define LEAST_WEIGHT (MOST_MOVING / 32)
+#define MOST_BACKLOG (8 * CK_MIB)
+/* A session with nothing under way may always start one piece, so none waits for another of its tenant. */
+#define LEAST_ALLOWANCE (64 * CK_KIB)
 
 typedef struct ck_piece {
     ck_job *job;
@@ -23,10 +26,31 @@ typedef struct ck_piece {
     TAILQ_ENTRY(ck_piece) link;
 } ck_piece;
 
+void ck_peer_count(ck_peer *peer, int64_t change)
+{
+    peer->backlog += change;
+    if (peer->session)
+        peer->session->tenant->travelling_bytes += change;
+}
+
+static int64_t allowance(const ck_session *session, int64_t usual)
+{
+    const bool over =
+        session && session->tenant->travelling_bytes > session->engine->limits.tenant_queued_bytes;
+    return over ? LEAST_ALLOWANCE : usual;
+}
+
+int64_t ck_peer_allowance(const ck_peer *peer)
+{
+    return allowance(peer->session, MOST_BACKLOG);
+}
+
 static void count(const ck_piece *piece, int sign)
 {
     piece->transfer->pieces += sign;
-    piece->job->session->moving[piece->output] += sign * ck_max(piece->bytes, LEAST_WEIGHT);
+    ck_session *session = piece->job->session;
+    session->moving[piece->output] += sign * ck_max(piece->bytes, LEAST_WEIGHT);
+    session->tenant->travelling_bytes += sign * piece->bytes;
 }
 
 static void free_piece(ck_piece *piece)
@@ -128,9 +152,15 @@ static ck_status start_piece(ck_transfer *transfer, ck_job *job, const ck_operan
     return CK_OK;
 }
 
+bool ck_transfer_is_backed_up(const ck_session *session)
+{
+    return session->peer->backlog >= ck_peer_allowance(session->peer);
+}
+
 static bool has_room(const ck_session *session, bool output)
 {
-    return session->moving[output] < MOST_MOVING && (!output || session->peer->backlog < CK_BACKLOG_BYTES);
+    return session->moving[output] < allowance(session, MOST_MOVING) &&
+           (!output || !ck_transfer_is_backed_up(session));
 }
 
 bool ck_transfer_start(ck_transfer *transfer, ck_job *job, const ck_operand *operand, const ck_buffer *buffer,
@@ -163,7 +193,7 @@ void ck_transfer_abandon(ck_job *job)
 
 bool ck_transfer_is_stalled(const ck_session *session)
 {
-    return session->peer && (!TAILQ_EMPTY(&session->needs) || session->peer->backlog >= CK_BACKLOG_BYTES);
+    return session->peer && (!TAILQ_EMPTY(&session->needs) || ck_transfer_is_backed_up(session));
 }
 
 static ck_piece *find_need(const ck_session *session, uint64_t id, uint64_t need)

@@ -23,6 +23,9 @@ bool ck_transfer_start(ck_transfer *transfer, ck_job *job, const ck_operand *ope
 /* Gives up the pieces that still wait for a failing job's client. */
 void ck_transfer_abandon(ck_job *job);
 
+/* Whether its client has so much left to read that no more results should be made. */
+bool ck_transfer_is_backed_up(const ck_session *session);
+
 /* Whether the session waits for its client to send or to read. */
 bool ck_transfer_is_stalled(const ck_session *session);
 

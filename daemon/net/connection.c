@@ -250,7 +250,7 @@ static void on_written(uv_write_t *write, int status)
     ck_outbox_drop(outbox, self->segments_written);
     if (self->dialogue.session)
         ck_session_wake(self->dialogue.session);
-    if (self->paused && !self->ending && outbox->peer.backlog <= 2 * CK_BACKLOG_BYTES)
+    if (self->paused && !self->ending && outbox->peer.backlog <= 2 * ck_peer_allowance(&outbox->peer))
         resume(self);
     if (self->ending || self->tls || !STAILQ_EMPTY(&outbox->segments))
         want_flush(outbox);

@@ -227,9 +227,10 @@ ck_status ck_dialogue_space(ck_dialogue *self, uint8_t **space, size_t *size, ck
     *size = sizeof self->host->input;
     if (self->held) {
         /* A little past the frame, so that the next one is seen without reading all of it into here. */
-        *size = ck_max((int64_t)self->wanted - (int64_t)self->held_count, 0) + HELLO_BYTES;
-        CK_TRY(grow_held(self, self->held_count + *size, error));
+        const size_t room = ck_max((int64_t)self->wanted - (int64_t)self->held_count, 0) + HELLO_BYTES;
+        CK_TRY(grow_held(self, self->held_count + room, error));
         *space = self->held + self->held_count;
+        *size = room;
     } else if (self->data_left > 0 &&
                ck_session_inbox(self->session, self->data_id, self->data_need, &inbox)) {
         *space = inbox.next;
@@ -257,7 +258,7 @@ ck_status ck_dialogue_filled(ck_dialogue *self, const uint8_t *space, size_t cou
 /* The engine stops at its own bound, so only a client that sends and never reads comes to this one. */
 bool ck_dialogue_is_full(const ck_dialogue *self)
 {
-    return self->outbox.peer.backlog >= 4 * CK_BACKLOG_BYTES;
+    return self->outbox.peer.backlog >= 4 * ck_peer_allowance(&self->outbox.peer);
 }
 
 bool ck_dialogue_is_in_frame(const ck_dialogue *self)

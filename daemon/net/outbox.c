@@ -9,7 +9,8 @@
 
 void ck_outbox_init(ck_outbox *outbox, void (*filled)(ck_outbox *))
 {
-    *outbox = (ck_outbox){.peer = {ck_encode_need, ck_encode_chunk, ck_encode_done, 0}, .filled = filled};
+    *outbox =
+        (ck_outbox){.peer = {ck_encode_need, ck_encode_chunk, ck_encode_done, 0, NULL}, .filled = filled};
     STAILQ_INIT(&outbox->segments);
 }
 
@@ -35,7 +36,7 @@ static uint8_t *reserve(ck_outbox *outbox, size_t count)
     uint8_t *start = (uint8_t *)(segment + 1) + segment->count;
     segment->count += count;
     segment->room -= count;
-    outbox->peer.backlog += (int64_t)count;
+    ck_peer_count(&outbox->peer, (int64_t)count);
     return start;
 }
 
@@ -53,7 +54,7 @@ void ck_outbox_add(ck_outbox *outbox, const ProtobufCMessage *message, const uin
         apart->bytes = payload;
         apart->count = count;
         apart->owner = owner;
-        outbox->peer.backlog += (int64_t)count;
+        ck_peer_count(&outbox->peer, (int64_t)count);
     } else {
         ck_block_free(owner);
     }
@@ -66,7 +67,7 @@ void ck_outbox_drop(ck_outbox *outbox, size_t segments)
         STAILQ_REMOVE_HEAD(&outbox->segments, link);
         if (outbox->open == first)
             outbox->open = NULL;
-        outbox->peer.backlog -= (int64_t)first->count;
+        ck_peer_count(&outbox->peer, -(int64_t)first->count);
         ck_block_free(first->owner);
         free(first);
     }
