@@ -277,12 +277,25 @@ static frame rich_request(int kind)
     return frame_of(request, NEW(char, 256), 256);
 }
 
+/* Damage can turn a request into one of the two messages that get no reply. */
+static bool draws_a_reply(frame whole)
+{
+    request_message *message = ckwire__client_message__unpack(NULL, oracle_get(CKTILE_I32, whole.bytes, 1),
+                                                              whole.bytes + PREFIX_BYTES);
+    if (!message)
+        return true;
+    bool silent = message->body_case == CKWIRE__CLIENT_MESSAGE__BODY_DATA ||
+                  message->body_case == CKWIRE__CLIENT_MESSAGE__BODY_CANCEL;
+    ckwire__client_message__free_unpacked(message, NULL);
+    return !silent;
+}
+
 START_TEST(damaged_requests_harm_nobody)
 {
     serve(NULL);
     for (int round = 0; round < 400; round++) {
         wire *w = wire_open(server.address);
-        wire_send(w, create_request(2, 1, CKTILE_NVFP4, SHAPE(3, 32)));
+        wire_call(w, create_request(2, 1, CKTILE_NVFP4, SHAPE(3, 32)));
         frame whole = rich_request(_i);
         for (int i = 0; round > 0 && i <= round % 2; i++) {
             uint8_t *byte =
@@ -291,12 +304,10 @@ START_TEST(damaged_requests_harm_nobody)
                 round % 3 ? *byte ^ 1 << random_between(randomness, 0, 6) : random_between(randomness, 0, 12);
         }
         wire_send_frame(w, whole);
-        while (wire_receive(w) && w->reply->id == 2)
-            continue;
         if (round == 0)
-            WIRE_EXPECT(w->reply->body_case == CKWIRE__SERVER_MESSAGE__BODY_DONE ? w->reply->done
-                                                                                 : wire_serve(w, 9, NULL),
-                        CKTILE_OK, "");
+            WIRE_EXPECT(wire_serve(w, 9, NULL), CKTILE_OK, "");
+        else if (draws_a_reply(whole))
+            wire_peek(w);
         session_tidy();
     }
 }

@@ -56,18 +56,18 @@ START_TEST(wrong_arguments_are_named)
     expect_no_start(ARGUMENTS("--set", "max_requests=0"), 2, "max_requests");
     expect_no_start(ARGUMENTS("--memory", "99999999999T"), 2, "memory");
     expect_no_start(ARGUMENTS("--device", "abacus"), 2, "abacus");
-    expect_no_start(ARGUMENTS("--listen", "smoke:signal"), 1, "smoke:signal");
+    expect_no_start(ARGUMENTS("--listen", "smoke:signal"), 2, "unix:PATH");
     char address[512];
     snprintf(address, sizeof address, "unix:%s/%0120d", server.folder, 0);
-    expect_no_start(ARGUMENTS("--listen", address), 1, "long");
+    expect_no_start(ARGUMENTS("--listen", address), 2, "path");
 }
 END_TEST
 
 START_TEST(a_second_daemon_leaves_the_first_its_addresses)
 {
     serve(ARGUMENTS("--listen", "tcp:127.0.0.1:0"));
-    expect_no_start(ARGUMENTS("--listen", server.address), 1, "already");
-    expect_no_start(ARGUMENTS("--listen", server.tcp_address), 1, "already");
+    expect_no_start(ARGUMENTS("--listen", server.address), 1, "in use");
+    expect_no_start(ARGUMENTS("--listen", server.tcp_address), 1, "in use");
     check_over(server.address);
 }
 END_TEST

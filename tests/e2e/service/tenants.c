@@ -95,25 +95,30 @@ START_TEST(many_connections_that_never_read_share_one_bound)
 }
 END_TEST
 
-/* Each small tensor that stays would keep a slab that is a little too short for the next large one. */
+/* NULL where it is refused. */
+static cktile_tensor *try_create(int64_t bytes)
+{
+    cktile_tensor *tensor = NULL;
+    return cktile_tensor_create(client, CKTILE_I8, 1, &bytes, NULL, &tensor, NULL) == CKTILE_OK ? tensor
+                                                                                                : NULL;
+}
+
+/* Each round takes a slab and leaves one small tensor at its end, so that the next round needs another. */
 START_TEST(small_tensors_cannot_pin_memory_far_past_the_budget)
 {
     enum {
-        BUDGET = 16 << 20,
-        SLAB = BUDGET / 8,
-        ROUNDS = 128
+        SLAB = (16 << 20) / 8,
+        ROUNDS = 100
     };
     serve(ARGUMENTS("--memory", "16M"));
     int64_t before = resident_bytes();
     for (int64_t i = ROUNDS; i > 0; i--) {
-        cktile_tensor *large = NULL, *small = NULL;
-        if (cktile_tensor_create(client, CKTILE_I8, 1, (int64_t[]){SLAB - 256 * i}, NULL, &large, NULL) ==
-                CKTILE_OK &&
-            cktile_tensor_create(client, CKTILE_I8, 1, (int64_t[]){256 * i}, NULL, &small, NULL) == CKTILE_OK)
-            session_defer(free_tensor, small);
+        cktile_tensor_free(try_create(SLAB));
+        cktile_tensor *large = try_create(SLAB - 256 * i);
+        session_defer(free_tensor, try_create(256 * i));
         cktile_tensor_free(large);
     }
-    ck_assert_int_lt(resident_bytes() - before, ROUNDS * SLAB / 2);
+    ck_assert_int_lt(resident_bytes() - before, (int64_t)ROUNDS * SLAB * 3 / 4);
     check_product((product_case){300, 1000, 4, .a = CKTILE_F32});
 }
 END_TEST

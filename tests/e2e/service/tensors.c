@@ -192,16 +192,33 @@ END_TEST
 START_TEST(memory_that_was_just_freed_can_be_used_at_once)
 {
     serve(ARGUMENTS("--memory", "4M"));
-    cktile_request *requests[16];
+    cktile_request *requests[160];
     for (int i = 0; i < COUNT_OF(requests); i += 2) {
         cktile_tensor *tensor = NULL;
-        EXPECT_OK(cktile_tensor_create(client, CKTILE_I8, 1, (int64_t[]){(5 << 19) + i * 4096}, NULL, &tensor,
-                                       &requests[i]));
+        EXPECT_OK(cktile_tensor_create(client, CKTILE_I8, 1, (int64_t[]){(5 << 19) + i % 7 * 4096}, NULL,
+                                       &tensor, &requests[i]));
         EXPECT_OK(cktile_convert(client, &CKTILE_RESIDENT(tensor), NULL, NULL, &requests[i + 1]));
         cktile_tensor_free(tensor);
     }
     for (int i = 0; i < COUNT_OF(requests); i++)
         EXPECT_OK(cktile_wait(requests[i]));
+}
+END_TEST
+
+START_TEST(a_tensor_does_not_wait_for_memory_that_its_own_user_holds)
+{
+    serve(ARGUMENTS("--memory", "4M"));
+    wire *w = wire_open(server.address);
+    shape of = SHAPE(2 << 20);
+    frame frames[] = {frame_of(create_request(1, 1, CKTILE_I8, of), NULL, 0),
+                      frame_of(create_request(2, 2, CKTILE_I8, of), NULL, 0),
+                      frame_of(copy_request(3, by_id(1), by_id(2)), NULL, 0),
+                      frame_of(REQUEST(4, RELEASE, Release, release, .tensor = 1), NULL, 0)};
+    frame all = {session_allocate(256), 0};
+    for (int i = 0; i < COUNT_OF(frames); all.count += frames[i++].count)
+        memcpy(all.bytes + all.count, frames[i].bytes, frames[i].count);
+    wire_send_frame(w, all);
+    WIRE_EXPECT(wire_serve(w, 3, NULL), CKTILE_FAILED_PRECONDITION, "memory");
 }
 END_TEST
 
@@ -313,6 +330,7 @@ void add_tensors(Suite *suite)
     tcase_add_test(tcase, a_cancelled_write_spoils_only_the_readers_behind_it);
     tcase_add_test(tcase, uses_of_a_tensor_that_could_not_be_made_fail);
     tcase_add_test(tcase, memory_that_was_just_freed_can_be_used_at_once);
+    tcase_add_test(tcase, a_tensor_does_not_wait_for_memory_that_its_own_user_holds);
     tcase_add_test(tcase, a_tensor_that_is_freed_lasts_for_its_queued_requests);
     tcase_add_test(tcase, a_name_outlives_its_connection_and_a_handle_its_name);
     tcase_add_test(tcase, names_are_listed_in_order_and_stay_text);
