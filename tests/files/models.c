@@ -335,6 +335,45 @@ START_TEST(only_the_plain_layout_pads)
 }
 END_TEST
 
+static const struct {
+    const char *name, *reason; /* no reason: it is quantized */
+} roles[] = {
+    {"normal", NULL},
+    {"unbiased", NULL},
+    {"lstm.weight_ih", NULL},
+    {"layer.0.attention.output.dense.weight", NULL},
+    {"mlp.shared_expert.gate_proj.weight", NULL},
+    {"mlp.shared_expert_gate.weight", "router"},
+    {"block_sparse_moe.router.layer.weight", "router"},
+    {"attn.q_norm.weight", "norm"},
+    {"norm1.weight", "norm"},
+    {"tok_embeddings.weight", "embedding"},
+    {"transformer.wte.weight", "embedding"},
+    {"output.weight", "head"},
+    {"language_model.lm_head.weight", "head"},
+    {"experts.down_proj_bias", "bias"},
+};
+
+START_TEST(roles_are_told_by_name)
+{
+    test_tensor tensors[COUNT_OF(roles) + 1] = {0};
+    for (int i = 0; i < COUNT_OF(roles); i++)
+        tensors[i] = (test_tensor){roles[i].name, "F32", "[1,32]", values_of(i), 128};
+    put_safetensors("x.safetensors", tensors);
+    const json_t *report =
+        test_json(cli("quantize x.safetensors -o q.safetensors --format mxfp4 --json").out);
+    json_t *reasons = test_json("{}"), *entry;
+    size_t at;
+    json_array_foreach (json_object_get(report, "copied"), at, entry)
+        json_object_set(reasons, json_string_value(json_object_get(entry, "name")),
+                        json_object_get(entry, "reason"));
+    for (int i = 0; i < COUNT_OF(roles); i++) {
+        ck_assert_pstr_eq(json_string_value(json_object_get(reasons, roles[i].name)), roles[i].reason);
+        ck_assert_str_eq(get_tensor("q.safetensors", roles[i].name).dtype, roles[i].reason ? "F32" : "U8");
+    }
+}
+END_TEST
+
 START_TEST(gpt2_weights_are_stored_in_before_out)
 {
     const float *x = values_of(0);
@@ -360,5 +399,6 @@ void add_model_tests(Suite *suite)
     ADD_TABLE_TEST(tcase, square_experts_are_quantized_along_in, stacks);
     tcase_add_test(tcase, experts_of_unknown_order_are_refused);
     tcase_add_test(tcase, only_the_plain_layout_pads);
+    tcase_add_test(tcase, roles_are_told_by_name);
     tcase_add_test(tcase, gpt2_weights_are_stored_in_before_out);
 }

@@ -27,6 +27,16 @@ FORMATS = ("mxfp4", "nvfp4")
 # compressed-tensors decodes in bf16, with two roundings for NVFP4. MXFP4 is exact there.
 TOLERANCE = {"mxfp4": 0.0, "nvfp4": 2.0**-7}
 
+# The sizes make down_proj square, so that its shape does not betray a wrong order.
+TINY: dict[str, Any] = {
+    "vocab_size": 96,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+
 
 def expect_same_bytes(ours: torch.Tensor, theirs: torch.Tensor, what: str) -> None:
     a, b = (t.contiguous().view(torch.uint8).flatten() for t in (ours, theirs))
@@ -37,7 +47,7 @@ def expect_same_bytes(ours: torch.Tensor, theirs: torch.Tensor, what: str) -> No
 def samples() -> dict[str, torch.Tensor]:
     normal = torch.randn(256, 1024)
     halves = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16).view(torch.bfloat16)
-    # Below this range torchao flushes the scale 2^-127, and above it the rules that round up pass byte 252.
+    # We differ outside this range: torchao divides by 2^-126 where the scale byte is 0, and goes past byte 252.
     halves = halves[(halves.abs() >= 2.0**-120) & (halves.abs() < 2.0**126)]
     return {
         "normal": normal,
@@ -113,10 +123,9 @@ def safetensors_go_both_ways(service: Service) -> None:
 
 
 def tiny_llama() -> Any:
-    config = transformers.LlamaConfig(
-        vocab_size=96, hidden_size=64, intermediate_size=160, num_hidden_layers=2, num_attention_heads=4
+    return transformers.AutoModelForCausalLM.from_config(
+        transformers.LlamaConfig(**TINY), dtype=torch.bfloat16
     )
-    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
 
 
 def load(folder: Path) -> dict[str, torch.Tensor]:
@@ -145,15 +154,22 @@ def expect_near(decoded: dict[str, torch.Tensor], model: dict[str, torch.Tensor]
 
 def compressed_tensors_reads_ours(service: Service) -> None:
     model, source = tiny_llama(), service.folder / "llama"
-    model.save_pretrained(source, max_shard_size="30KB")
+    model.save_pretrained(source, max_shard_size="20KB")
     for form in FORMATS:
-        for extra, count in (
-            ([], 14),
-            (["--include=lm_head", "--include=embed_tokens", "--exclude=down_proj"], 14),
-        ):
-            packed = service.folder / f"our-{form}-{len(extra)}"
+        for extra, count in (([], 14), (["--include=lm_head", "--exclude=down_proj"], 13)):
+            packed = service.folder / f"our-{form}-{count}"
             service.run("quantize", source, "-o", packed, "--format", form, *extra)
             expect_near(expect_decoded_alike(service, packed, TOLERANCE[form]), model.state_dict(), count)
+
+
+def transformers_reads_our_experts(service: Service) -> None:
+    """MXFP4 alone: transformers 5.27 drops the tensor scales of NVFP4 experts when it stacks them."""
+    config = transformers.MixtralConfig(**TINY, num_local_experts=4)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    source, packed = service.folder / "mixtral", service.folder / "mixtral-mxfp4"
+    model.save_pretrained(source)
+    service.run("quantize", source, "-o", packed, "--format", "mxfp4")
+    expect_near(expect_decoded_alike(service, packed, 0), model.state_dict(), 12)
 
 
 def compress(model: Any, form: str, folder: Path) -> None:
@@ -184,17 +200,7 @@ def we_read_compressed_tensors(service: Service) -> None:
 
 
 def transformers_reads_our_gpt_oss(service: Service) -> None:
-    config = transformers.GptOssConfig(
-        vocab_size=96,
-        hidden_size=64,
-        intermediate_size=64,  # so that down_proj is square
-        num_hidden_layers=2,
-        num_local_experts=4,
-        num_experts_per_tok=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        head_dim=16,
-    )
+    config = transformers.GptOssConfig(**TINY, num_local_experts=4, num_experts_per_tok=2, head_dim=16)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     source, packed = service.folder / "gpt-oss", service.folder / "gpt-oss-mxfp4"
     model.save_pretrained(source)
@@ -208,6 +214,7 @@ CHECKS = (
     safetensors_go_both_ways,
     compressed_tensors_reads_ours,
     we_read_compressed_tensors,
+    transformers_reads_our_experts,
     transformers_reads_our_gpt_oss,
 )
 

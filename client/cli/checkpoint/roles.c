@@ -50,9 +50,9 @@ const char *ck_sensitive_role(const char *name)
         return "embedding";
     if (matches_any(LIST("gate", "router", "*_router", "shared_expert_gate"), name))
         return "router";
-    if (matches_any(LIST("*[Nn]orm*", "ln", "ln_*"), name))
+    if (matches_any(LIST("*[Nn]orm", "*[Nn]orm[0-9_]*", "ln", "ln_*"), name))
         return "norm";
-    return strstr(name, "bias") ? "bias" : NULL;
+    return matches_any(LIST("*bias", "*bias_*"), name) ? "bias" : NULL;
 }
 
 bool ck_is_expert_stack(const ck_weight *weight)
