@@ -111,7 +111,7 @@ static bool shape_target(const chooser *c, ck_job *job, cktile_error *error)
             error,
             "'%.200s' %s holds experts as [E, in, out] or [E, out, in], and model_type does not tell "
             "which; give --experts in-out or --experts out-in",
-            source->name, ck_shape_text(&source->shape).text);
+            source->name, ck_spell_shape(&source->shape).text);
     const bool turn = order == CK_ORDER_IN_OUT && !ck_dtype_is_quantized(source->dtype);
     const ck_shape shape = turn ? ck_shape_transposed(&source->shape) : source->shape;
     int64_t scale_count = holds_experts(c, source) && ck_shape_elements(&shape) ? shape.lengths[0] : 1;
@@ -154,7 +154,8 @@ static const char *surprise(const chooser *c, const ck_job *job)
         return rounding;
     const bool stack = job->target.shape.rank == 3;
     if (job->target.layout == CK_LAYOUT_COMPRESSED_TENSORS && stack)
-        return "stays one stack of experts, which other readers of compressed-tensors do not load";
+        return "stays one stack of experts, which other readers of compressed-tensors do not load; "
+               "a gpt-oss model wants --layout gpt-oss";
     if (job->target.layout == CK_LAYOUT_GPT_OSS && !stack)
         return "is no stack of experts, so transformers does not load it in the gpt-oss layout";
     return NULL;

@@ -32,7 +32,7 @@ void ck_explain_non_finite(const cktile_operand *piece, int64_t first, const ck_
     if (at < count) {
         const ck_shape index = index_of(first + at, shape);
         const ck_shape shown = transposed ? ck_shape_transposed(&index) : index;
-        ck_fault_set(error, "element %s is %s, which cannot be quantized", ck_shape_text(&shown).text,
+        ck_fault_set(error, "element %s is %s, which cannot be quantized", ck_spell_shape(&shown).text,
                      isnan(values[at])   ? "NaN"
                      : isinf(values[at]) ? "infinite"
                                          : "beyond the range of f32");

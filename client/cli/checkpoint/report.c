@@ -89,20 +89,48 @@ static json_t *describe_job(const ck_job *job)
     return entry;
 }
 
+/* Prints a value and releases it. */
+static cli_status put_json(json_t *value, size_t flags)
+{
+    if (!value)
+        return cli_fail("out of memory");
+    json_dumpf(value, stdout, flags | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
+    json_decref(value);
+    return CLI_OK;
+}
+
+/* One tensor at a time, since a model can have hundreds of thousands. */
+static cli_status put_list(const char *key, const ck_job *const *jobs, size_t count, bool copies)
+{
+    const char *separator = "";
+    printf(",\n \"%s\": [", key);
+    for (size_t i = 0; i < count; i++) {
+        if ((jobs[i]->action == CK_COPY) == copies) {
+            printf("%s\n  ", separator);
+            CLI_TRY(put_json(describe_job(jobs[i]), 0));
+            separator = ",";
+        }
+    }
+    putchar(']');
+    return CLI_OK;
+}
+
 static cli_status print_json(const ck_plan *plan, const ck_job *const *jobs, totals sum, json_t *left_out,
                              double seconds)
 {
     const ck_settings *settings = plan->settings;
     const bool quantizing = ck_quantizing(settings);
-    json_t *changed = json_array(), *copied = json_array();
-    for (size_t i = 0; i < plan->count; i++)
-        json_array_append_new(jobs[i]->action == CK_COPY ? copied : changed, describe_job(jobs[i]));
-    return cli_print_json(
-        json_pack("{s:s, s:s*, s:s*, s:I, s:I, s:f, s:o, s:o, s:O*}", quantizing ? "format" : "dtype",
-                  cktile_dtype_name(settings->dtype), "rule", quantizing ? rule_name(settings) : NULL,
-                  "layout", quantizing ? ck_layout_names[plan->layout] : NULL, "bytes_in",
-                  (json_int_t)sum.bytes_in, "bytes_out", (json_int_t)sum.bytes_out, "seconds", seconds,
-                  "tensors", changed, "copied", copied, "files_left_out", left_out));
+    json_t *head = json_pack(
+        "{s:s, s:s*, s:s*, s:I, s:I, s:f, s:O*}", quantizing ? "format" : "dtype",
+        cktile_dtype_name(settings->dtype), "rule", quantizing ? rule_name(settings) : NULL, "layout",
+        quantizing ? ck_layout_names[plan->layout] : NULL, "bytes_in", (json_int_t)sum.bytes_in, "bytes_out",
+        (json_int_t)sum.bytes_out, "seconds", seconds, "files_left_out", left_out);
+    putchar('{');
+    CLI_TRY(put_json(head, JSON_EMBED));
+    CLI_TRY(put_list("tensors", jobs, plan->count, false));
+    CLI_TRY(put_list("copied", jobs, plan->count, true));
+    puts("}");
+    return CLI_OK;
 }
 
 static void print_table(const ck_job *const *jobs, size_t count)
@@ -116,7 +144,7 @@ static void print_table(const ck_job *const *jobs, size_t count)
         else
             printf("%9s", (*job)->action == CK_RELAYOUT ? "kept" : "exact");
         printf("  %10s  %10s  %-20s  ", cli_size(ck_weight_bytes((*job)->source)).text,
-               cli_size(ck_weight_bytes(&(*job)->target)).text, ck_shape_text(&(*job)->source->shape).text);
+               cli_size(ck_weight_bytes(&(*job)->target)).text, ck_spell_shape(&(*job)->source->shape).text);
         cli_put_text(stdout, (*job)->target.name);
         putchar('\n');
     }

@@ -109,7 +109,7 @@ static bool read_codes(ck_weight *weight, const ck_stored *codes, cktile_error *
     if (weight->layout == CK_LAYOUT_GPT_OSS) {
         if (shape.rank < 2 || columns != 2 * GPT_OSS_BLOCK_BYTES)
             return ck_refuse(error, "its blocks have shape %s, not [..., K/32, 16]",
-                             ck_shape_text(&shape).text);
+                             ck_spell_shape(&shape).text);
         columns *= shape.lengths[--shape.rank - 1];
     }
     weight->shape = ck_shape_with_columns(&shape, columns);
@@ -124,8 +124,8 @@ static bool read_scales(ck_weight *weight, const ck_stored *scales, cktile_error
     const ck_shape wanted = ck_shape_with_columns(&weight->shape, weight->row_length / block);
     if (weight->row_length % block || !ck_shape_equal(&scales->shape, &wanted))
         return ck_refuse(error, "its %s scales have shape %s, but it needs one for every %d of %s",
-                         scales->element->name, ck_shape_text(&scales->shape).text, (int)block,
-                         ck_shape_text(&weight->shape).text);
+                         scales->element->name, ck_spell_shape(&scales->shape).text, (int)block,
+                         ck_spell_shape(&weight->shape).text);
     return true;
 }
 
@@ -166,7 +166,7 @@ static bool read_true_shape(ck_weight *weight, const char *text, cktile_error *e
         ck_shape_with_columns(&shape, ck_row_length(weight->dtype, ck_shape_columns(&shape)));
     if (!ck_shape_equal(&padded, &weight->shape))
         return ck_refuse(error, "the metadata gives it shape %s, but it is stored as %s",
-                         ck_shape_text(&shape).text, ck_shape_text(&weight->shape).text);
+                         ck_spell_shape(&shape).text, ck_spell_shape(&weight->shape).text);
     weight->shape = shape;
     return true;
 }
@@ -205,7 +205,7 @@ bool ck_layout_read(ck_weight *weight, ck_layout layout, const ck_stored *const 
     const int64_t count = weight->tensor_scale_count;
     if (ck_dtype_has_tensor_scale(weight->dtype) && (!count || ck_shape_rows(&weight->shape) % count))
         return ck_refuse(error, "its %" PRId64 " tensor scales do not share the rows of %s equally", count,
-                         ck_shape_text(&weight->shape).text);
+                         ck_spell_shape(&weight->shape).text);
     return read_metadata(weight, metadata, error);
 }
 
@@ -214,7 +214,7 @@ bool ck_layout_read(ck_weight *weight, ck_layout layout, const ck_stored *const 
 static bool write_metadata(const ck_weight *weight, json_t *metadata, cktile_error *error)
 {
     const bool padded = weight->row_length != ck_shape_columns(&weight->shape);
-    return (!padded || set_field(metadata, "shape", weight, ck_shape_text(&weight->shape).text, error)) &&
+    return (!padded || set_field(metadata, "shape", weight, ck_spell_shape(&weight->shape).text, error)) &&
            (!weight->scale_text || set_field(metadata, "scale", weight, weight->scale_text, error)) &&
            (weight->in_out == in_out_by_default(weight) ||
             set_field(metadata, "order", weight, weight->in_out ? "in-out" : "out-in", error));

@@ -178,7 +178,7 @@ bool ck_npy_parse(const void *bytes, size_t count, uint64_t file_size, ck_npy *n
     if (stored->offset + stored->bytes > file_size)
         return ck_refuse(error,
                          "the file is cut short: shape %s needs %" PRIu64 " bytes, and it has %" PRIu64,
-                         ck_shape_text(&stored->shape).text, stored->offset + stored->bytes, file_size);
+                         ck_spell_shape(&stored->shape).text, stored->offset + stored->bytes, file_size);
     return true;
 }
 
@@ -196,7 +196,7 @@ static const char *code_of(cktile_dtype dtype)
 ck_npy_header ck_npy_format(cktile_dtype dtype, const ck_shape *shape)
 {
     const size_t start = 10, alignment = 64;
-    const ck_shape_label label = ck_shape_text(shape);
+    const ck_shape_label label = ck_spell_shape(shape);
     ck_npy_header header = {.bytes = MAGIC "\x01"};
     const size_t end =
         start + snprintf(header.bytes + start, sizeof header.bytes - start,

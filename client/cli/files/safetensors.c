@@ -81,10 +81,10 @@ static bool parse_tensor(json_t *entry, size_t header_size, ck_stored *tensor, c
     const int64_t bits = ck_shape_elements(&tensor->shape) * tensor->element->bits;
     if (bits % 8)
         return ck_refuse(error, "%s %s is no whole number of bytes", dtype,
-                         ck_shape_text(&tensor->shape).text);
+                         ck_spell_shape(&tensor->shape).text);
     if (bits / 8 != end - begin)
         return ck_refuse(error, "%s %s takes %" PRId64 " bytes, but its data_offsets span %lld", dtype,
-                         ck_shape_text(&tensor->shape).text, bits / 8, end - begin);
+                         ck_spell_shape(&tensor->shape).text, bits / 8, end - begin);
     tensor->offset = header_size + (uint64_t)begin;
     tensor->bytes = end - begin;
     return true;

@@ -58,7 +58,7 @@ bool ck_shape_equal(const ck_shape *a, const ck_shape *b)
     return a->rank == b->rank && memcmp(a->lengths, b->lengths, a->rank * sizeof *a->lengths) == 0;
 }
 
-ck_shape_label ck_shape_text(const ck_shape *shape)
+ck_shape_label ck_spell_shape(const ck_shape *shape)
 {
     ck_shape_label label = {"["};
     size_t used = 1;

@@ -31,12 +31,12 @@ ck_shape ck_shape_transposed(const ck_shape *shape);
 
 bool ck_shape_equal(const ck_shape *a, const ck_shape *b);
 
-/* Returned by value, for use among printf's arguments: ck_shape_text(&shape).text is "[2, 3]". */
+/* Returned by value, for use among printf's arguments: ck_spell_shape(&shape).text is "[2, 3]". */
 typedef struct ck_shape_label {
     char text[CK_STORED_MAX_RANK * 18 + 3];
 } ck_shape_label;
 
-ck_shape_label ck_shape_text(const ck_shape *shape);
+ck_shape_label ck_spell_shape(const ck_shape *shape);
 
 typedef struct ck_element {
     const char *name; /* in safetensors */
