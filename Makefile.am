@@ -29,4 +29,5 @@ include daemon/local.am
 include client/lib/local.am
 include client/cli/files/local.am
 include client/cli/local.am
+include examples/local.am
 include tests/local.am

@@ -39,6 +39,10 @@ static ck_status freeze(ck_builder *builder, size_t count, const int64_t *values
 {
     ck_link link = {CKTILE_FREEZE, 1, 0, 0, count - 1, .values = {values[1]}};
     CK_TRY(find_dimension(builder, values[0], link.lower, error));
+    const int64_t length = builder->desc.lengths[link.lower[0]];
+    if (values[1] < 0 || values[1] >= length)
+        return ck_invalid(error, "index %" PRId64 " is outside dimension %d, of length %" PRId64, values[1],
+                          link.lower[0], length);
     return ck_builder_push(builder, &link, error);
 }
 

@@ -1,0 +1,173 @@
+#!/bin/sh
+# cktile-cli as people use it, and as they mistype it.
+set -eu
+# shellcheck source=tests/support/daemon.sh
+. "$CKTILE_TEST_SOURCE/tests/support/daemon.sh"
+cd "$scratch"
+
+cli() {
+    "$CKTILE_TEST_BUILD/cktile-cli" "$@"
+}
+
+# says TEXT ARGUMENT...: the command succeeds, and prints TEXT.
+says() {
+    text=$1
+    shift
+    cli "$@" >stdout || fail "cktile-cli $* failed"
+    grep -qF -- "$text" stdout || fail "cktile-cli $* printed no '$text', but: $(cat stdout)"
+}
+
+# refuses STATUS TEXT ARGUMENT...: it exits so, with one line that has TEXT, and leaves no out.npy.
+refuses() {
+    wanted=$1 text=$2 status=0
+    shift 2
+    cli "$@" >stdout 2>stderr || status=$?
+    [ "$status" -eq "$wanted" ] || fail "cktile-cli $* exited with $status, not $wanted: $(cat stderr)"
+    [ "$(wc -l <stderr)" -eq 1 ] || fail "cktile-cli $* did not print one line: $(cat stderr)"
+    grep -qF -- "$text" stderr || fail "cktile-cli $* did not say '$text', but: $(cat stderr)"
+    [ ! -e out.npy ] || fail "cktile-cli $* left its output"
+}
+
+# matrix FILE SHAPE BYTE...: an i8 .npy of those bytes.
+matrix() {
+    file=$1 shape=$2
+    shift 2
+    printf '\223NUMPY\001\000\166\000%-117s\n' "{'descr': '|i1', 'fortran_order': False, 'shape': ($shape)}" >"$file"
+    for byte; do
+        printf '%b' "\\0$(printf %o $((byte & 255)))"
+    done >>"$file"
+}
+
+# holds OPERAND VALUE...: its elements, rounded to whole numbers, are those.
+holds() {
+    operand=$1
+    shift
+    cli convert "$operand" -o values.npy --to i32
+    values=$(tail -c $((4 * $#)) values.npy | od -An -v -td4 | xargs)
+    [ "$values" = "$*" ] || fail "$operand holds $values, not $*"
+}
+
+# ---- With no daemon ----
+
+export CKTILE_SERVER="unix:$scratch/absent"
+for command in $(cli --help | sed -n '/^Commands:/,/^$/s/^  \([a-z0-9]*\) .*/\1/p'); do
+    says "  cktile-cli $command" "$command" --help
+done
+says "Usage: cktile-cli gemm" help gemm
+refuses 2 "no command"
+refuses 2 "unknown command 'frob\\x1b[2J\\x0a\\xff'" "$(printf 'frob\033[2J\n\377')"
+refuses 2 "unknown option '--frob'" gemm --frob
+refuses 2 "an operand is missing" gemm a.npy -o out.npy
+refuses 2 "unexpected operand 'c.npy'" gemm a.npy b.npy c.npy -o out.npy
+refuses 2 "--output is missing" gemm a.npy b.npy
+refuses 2 "--alpha needs a value" gemm a.npy b.npy --alpha
+refuses 2 "not a finite number" gemm a.npy b.npy -o out.npy --alpha 1,5
+refuses 2 "--beta needs --c" gemm a.npy b.npy -o out.npy --beta 2
+refuses 2 "relu, gelu, silu" gemm a.npy b.npy -o out.npy --act tanh
+refuses 2 "unknown type 'float'" convert a.npy -o out.npy --to float
+refuses 2 "not a positive f32" convert a.npy -o out.safetensors --to fp4 --scale 1e-60
+refuses 2 "--stride" conv2d a.npy b.npy -o out.npy --stride 0
+refuses 2 "is not @NAME" put a.npy w
+refuses 2 "MxNxK" bench --shape 4x4
+refuses 2 "not a shape" random 4by4 -o out.npy
+refuses 2 "unix:PATH" --server nowhere info
+refuses 1 "start a daemon with 'cktiled" info
+refuses 1 "overflows" random 4294967296x4294967296 -o out.npy
+
+matrix a.npy 2,3 1 2 3 4 5 6
+matrix b.npy 3,2 7 8 9 10 11 12
+matrix bias.npy 2, -100 1
+says "[2, 2] strides [-2, 3] offset 2" describe 'a.npy[:, ::-2][T]'
+says "shape       [2, 3, 2]" describe 'a.npy[pad=1,1,0][window=1,2]'
+refuses 1 "5 is outside dimension 1" describe 'a.npy[0,1:5]'
+refuses 1 "[2, 3] does not fit [4]" describe 'a.npy[reshape=4]'
+refuses 2 "is no view" describe 'a.npy[flip]'
+cli random 5x7 -o seeded.npy --seed 1
+cli random 5x7 -o same.npy --seed 1
+cli random 5x7 -o other.npy --seed 2
+cmp seeded.npy same.npy || fail "one seed gave two results"
+! cmp -s seeded.npy other.npy || fail "two seeds gave one result"
+
+# ---- Products ----
+
+# shellcheck disable=SC2119 # the default daemon
+daemon_start
+says "d.npy: i32 [2, 2]" gemm a.npy b.npy -o d.npy --check
+holds d.npy 58 64 139 154
+cli convert d.npy -o c.npy --to f16
+says "f32 [2, 2]" gemm a.npy b.npy -o e.npy --alpha 2 --c c.npy --beta -1 --bias bias.npy --act relu --check
+holds e.npy 0 65 39 155
+says "check passed on all 4" gemm b.npy a.npy --trans-a --trans-b --scale-a bias.npy --scale-b 'a.npy[0,1]' \
+    -o e.npy --check
+holds e.npy -11600 -27800 128 308
+says '"sampled": false' gemm 'a.npy[0]' 'a.npy[1]' -o e.npy --check --json
+holds e.npy 32
+
+cli random 2x1x33x70 -o x.safetensors --dtype bf16
+cli random 3x45x70 -o w.safetensors:w --dtype nvfp4 --seed 1
+says "bf16 [2, 3, 33, 45]" gemm x.safetensors w.safetensors:w --trans-b -o y.safetensors --act gelu --check
+says "on a sample of" gemm 'seeded.npy[0,0][broadcast=9000000,4]' 'seeded.npy[:4,:1]' -o @tall --check
+cli rm @tall
+
+cli random 2x9x8x3 -o image.npy
+cli random 4x3x3x3 -o filter.npy --seed 1
+says "f32 [2, 5, 2, 4]" conv2d image.npy filter.npy -o e.npy --stride 2 --pad 1,0 --dilation 1,2 --check
+cli conv2d 'a.npy[reshape=1,2,3,1]' 'b.npy[:2][reshape=1,2,2,1]' -o e.npy >stdout
+holds e.npy 109 143
+
+# The sum of f32 overflows, where the true one does not.
+cli gemm 'a.npy[:1,:1]' 'a.npy[:1,:1]' --alpha 1e30 -o huge.npy >stdout
+refuses 1 "the check failed: element [0, 0] is inf" gemm huge.npy huge.npy --alpha 1e-30 -o out.npy --check
+refuses 1 "A is [2, 3] and B is [2, 3]" gemm a.npy a.npy -o out.npy
+refuses 1 "channels differ" conv2d image.npy 'filter.npy[...,:2]' -o out.npy
+refuses 1 "missing.npy" gemm a.npy missing.npy -o out.npy
+refuses 1 "no_such_kernel" gemm a.npy b.npy -o out.npy --kernel no_such_kernel
+refuses 1 "a.npy" gemm 'a.npy[T]' b.npy --trans-b -o a.npy
+refuses 2 "written whole" gemm a.npy b.npy -o 'out.npy[T]'
+head -c 130 a.npy >short.npy
+refuses 1 "short.npy" gemm short.npy b.npy -o out.npy
+holds a.npy 1 2 3 4 5 6
+
+# ---- Conversions ----
+
+cli convert b.npy -o b4.safetensors --to fp4 --scale 2
+holds b4.safetensors 8 8 8 8 12 12
+cli convert b4.safetensors -o e.npy --to f16 --scale 3
+holds e.npy 12 12 12 12 18 18
+refuses 2 "--scale is for fp4" convert a.npy -o out.npy --to f32 --scale 2
+
+# ---- Resident tensors ----
+
+cli put a.npy @a
+cli put w.safetensors:w @w
+cli get @w -o back.safetensors:w
+cmp w.safetensors back.safetensors || fail "a quantized tensor came back changed"
+cli gemm @a b.npy -o @d >stdout
+says "check passed" gemm '@a[1:]' b.npy --c '@d[:1]' -o '@d[:1]' --check
+holds @d 197 218 139 154
+cli put 'b.npy[:2,0]' '@a[:,-1]'
+holds '@a[T]' 1 4 2 5 7 9
+refuses 1 "is [2], but the result is [3]" put 'b.npy[:,0]' '@a[:,-1]'
+refuses 1 "their K differ" gemm @a @a -o @a
+holds @a 1 2 7 4 5 9
+
+odd=$(printf '@tab\there[0]')
+cli put a.npy "${odd}[]" 2>stderr || fail "a name with odd characters was refused: $(cat stderr)"
+says '@tab\x09here[0]' ls
+says '"name": "tab\there[0]"' ls --json
+cli rm "$odd" @a @d @w
+[ -z "$(cli ls)" ] || fail "rm left names"
+refuses 1 "'w'" get @w -o out.npy
+
+# ---- The daemon ----
+
+says '"requests_served"' info --json
+says "max_requests" info
+says "INSTRUCTION" kernels
+says "tests passed" selftest
+says '"requests": 30' bench --shape 3x40x64 --b-dtype mxfp4 --resident b --clients 3 --depth 2 --requests 10 --json
+says "transport unix" bench --shape 64 --transport socket --seconds 0.05
+says "GB/s" bench upload --size 1M --requests 2
+says '"gb_per_second"' bench download --size 1M --transport socket --requests 2 --json
+[ -z "$(cli ls)" ] || fail "selftest or bench left names"
+! cli info >/dev/full 2>stderr || fail "a full disk went unnoticed"
