@@ -30,10 +30,15 @@ typedef enum cli_status {
 
 typedef struct cli_command cli_command;
 
+/* How to reach the daemon. What is NULL takes the library's default. */
+typedef struct cli_server {
+    const char *address, *token_file, *ca_file;
+} cli_server;
+
 /* One run of the program. */
 typedef struct cli_context {
     const cli_command *command;
-    const char *server;    /* --server, or NULL */
+    cli_server server;
     cktile_client *client; /* after cli_connect; main disconnects it */
     int argc;              /* the command's words, its name first; after cli_parse, its operands alone */
     char **argv;
@@ -77,6 +82,11 @@ typedef struct cli_option {
     const char *const *choices; /* ends with NULL; an empty string holds a place that cannot be chosen */
     bool *given;                /* optional: set if the option is given */
 } cli_option;
+
+#define CLI_SERVER_OPTIONS 3
+
+/* --server and its kin, which stand before a command or among its options. */
+void cli_server_options(cli_server *server, cli_option options[CLI_SERVER_OPTIONS]);
 
 /* Reads the options, --server and --help among them, and checks the number of operands. */
 cli_status cli_parse(cli_context *cli, const cli_option *options, size_t count);

@@ -17,14 +17,14 @@ static const cli_command *const commands[] = {
 
 static cli_status print_help(void)
 {
-    puts("Usage: cktile-cli [--server ADDRESS] COMMAND [ARGUMENT]...\n"
+    puts("Usage: cktile-cli [--server ADDRESS] [--token-file FILE] [--ca-file FILE] COMMAND [ARGUMENT]...\n"
          "Matrix products and FP4 conversion on the device that cktiled shares.\n\n"
          "Commands:");
     for (const cli_command *const *command = commands; *command; command++)
         printf("  %-12s%s\n", (*command)->name, (*command)->summary);
     puts("\nA tensor is x.npy, file.safetensors[:NAME], or @NAME for one that stays in the daemon.\n"
          "A view may follow it, as in 'x.npy[0:64,::2][T]'; see 'cktile-cli describe --help'.\n"
-         "ADDRESS is unix:PATH or tcp:HOST:PORT. The default is $CKTILE_SERVER, or else\n"
+         "ADDRESS is unix:PATH, tcp:HOST:PORT or tls:HOST:PORT. The default is $CKTILE_SERVER, or else\n"
          "$XDG_RUNTIME_DIR/cktile.sock, then /run/cktile/cktile.sock.\n\n"
          "Examples:\n"
          "  cktile-cli gemm a.npy b.npy -o d.npy --check\n"
@@ -43,9 +43,27 @@ static cli_status run_command(cli_context *cli)
     return cli_misuse("unknown command '%s'; see 'cktile-cli --help'", cli->argv[0]);
 }
 
+/* As --NAME=VALUE or --NAME VALUE. It leaves argv at the last word that it took. */
+static cli_status take_server_option(cli_context *cli)
+{
+    const char *word = cli->argv[0];
+    const size_t length = strcspn(word, "=");
+    cli_option options[CLI_SERVER_OPTIONS];
+    cli_server_options(&cli->server, options);
+    for (const cli_option *option = options; option < options + CLI_SERVER_OPTIONS; option++) {
+        if (length != 2 + strlen(option->name) || word[1] != '-' ||
+            strncmp(word + 2, option->name, length - 2) != 0)
+            continue;
+        if (!word[length] && --cli->argc == 0)
+            return cli_misuse("%s needs a value", word);
+        *option->text = word[length] ? word + length + 1 : *++cli->argv;
+        return CLI_OK;
+    }
+    return cli_misuse("unknown option '%s' before the command; see 'cktile-cli --help'", word);
+}
+
 static cli_status run(cli_context *cli)
 {
-    static const char server_is[] = "--server=";
     for (; cli->argc > 0; cli->argc--, cli->argv++) {
         char *word = cli->argv[0];
         if (strcmp(word, "help") == 0 && cli->argc > 1) {
@@ -59,17 +77,9 @@ static cli_status run(cli_context *cli)
             printf("cktile-cli %s\n", cktile_version());
             return CLI_OK;
         }
-        if (strncmp(word, server_is, strlen(server_is)) == 0) {
-            cli->server = word + strlen(server_is);
-        } else if (strcmp(word, "--server") == 0) {
-            if (--cli->argc == 0)
-                return cli_misuse("--server needs a value");
-            cli->server = *++cli->argv;
-        } else if (word[0] == '-') {
-            return cli_misuse("unknown option '%s' before the command; see 'cktile-cli --help'", word);
-        } else {
+        if (word[0] != '-')
             return run_command(cli);
-        }
+        CLI_TRY(take_server_option(cli));
     }
     return cli_misuse("no command given; see 'cktile-cli --help'");
 }

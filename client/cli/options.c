@@ -191,11 +191,12 @@ cli_status cli_parse(cli_context *cli, const cli_option *options, size_t count)
     const cli_command *command = cli->command;
     bool help = false, seen[MAX_OPTIONS] = {false};
     cli_option all[MAX_OPTIONS];
-    if (count + 2 > MAX_OPTIONS)
+    if (count + CLI_SERVER_OPTIONS + 1 > MAX_OPTIONS)
         return cli_fail("%s has more options than the parser holds", command->name);
     for (size_t i = 0; i < count; i++)
         all[i] = options[i];
-    all[count++] = (cli_option){"server", "ADDRESS", "the daemon to use", .text = &cli->server};
+    cli_server_options(&cli->server, all + count);
+    count += CLI_SERVER_OPTIONS;
     all[count++] = (cli_option){"help", NULL, "print this help", 'h', .flag = &help};
 
     CLI_TRY(read_options(cli, all, count, seen));

@@ -225,6 +225,8 @@ typedef struct cktile_connect_options {
      */
     const char *address;
     uint32_t timeout_ms; /* for each address; the default is 10 seconds */
+    const char *token;   /* stands for a tenant over tcp: (in the clear) and tls:. NULL: $CKTILE_TOKEN */
+    const char *ca_file; /* PEM certificates to trust for tls:. NULL: $CKTILE_CA_FILE, or else the system's */
 } cktile_connect_options;
 
 CKTILE_API cktile_status cktile_connect(const cktile_connect_options *options, cktile_client **client,

@@ -80,11 +80,16 @@ static void fail(cktile_client *client, const ck_error *error)
 /* Reads, then writes what that and the callbacks have made due. Returns whether any byte moved. */
 static bool take_turn(cktile_client *client)
 {
-    bool received;
+    bool moved = false, received;
     ck_error error;
-    if (ck_receive(client, &received, &error) != CK_OK)
-        fail(client, &error);
-    return ck_send(client) || received;
+    do {
+        if (ck_receive(client, &received, &error) != CK_OK) {
+            fail(client, &error);
+            return true;
+        }
+        moved |= ck_send(client) || received;
+    } while (received && ck_transport_holds_input(&client->transport));
+    return moved;
 }
 
 /* False if a signal ended it. */

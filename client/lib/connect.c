@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "client/lib/call.h"
+#include "proto/address.h"
 
 #define DEFAULT_TIMEOUT_MS 10000
-#define SYSTEM_ADDRESS "unix:/run/cktile/cktile.sock"
 
 static void destroy_requests(struct ck_requests *requests)
 {
@@ -60,10 +60,12 @@ static ck_status read_welcome(void *target, const Ckwire__Done *done, ck_error *
     return CK_OK;
 }
 
-static ck_status greet(cktile_client *client, uint32_t timeout_ms, ck_error *error)
+static ck_status greet(cktile_client *client, const cktile_connect_options *options, ck_error *error)
 {
     Ckwire__Hello hello = CKWIRE__HELLO__INIT;
     hello.version = CK_PROTOCOL_VERSION;
+    if (options->token && !client->transport.local)
+        hello.token = (char *)options->token;
     ck_call call;
     ck_call_init(&call, client);
     CK_CALL_BODY(&call, HELLO, hello, &hello);
@@ -71,28 +73,28 @@ static ck_status greet(cktile_client *client, uint32_t timeout_ms, ck_error *err
     ck_status status = ck_call_open_for_reply(&call, read_welcome, &client->limits);
     status = (ck_status)ck_call_finish(&call, status, &request);
     if (status == CK_OK) {
-        ck_client_await(client, request, timeout_ms);
+        ck_client_await(client, request, options->timeout_ms);
         if (!cktile_request_result(request))
-            return ck_fail(error, CK_UNAVAILABLE, "no answer within %u ms", timeout_ms);
+            return ck_fail(error, CK_UNAVAILABLE, "no answer within %u ms", options->timeout_ms);
         status = (ck_status)cktile_wait(request);
     }
     return status == CK_OK ? CK_OK : ck_fail(error, status, "%s", client->last.message);
 }
 
-static ck_status start(cktile_client *client, uint32_t timeout_ms, ck_error *error)
+static ck_status start(cktile_client *client, const cktile_connect_options *options, ck_error *error)
 {
-    CK_TRY(ck_transport_open(&client->transport, client->address, timeout_ms, error));
+    CK_TRY(ck_transport_open(&client->transport, client->address, options, error));
     CK_TRY(ck_receiver_init(&client->receiver, error));
     struct epoll_event event = {.events = EPOLLIN};
     client->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (client->epoll_fd < 0 || epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, client->transport.fd, &event) != 0)
         return ck_fail(error, CK_RESOURCE_EXHAUSTED, "cannot watch the socket: %m");
-    return greet(client, timeout_ms, error);
+    return greet(client, options, error);
 }
 
 /* The tries so far. */
 typedef struct search {
-    uint32_t timeout_ms;
+    const cktile_connect_options *options;
     cktile_client *client;
     ck_status status; /* of the first failure that is more than an absent daemon */
     cktile_error causes;
@@ -124,7 +126,7 @@ static void try_address(search *tries, char *address)
     TAILQ_INIT(&client->sent);
     TAILQ_INIT(&client->ended);
     ck_sender_init(&client->sender);
-    if (start(client, tries->timeout_ms, &error) == CK_OK) {
+    if (start(client, tries->options, &error) == CK_OK) {
         tries->client = client;
         return;
     }
@@ -147,9 +149,16 @@ static void try_defaults(search *tries)
     const char *folder = secure_getenv("XDG_RUNTIME_DIR");
     char *address;
     if (folder && *folder)
-        try_address(tries, asprintf(&address, "unix:%s/cktile.sock", folder) < 0 ? NULL : address);
+        try_address(tries, asprintf(&address, "unix:%s/" CK_SOCKET_NAME, folder) < 0 ? NULL : address);
     if (!tries->client)
-        try_address(tries, strdup(SYSTEM_ADDRESS));
+        try_address(tries, strdup("unix:" CK_SYSTEM_SOCKET));
+}
+
+/* What the caller gave, or else the variable, unless that is empty. */
+static const char *or_variable(const char *given, const char *name)
+{
+    const char *value = given ? given : secure_getenv(name);
+    return given || (value && *value) ? value : NULL;
 }
 
 cktile_status cktile_connect(const cktile_connect_options *given, cktile_client **client, cktile_error *error)
@@ -164,10 +173,13 @@ cktile_status cktile_connect(const cktile_connect_options *given, cktile_client 
     if (status != CK_OK)
         return ck_export(status, &cause, error);
 
-    search tries = {options.timeout_ms ? options.timeout_ms : DEFAULT_TIMEOUT_MS, .status = CK_UNAVAILABLE};
-    const char *list = options.address ? options.address : secure_getenv("CKTILE_SERVER");
-    if (list && (*list || options.address))
-        try_list(&tries, list);
+    options.address = or_variable(options.address, "CKTILE_SERVER");
+    options.token = or_variable(options.token, "CKTILE_TOKEN");
+    options.ca_file = or_variable(options.ca_file, "CKTILE_CA_FILE");
+    options.timeout_ms = options.timeout_ms ? options.timeout_ms : DEFAULT_TIMEOUT_MS;
+    search tries = {&options, .status = CK_UNAVAILABLE};
+    if (options.address)
+        try_list(&tries, options.address);
     else
         try_defaults(&tries);
     *client = tries.client;

@@ -74,7 +74,7 @@ static ck_status map(cktile_client *client, ck_region *region, ck_error *error)
     region->base = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (region->base == MAP_FAILED)
         return ck_fail(error, CK_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes: %m", region->bytes);
-    const int fd = client->transport.passes_fds ? make_sealed_file(region->bytes) : -1;
+    const int fd = client->transport.local ? make_sealed_file(region->bytes) : -1;
     uint8_t *shared =
         fd < 0 ? MAP_FAILED : mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (shared != MAP_FAILED) {

@@ -230,7 +230,7 @@ bool ck_send(cktile_client *client)
             stage(client);
         struct iovec pieces[MAX_PIECES];
         const int count = list_pieces(sender, pieces);
-        if (count == 0)
+        if (count == 0 && !ck_transport_holds_output(&client->transport))
             break;
         const ssize_t written = ck_transport_send(&client->transport, pieces, count, sender->passed_fd);
         if (written < 0) {

@@ -1,13 +1,12 @@
 #include "client/lib/transport.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <netinet/tcp.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
+
+#include "proto/address.h"
 
 /* Unix sockets do not grow their buffer as TCP does. The kernel caps this at net.core.wmem_max. */
 #define UNIX_SEND_BUFFER_BYTES (1 << 20)
@@ -46,43 +45,21 @@ static ck_status connect_to(const struct sockaddr *address, socklen_t length, ui
     return status;
 }
 
-static ck_status open_unix(ck_transport *transport, const char *path, uint32_t timeout_ms, ck_error *error)
+static ck_status open_unix(ck_transport *transport, const ck_address *address, uint32_t timeout_ms,
+                           ck_error *error)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const size_t length = strlen(path);
-    if (length == 0 || length >= sizeof address.sun_path)
-        return ck_invalid(error, "a socket's path has 1 to %zu bytes, not %zu", sizeof address.sun_path - 1,
-                          length);
-    memcpy(address.sun_path, path, length + 1);
-    CK_TRY(connect_to((struct sockaddr *)&address, sizeof address, timeout_ms, &transport->fd, error));
+    CK_TRY(connect_to((const struct sockaddr *)&address->local, sizeof address->local, timeout_ms,
+                      &transport->fd, error));
     set_option(transport->fd, SOL_SOCKET, SO_SNDBUF, UNIX_SEND_BUFFER_BYTES);
-    transport->passes_fds = true;
+    transport->local = true;
     return CK_OK;
 }
 
-static ck_status resolve(const char *endpoint, struct addrinfo **found, ck_error *error)
-{
-    const char *colon = strrchr(endpoint, ':');
-    char *end = NULL;
-    const long port = colon ? strtol(colon + 1, &end, 10) : 0;
-    if (port < 1 || port > UINT16_MAX || *end)
-        return ck_invalid(error, "it must end in a port from 1 to 65535, as in tcp:localhost:7433");
-    const bool bracketed = colon - endpoint > 2 && endpoint[0] == '[' && colon[-1] == ']';
-    const size_t length = (size_t)(colon - endpoint) - (bracketed ? 2 : 0);
-    char host[NI_MAXHOST] = "";
-    if (length == 0 || length >= sizeof host)
-        return ck_invalid(error, "a host's name has 1 to %zu bytes, not %zu", sizeof host - 1, length);
-    memcpy(host, endpoint + bracketed, length);
-
-    const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    const int code = getaddrinfo(host, colon + 1, &hints, found);
-    return code ? ck_fail(error, CK_UNAVAILABLE, "%s", gai_strerror(code)) : CK_OK;
-}
-
-static ck_status open_tcp(ck_transport *transport, const char *endpoint, uint32_t timeout_ms, ck_error *error)
+static ck_status open_tcp(ck_transport *transport, const ck_address *address, uint32_t timeout_ms,
+                          ck_error *error)
 {
     struct addrinfo *found;
-    CK_TRY(resolve(endpoint, &found, error));
+    CK_TRY(ck_address_resolve(address, &found, error));
     ck_status status = CK_UNAVAILABLE;
     for (const struct addrinfo *each = found; each && status != CK_OK; each = each->ai_next)
         status = connect_to(each->ai_addr, each->ai_addrlen, timeout_ms, &transport->fd, error);
@@ -96,28 +73,25 @@ static ck_status open_tcp(ck_transport *transport, const char *endpoint, uint32_
     return CK_OK;
 }
 
-/* What follows a scheme, or NULL if the address has another. */
-static const char *after(const char *address, const char *scheme)
-{
-    return strncmp(address, scheme, strlen(scheme)) == 0 ? address + strlen(scheme) : NULL;
-}
-
-ck_status ck_transport_open(ck_transport *transport, const char *address, uint32_t timeout_ms,
+ck_status ck_transport_open(ck_transport *transport, const char *text, const cktile_connect_options *options,
                             ck_error *error)
 {
-    const char *path = after(address, "unix:"), *endpoint = after(address, "tcp:");
+    ck_address address;
     *transport = (ck_transport){.fd = -1};
-    if (path)
-        return open_unix(transport, path, timeout_ms, error);
-    if (endpoint)
-        return open_tcp(transport, endpoint, timeout_ms, error);
-    if (after(address, "tls:"))
-        return ck_fail(error, CK_UNIMPLEMENTED, "this version of libcktile has no TLS");
-    return ck_invalid(error, "an address is unix:PATH or tcp:HOST:PORT");
+    CK_TRY(ck_address_parse(text, &address, error));
+    if (address.scheme == CK_SCHEME_UNIX)
+        return open_unix(transport, &address, options->timeout_ms, error);
+    CK_TRY(open_tcp(transport, &address, options->timeout_ms, error));
+    if (address.scheme == CK_SCHEME_TCP)
+        return CK_OK;
+    return ck_tls_connect(transport->fd, address.host, options->ca_file,
+                          ck_now_ns() + options->timeout_ms * INT64_C(1000000), &transport->tls, error);
 }
 
 ssize_t ck_transport_send(const ck_transport *transport, struct iovec *pieces, int count, int passed_fd)
 {
+    if (transport->tls)
+        return ck_tls_send(transport->tls, pieces, count);
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof passed_fd)] = {0};
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = (size_t)count};
     if (passed_fd >= 0) {
@@ -134,8 +108,20 @@ ssize_t ck_transport_send(const ck_transport *transport, struct iovec *pieces, i
 
 ssize_t ck_transport_receive(const ck_transport *transport, struct iovec *pieces, int count)
 {
+    if (transport->tls)
+        return ck_tls_receive(transport->tls, pieces, count);
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = (size_t)count};
     return TEMP_FAILURE_RETRY(recvmsg(transport->fd, &message, MSG_DONTWAIT));
+}
+
+bool ck_transport_holds_output(const ck_transport *transport)
+{
+    return transport->tls && ck_tls_holds_output(transport->tls);
+}
+
+bool ck_transport_holds_input(const ck_transport *transport)
+{
+    return transport->tls && ck_tls_holds_input(transport->tls);
 }
 
 void ck_transport_shut_down(const ck_transport *transport)
@@ -145,7 +131,8 @@ void ck_transport_shut_down(const ck_transport *transport)
 
 void ck_transport_close(ck_transport *transport)
 {
+    ck_tls_free(transport->tls);
     if (transport->fd >= 0)
         close(transport->fd);
-    transport->fd = -1;
+    *transport = (ck_transport){.fd = -1};
 }

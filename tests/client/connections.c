@@ -9,15 +9,15 @@
 static cktile_status try_connect(const char *address, uint32_t timeout_ms, cktile_client **client,
                                  cktile_error *error)
 {
-    return cktile_connect(&(cktile_connect_options){sizeof(cktile_connect_options), address, timeout_ms},
-                          client, error);
+    const cktile_connect_options options = {sizeof options, address, .timeout_ms = timeout_ms};
+    return cktile_connect(&options, client, error);
 }
 
 static const struct {
     const char *address, *cause;
 } malformed[] = {
     {"", "unix:PATH"},         {"socket", "unix:PATH"},         {"unix:", "1 to 107 bytes"},
-    {"tcp:127.0.0.1", "port"}, {"tcp:127.0.0.1:70000", "port"}, {"tcp::7433", "host's name"},
+    {"tcp:127.0.0.1", "port"}, {"tcp:127.0.0.1:70000", "port"}, {"tcp::7433", "host is empty"},
 };
 
 START_TEST(a_malformed_address_is_named)
@@ -145,10 +145,21 @@ START_TEST(a_child_that_disconnects_leaves_its_parent_connected)
 }
 END_TEST
 
+START_TEST(a_token_is_not_told_to_a_local_socket)
+{
+    mock m;
+    setenv("CKTILE_TOKEN", "meant-for-another-daemon", 1);
+    mock_open(&m);
+    ck_assert_str_eq(m.message->hello->token, "");
+    mock_close(&m);
+}
+END_TEST
+
 void add_connections(TCase *tests)
 {
     ADD_TABLE_TEST(tests, a_malformed_address_is_named, malformed);
     tcase_add_test(tests, the_first_address_that_answers_is_taken);
+    tcase_add_test(tests, a_token_is_not_told_to_a_local_socket);
     ADD_TABLE_TEST(tests, a_bad_greeting_is_named, greetings);
     tcase_add_test(tests, a_lost_connection_ends_every_request_and_stays_lost);
     tcase_add_test(tests, a_child_that_disconnects_leaves_its_parent_connected);

@@ -100,10 +100,8 @@ START_TEST(any_layout_arrives_and_gaps_keep_their_bytes)
     test_daemon daemon;
     daemon_start(&daemon, NULL);
     cktile_client *client;
-    ck_assert_int_eq(
-        cktile_connect(&(cktile_connect_options){sizeof(cktile_connect_options), daemon.address, 0}, &client,
-                       NULL),
-        CKTILE_OK);
+    const cktile_connect_options options = {sizeof options, .address = daemon.address};
+    ck_assert_int_eq(cktile_connect(&options, &client, NULL), CKTILE_OK);
     void *memory = private;
     if (_i & 1)
         ck_assert_int_eq(cktile_alloc(client, sizeof private, &memory), CKTILE_OK);

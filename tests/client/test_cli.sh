@@ -1,32 +1,8 @@
 #!/bin/sh
 # cktile-cli as people use it, and as they mistype it.
 set -eu
-# shellcheck source=tests/support/daemon.sh
-. "$CKTILE_TEST_SOURCE/tests/support/daemon.sh"
-cd "$scratch"
-
-cli() {
-    "$CKTILE_TEST_BUILD/cktile-cli" "$@"
-}
-
-# says TEXT ARGUMENT...: the command succeeds, and prints TEXT.
-says() {
-    text=$1
-    shift
-    cli "$@" >stdout || fail "cktile-cli $* failed"
-    grep -qF -- "$text" stdout || fail "cktile-cli $* printed no '$text', but: $(cat stdout)"
-}
-
-# refuses STATUS TEXT ARGUMENT...: it exits so, with one line that has TEXT, and leaves no out.npy.
-refuses() {
-    wanted=$1 text=$2 status=0
-    shift 2
-    cli "$@" >stdout 2>stderr || status=$?
-    [ "$status" -eq "$wanted" ] || fail "cktile-cli $* exited with $status, not $wanted: $(cat stderr)"
-    [ "$(wc -l <stderr)" -eq 1 ] || fail "cktile-cli $* did not print one line: $(cat stderr)"
-    grep -qF -- "$text" stderr || fail "cktile-cli $* did not say '$text', but: $(cat stderr)"
-    [ ! -e out.npy ] || fail "cktile-cli $* left its output"
-}
+# shellcheck source=tests/client/cli.sh
+. "$CKTILE_TEST_SOURCE/tests/client/cli.sh"
 
 # matrix FILE SHAPE BYTE...: an i8 .npy of those bytes.
 matrix() {
@@ -76,7 +52,7 @@ refuses 1 "overflows" random 4294967296x4294967296 -o out.npy
 
 matrix a.npy 2,3 1 2 3 4 5 6
 matrix b.npy 3,2 7 8 9 10 11 12
-matrix bias.npy 2, -100 1
+matrix v.npy 2, -100 1
 says "[2, 2] strides [-2, 3] offset 2" describe 'a.npy[:, ::-2][T]'
 says "shape       [2, 3, 2]" describe 'a.npy[pad=1,1,0][window=1,2]'
 refuses 1 "5 is outside dimension 1" describe 'a.npy[0,1:5]'
@@ -95,11 +71,12 @@ daemon_start
 says "d.npy: i32 [2, 2]" gemm a.npy b.npy -o d.npy --check
 holds d.npy 58 64 139 154
 cli convert d.npy -o c.npy --to f16
+cli convert v.npy -o bias.npy --to f32
 says "f32 [2, 2]" gemm a.npy b.npy -o e.npy --alpha 2 --c c.npy --beta -1 --bias bias.npy --act relu --check
 holds e.npy 0 65 39 155
-says "check passed on all 4" gemm b.npy a.npy --trans-a --trans-b --scale-a bias.npy --scale-b 'a.npy[0,1]' \
+says "check passed on all 4" gemm b.npy a.npy --trans-a --trans-b --scale-a bias.npy --scale-b 'bias.npy[0]' \
     -o e.npy --check
-holds e.npy -11600 -27800 128 308
+holds e.npy 580000 1390000 -6400 -15400
 says '"sampled": false' gemm 'a.npy[0]' 'a.npy[1]' -o e.npy --check --json
 holds e.npy 32
 
@@ -157,7 +134,7 @@ says '@tab\x09here[0]' ls
 says '"name": "tab\there[0]"' ls --json
 cli rm "$odd" @a @d @w
 [ -z "$(cli ls)" ] || fail "rm left names"
-refuses 1 "'w'" get @w -o out.npy
+refuses 1 '"w"' get @w -o out.npy
 
 # ---- The daemon ----
 

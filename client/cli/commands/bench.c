@@ -34,7 +34,7 @@ typedef struct benchmark {
     cli_load load;
     cli_product *lanes; /* client by client. A transfer copies from a to d */
     char weight_name[64];
-    const char *route; /* "shm", "unix" or "tcp": what the host operands really take */
+    char route[8]; /* what the host operands take: shm, or the scheme of the address */
 } benchmark;
 
 static cli_status read_size(const char *text, int64_t *bytes)
@@ -156,8 +156,9 @@ static cli_status find_route(benchmark *b)
     cli_context *first = b->load.clients;
     cktile_info *info;
     CLI_TRY(cli_call(first, cktile_get_info(first->client, 0, &info)));
-    const bool local = strncmp(info->address, "unix:", strlen("unix:")) == 0;
-    b->route = !local ? "tcp" : b->transport == SHM ? "shm" : "unix";
+    snprintf(b->route, sizeof b->route, "%.*s", (int)strcspn(info->address, ":"), info->address);
+    if (b->transport == SHM && strcmp(b->route, "unix") == 0)
+        snprintf(b->route, sizeof b->route, "shm");
     cktile_release(info);
     return CLI_OK;
 }
@@ -287,7 +288,7 @@ const cli_command cli_bench_command = {
     "[gemm|upload|download] [OPTION]...",
     "Measure throughput and latency as clients see them",
     "The data is random, B is stored [N, K], and a result is checked afterwards. All clients use the same B\n"
-    "if it is resident. For TCP, give --server a tcp: address. The daemon's times overlap.\n",
+    "if it is resident. For TCP or TLS, give --server such an address. The daemon's times overlap.\n",
     "  cktile-cli bench --shape 64 --transport socket\n"
     "  cktile-cli bench --shape 8192 --resident abd --depth 2\n"
     "  cktile-cli bench --shape 1x28672x8192 --b-dtype mxfp4 --resident b --clients 64 --json\n"
