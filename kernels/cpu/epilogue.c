@@ -67,8 +67,8 @@ static void activate(const finishing *f, ck_activation activation)
 {
     if (activation == CK_ACT_NONE)
         return;
-    for (int64_t i = 0; f->narrow && i < f->line->count; i++)
-        f->narrow[i] = ck_activate_f32(activation, f->narrow[i]);
+    if (f->narrow)
+        f->simd->activate(activation, f->narrow, f->line->count);
     for (int64_t i = 0; f->wide && i < f->line->count; i++)
         f->wide[i] = ck_activate_f64(activation, f->wide[i]);
 }

@@ -1,6 +1,8 @@
 /* The inner loops, one element at a time: what any processor runs, and what the others must equal. */
 #include "kernels/cpu/simd.h"
 
+#include "kernels/tile/activation.h"
+
 static void widen(ck_dtype type, const void *from, int64_t count, float *to)
 {
     for (int64_t i = 0; i < count; i++)
@@ -43,6 +45,12 @@ static int64_t encode(const ck_fp4_run *run, const float *from, float *scaled)
     return non_finite;
 }
 
+static void activate(ck_activation activation, float *values, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        values[i] = ck_activate_f32(activation, values[i]);
+}
+
 static float largest(const float *from, int64_t count)
 {
     float most = 0;
@@ -62,7 +70,8 @@ static void measure(ck_dtype target, const float *before, const float *scaled, c
         ck_stats_add(stats, &sums[i]);
 }
 
-const ck_simd ck_simd_portable = {"portable", widen, narrow, decode, choose_scales, encode, largest, measure};
+const ck_simd ck_simd_portable = {"portable", widen,    narrow,  decode, choose_scales,
+                                  encode,     activate, largest, measure};
 
 const ck_simd *ck_simd_best(void)
 {

@@ -33,6 +33,9 @@ typedef struct ck_simd {
     /* Returns how many inputs are not finite. `scaled`, unless NULL, gets what was rounded. */
     int64_t (*encode)(const ck_fp4_run *run, const float *from, float *scaled);
 
+    /* In place. */
+    void (*activate)(ck_activation activation, float *values, int64_t count);
+
     /* The largest finite magnitude. */
     float (*largest)(const float *from, int64_t count);
     /* As ck_stats_measure, for a target other than f64 and i32 and a count that is a multiple of 8. */

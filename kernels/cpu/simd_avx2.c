@@ -3,6 +3,8 @@
 
 #if defined(__x86_64__)
 
+#include "kernels/tile/activation.h"
+
 #include <immintrin.h>
 #include <string.h>
 
@@ -370,6 +372,64 @@ AVX2 int64_t encode(const ck_fp4_run *shared, const float *from, float *scaled)
     return non_finite;
 }
 
+/* ---- Activations: the steps of activation.h, in its order ---- */
+
+AVX2_INLINE __m256 polynomial(const float *coefficients, int count, __m256 x)
+{
+    __m256 sum = _mm256_set1_ps(coefficients[0]);
+    for (int i = 1; i < count; i++)
+        sum = sum * x + coefficients[i];
+    return sum;
+}
+
+AVX2_INLINE __m256 power_of_two(__m256i exponent)
+{
+    return (__m256)_mm256_slli_epi32(_mm256_add_epi32(exponent, splat(127)), 23);
+}
+
+/* For x <= 0. Lanes that must give 0 do not underflow on the way, which would be slow. */
+AVX2_INLINE __m256 exponential(__m256 x)
+{
+    static const float taylor[] = {CK_EXP_F32_TAYLOR};
+    const __m256 vanishes = (__m256)(x < -110.0F);
+    x = _mm256_andnot_ps(vanishes, x);
+    const __m256i whole = _mm256_cvtps_epi32(x * CK_LOG2_E_F32), half = _mm256_srai_epi32(whole, 1);
+    const __m256 n = _mm256_cvtepi32_ps(whole);
+    const __m256 near_one =
+        polynomial(taylor, CK_COUNT(taylor), (x - n * CK_LN2_HIGH_F32) - n * CK_LN2_LOW_F32);
+    return _mm256_andnot_ps(vanishes,
+                            near_one * power_of_two(half) * power_of_two(_mm256_sub_epi32(whole, half)));
+}
+
+AVX2_INLINE __m256 gelu(__m256 x)
+{
+    static const float fit[] = {CK_GELU_F32_FIT};
+    const __m256 a = _mm256_min_ps(_mm256_set1_ps(15), (__m256)magnitude_bits(x)),
+                 inverse = 1.0F / (a + 4.0F);
+    const __m256 loss =
+        polynomial(fit, CK_COUNT(fit), (a - 4.0F) * inverse) * inverse * a * exponential(a * a * -0.5F);
+    return _mm256_blendv_ps(x - loss, -loss, (__m256)(x < 0));
+}
+
+AVX2_INLINE __m256 silu(__m256 x)
+{
+    const __m256 decay = exponential(-(__m256)magnitude_bits(x));
+    const __m256 finite = _mm256_max_ps(_mm256_set1_ps(-128), x);
+    return _mm256_blendv_ps(x, finite * decay, (__m256)(x < 0)) / (1.0F + decay);
+}
+
+AVX2 void activate(ck_activation activation, float *values, int64_t count)
+{
+    const int64_t whole = activation == CK_ACT_NONE ? 0 : count & ~7;
+    for (int64_t i = 0; i < whole; i += 8) {
+        const __m256 x = _mm256_loadu_ps(values + i);
+        _mm256_storeu_ps(values + i, activation == CK_ACT_GELU   ? gelu(x)
+                                     : activation == CK_ACT_SILU ? silu(x)
+                                                                 : _mm256_andnot_ps((__m256)(x < 0), x));
+    }
+    ck_simd_portable.activate(activation, values + whole, count - whole);
+}
+
 /* ---- Reductions ---- */
 
 AVX2 float largest(const float *from, int64_t count)
@@ -416,7 +476,8 @@ AVX2 void measure(ck_dtype target, const float *before, const float *scaled, con
 /* Every processor with AVX2 has F16C, which not every compiler can ask about. */
 const ck_simd *ck_simd_avx2(void)
 {
-    static const ck_simd loops = {"avx2", widen, narrow, decode, choose_scales, encode, largest, measure};
+    static const ck_simd loops = {"avx2", widen,    narrow,  decode, choose_scales,
+                                  encode, activate, largest, measure};
     return __builtin_cpu_supports("avx2") ? &loops : NULL;
 }
 

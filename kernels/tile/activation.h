@@ -15,6 +15,15 @@
 #include "kernels/tile/number.h"
 #include "kernels/tile/operation.h"
 
+/* The CPU's vector loops use these too. */
+#define CK_LOG2_E_F32 1.442695041F
+#define CK_LN2_HIGH_F32 0.693359375F
+#define CK_LN2_LOW_F32 (-2.12194440e-4F)
+#define CK_EXP_F32_TAYLOR 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1.0F, 1.0F
+#define CK_GELU_F32_FIT                                                                                      \
+    -1.255583856e-04F, 1.889965194e-04F, 1.566881688e-03F, -3.520972824e-03F, -7.525402418e-03F,             \
+        6.040618551e-02F, -1.865233068e-01F, 3.871366831e-01F, -6.078965941e-01F, 7.552851386e-01F
+
 CK_INLINE float ck_polynomial_f32(const float *coefficients, int count, float x)
 {
     float sum = coefficients[0];
@@ -26,13 +35,13 @@ CK_INLINE float ck_polynomial_f32(const float *coefficients, int count, float x)
 
 CK_INLINE float ck_exp_f32(float x)
 {
-    const float taylor[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1.0F, 1.0F};
+    const float taylor[] = {CK_EXP_F32_TAYLOR};
     const float anchor = 12582912.0F; /* 1.5 * 2^23, whose last place is 1 */
     if (ck_is_nan_f32(x))
         return x;
     x = x < -110.0F ? -110.0F : x > 90.0F ? 90.0F : x;
-    const float n = (ck_mul_f32(x, 1.442695041F) + anchor) - anchor;
-    const float rest = (x - ck_mul_f32(n, 0.693359375F)) - ck_mul_f32(n, -2.12194440e-4F);
+    const float n = (ck_mul_f32(x, CK_LOG2_E_F32) + anchor) - anchor;
+    const float rest = (x - ck_mul_f32(n, CK_LN2_HIGH_F32)) - ck_mul_f32(n, CK_LN2_LOW_F32);
     const float near_one = ck_polynomial_f32(taylor, (int)CK_COUNT(taylor), rest);
     const int half = (int)n / 2;
     return ck_mul_f32(ck_mul_f32(near_one, ck_pow2_f32(half)), ck_pow2_f32((int)n - half));
@@ -40,9 +49,7 @@ CK_INLINE float ck_exp_f32(float x)
 
 CK_INLINE float ck_gelu_f32(float x)
 {
-    const float fit[] = {-1.255583856e-04F, 1.889965194e-04F, 1.566881688e-03F,  -3.520972824e-03F,
-                         -7.525402418e-03F, 6.040618551e-02F, -1.865233068e-01F, 3.871366831e-01F,
-                         -6.078965941e-01F, 7.552851386e-01F};
+    const float fit[] = {CK_GELU_F32_FIT};
     const float a = ck_abs_f32(x);
     if (a > 15.0F)
         return x > 0 ? x : -0.0F;

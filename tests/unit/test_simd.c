@@ -140,6 +140,23 @@ START_TEST(decoding_agrees_for_every_byte_and_scale)
 }
 END_TEST
 
+/* Every bf16 value, and as many with all the bits of an f32. */
+START_TEST(activations_agree)
+{
+    test_random random = {9};
+    for (uint32_t first = 0; first < 1 << 16; first += COUNT / 2) {
+        float a[COUNT], b[COUNT];
+        for (uint32_t i = 0; i < COUNT; i++)
+            a[i] = b[i] =
+                ck_f32_from_bits((first + i / 2) << 16 | (i % 2 ? (uint16_t)random_bits(&random) : 0));
+        const int count = COUNT - (int)(first / COUNT % 8);
+        plain->activate((ck_activation)_i, a, count);
+        ck_simd_best()->activate((ck_activation)_i, b, count);
+        expect_same_floats(a, b, COUNT);
+    }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("simd");
@@ -150,5 +167,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, narrowing_agrees, CK_F64, CK_I8 + 1);
     tcase_add_loop_test(tests, quantizing_agrees, CK_RULE_DEFAULT, CK_RULE_MAX + 1);
     tcase_add_loop_test(tests, decoding_agrees_for_every_byte_and_scale, CK_FP4, CK_NVFP4 + 1);
+    tcase_add_loop_test(tests, activations_agree, CK_ACT_NONE, CK_ACT_SILU + 1);
     return suite;
 }
