@@ -55,17 +55,37 @@ template <class P> struct DenseFeed {
         }
     }
 
+    template <int Begin = 0, int End = row_bytes>
     static CK_DEVICE void multiply(int stage, typename P::Sums &sums)
     {
         if constexpr (Atom::rolled) {
             CK_NO_UNROLL
-            for (int byte = 0; byte < row_bytes; byte += Atom::step_bytes)
+            for (int byte = Begin; byte < End; byte += Atom::step_bytes)
                 multiply_step(stage, byte, sums);
         } else {
             CK_UNROLL
-            for (int byte = 0; byte < row_bytes; byte += Atom::step_bytes)
+            for (int byte = Begin; byte < End; byte += Atom::step_bytes)
                 multiply_step(stage, byte, sums);
         }
+    }
+
+    static constexpr bool has_steady_turn = true;
+
+    CK_DEVICE bool is_steady() const
+    {
+        return a.is_steady() && b.is_steady();
+    }
+
+    /* With a deep ring the copies can wait for the first step, which then starts right after the barrier. */
+    CK_DEVICE void steady_turn(int filling, int64_t k, int oldest, typename P::Sums &sums)
+    {
+        constexpr int lead = P::stages > 2 && !Atom::rolled ? Atom::step_bytes : 0;
+        multiply<0, lead>(oldest, sums);
+        a.start_steady({filling}, k);
+        b.start_steady({filling + TileA::bytes}, k);
+        commit_copies();
+        multiply<lead, row_bytes>(oldest, sums);
+        finish(filling);
     }
 };
 

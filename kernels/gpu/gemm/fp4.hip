@@ -84,6 +84,7 @@ template <class P> struct WeightFeed {
     using TileB = Tile<P::n, P::k / 2>;
     using Scales = ScaleLoader<P::n, P::k, atom_size, P::threads>;
     static constexpr int codes = TileA::bytes, table = codes + TileB::bytes;
+    static constexpr bool has_steady_turn = false;
     static_assert(Atom::step_bytes == 2 * atom_size, "a step is one NVFP4 block");
 
     Loader<TileA, 2, P::threads, Layouts::basic> a;
@@ -175,6 +176,7 @@ template <class P> struct PairFeed {
     using ScalesB = ScaleLoader<P::n, P::k, CK_MXFP4_BLOCK, P::threads>;
     static constexpr int b_codes = TileA::bytes, a_table = b_codes + TileB::bytes;
     static constexpr int b_table = a_table + P::m * ScalesA::spans * 4;
+    static constexpr bool has_steady_turn = false;
     static_assert(Atom::step_bytes == P::k / 2, "a tile is one step");
 
     Loader<TileA, 1, P::threads, Layouts::basic> a;

@@ -106,6 +106,21 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         }
     }
 
+    CK_DEVICE bool is_steady() const
+    {
+        return panel.access == CK_ACCESS_ALONG_K || (windows && panel.access == CK_ACCESS_WINDOW);
+    }
+
+    /* `start`, for a whole tile of a steady operand. */
+    CK_DEVICE void start_steady(TileType tile, int64_t k)
+    {
+        const Element *first = static_cast<const Element *>(panel.first);
+        if (windows && panel.access == CK_ACCESS_WINDOW)
+            start_window(tile, first, k, depth);
+        else
+            start_along_k(tile, first + k, depth);
+    }
+
   private:
     static CK_DEVICE char *place_of_chunk(TileType tile, int i)
     {
@@ -141,7 +156,7 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
 
     CK_DEVICE void start_window(TileType tile, const Element *first, int64_t tile_k, int valid)
     {
-        const unsigned thread = thread_id_here();
+        const unsigned thread = thread_id();
         const int k = thread % row_chunks * run;
         const ck_separable *view = &read_here(*window);
         const ck_part column = ck_axis_part(&view->columns, tile_k + k);

@@ -6,6 +6,9 @@
  *   start(stage, k, valid)    begins to fill the stage at this offset with the `valid` elements from k on
  *   finish(stage)             ends that, but for asynchronous copies
  *   multiply(stage, sums)     adds a full stage's product to this wave's sums
+ *
+ * If it `has_steady_turn`, then steady_turn does all three for a whole tile wherever is_steady(), with no
+ * tests between them, so that the copies are issued in the shadow of the arithmetic.
  */
 #ifndef CK_GPU_GEMM_PIPELINE_HPP
 #define CK_GPU_GEMM_PIPELINE_HPP
@@ -16,22 +19,39 @@
 namespace ck
 {
 
-/* The first turns only fill the ring and the last only drain it, so each part is compiled once. */
+/* Waits until the oldest stage is full and `filling` is free, and gives the former. */
+template <class P> CK_DEVICE int begin_turn(int filling)
+{
+    static_assert(has_async_copies || P::stages == 2, "registers hold one stage");
+    await_copies<P::stages - 2>();
+    barrier();
+    return filling == (P::stages - 1) * P::stage_bytes ? 0 : filling + P::stage_bytes;
+}
+
+/* The first turns only fill the ring and the last only drain it. One body serves them all, to keep it short.
+ */
 template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work &work, typename P::Sums &sums)
 {
-    constexpr int ahead = P::stages - 1;
-    static_assert(has_async_copies || P::stages == 2, "registers hold one stage");
+    constexpr int ahead = (P::stages - 1) * P::k;
     int filling = 0;
     CK_NO_UNROLL
-    for (int64_t k = work.k_begin; k < work.k_end + ahead * P::k; k += P::k) {
-        await_copies<ahead - 1>();
-        barrier();
-        const int oldest = filling == ahead * P::stage_bytes ? 0 : filling + P::stage_bytes;
+    for (int64_t k = work.k_begin; k < work.k_end + ahead; k += P::k) {
+        const bool multiplies = k >= work.k_begin + ahead;
+        if constexpr (Feed::has_steady_turn) {
+            CK_NO_UNROLL
+            for (const bool steady = multiplies && feed.is_steady(); steady && k + P::k <= work.k_end;
+                 k += P::k) {
+                const int oldest = begin_turn<P>(filling);
+                feed.steady_turn(filling, k, oldest, sums);
+                filling = oldest;
+            }
+        }
+        const int oldest = begin_turn<P>(filling);
         const bool fills = k < work.k_end;
         if (fills)
             feed.start(filling, k, ck_min(work.k_end - k, P::k));
         commit_copies();
-        if (k >= work.k_begin + ahead * P::k)
+        if (multiplies)
             feed.multiply(oldest, sums);
         if (fills)
             feed.finish(filling);
