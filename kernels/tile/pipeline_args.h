@@ -31,7 +31,8 @@ typedef struct ck_pipeline_args {
     ck_pipeline_product product;      /* first, for entry_or_argument */
     const ck_pipeline_product *group; /* instead of `product`, if not NULL; in the order of first_block */
     int32_t group_count;
-    ck_separable window; /* instead of A's row and column strides, where its access says so */
+    const uint32_t *only_if; /* FP4 weights only: if not NULL and it points at 0, the launch does nothing */
+    ck_separable window;     /* instead of A's row and column strides, where its access says so */
 } ck_pipeline_args;
 
 /* The types as instances.def spells them. */
@@ -51,18 +52,23 @@ typedef struct ck_pipeline_args {
 #define CK_STAGED_BITS(type)                                                                                 \
     ((type) == CK_F64 ? 64 : (type) == CK_F32 ? 32 : (type) <= CK_BF16 ? 16 : (type) <= CK_I8 ? 8 : 6)
 
+/* Tables of FP4 scales have padded rows. */
+#define CK_STAGE_BYTES(a, b, m, n, k)                                                                        \
+    (((m)*CK_STAGED_BITS(a) + (n)*CK_STAGED_BITS(b)) * (k) / 8 + ((b) >= CK_FP4 ? 128 : 0))
+
 /* The stages, then the window's part for each row. */
 #define CK_PIPELINE_SHARED_BYTES(a, b, m, n, k, stages)                                                      \
-    ((stages) * ((m)*CK_STAGED_BITS(a) + (n)*CK_STAGED_BITS(b)) * (k) / 8 + (m) * (int)sizeof(ck_part))
+    ((stages)*CK_STAGE_BYTES(a, b, m, n, k) + (m) * (int)sizeof(ck_part))
 
 /*
  * Decodes FP4 for a dense kernel: code * block scale * factor. The planner picks a target that holds it
- * exactly. The target is [batch, rows, pitch], with K along the last axis.
+ * exactly, or asks to be told. The target is [batch, rows, pitch], with K along the last axis.
  */
 typedef struct ck_decode_args {
     void *target;
     ck_dtype type; /* f16, bf16, f32 or f64 */
     float factor;
+    uint32_t *inexact; /* if not NULL: set where MXFP4 does not fit f16; by the kernel for whole runs only */
     int64_t runs, rows, k; /* there are batch * rows * pitch / CK_DECODE_RUN runs */
     int64_t runs_per_row;
     ck_magic64 per_row, per_batch; /* divide by runs_per_row and by rows */

@@ -106,6 +106,16 @@ START_TEST(the_epilogue_takes_every_type)
 }
 END_TEST
 
+START_TEST(a_bias_and_a_relu_take_the_short_way)
+{
+    const ck_dtype type = float_types[_i];
+    ck_product product = product_of(type, type, type, 70, 38, 16);
+    product.bias = stretched(make_matrix(float_types[_i + 1], 1, 38, SCATTERED), &product.d);
+    const ck_gemm gemm = {&product, 1, 0.5, .activation = _i % 2 ? CK_ACT_RELU : CK_ACT_NONE};
+    check_gemm(&gemm, ROOMY_SCRATCH);
+}
+END_TEST
+
 START_TEST(staged_operands_are_cut_to_the_scratch)
 {
     ck_product product = product_of(CK_BF16, float_types[_i], CK_F32, 150, 200, 130);
@@ -190,6 +200,19 @@ START_TEST(every_scale_byte_counts_at_its_value)
     pad(&product.b, 1, 0, 1);
     product.d = make_matrix(CK_F32, m, 257, ROW_MAJOR);
     check_product(&product, ROOMY_SCRATCH);
+}
+END_TEST
+
+/* The least and the largest scale that f16 holds, and their neighbours, which it does not. */
+static const uint8_t f16_scales[] = {103, 104, 140, 141};
+
+START_TEST(mxfp4_weights_that_overflow_f16_are_redone)
+{
+    const ck_product product = product_of(CK_F16, CK_MXFP4, CK_F32, 70, 40, 32);
+    product.b.scales[39] = f16_scales[_i];
+    ck_gemm gemm = gemm_of(&product);
+    gemm.kernel = "block_f16_32x64x64";
+    check_gemm(&gemm, ROOMY_SCRATCH);
 }
 END_TEST
 
@@ -319,6 +342,7 @@ Suite *test_suite(void)
     TCase *lowering = device_case(suite, "lowering");
     ADD_TABLE_TEST(lowering, every_mix_of_types_is_exact, float_types);
     tcase_add_loop_test(lowering, the_epilogue_takes_every_type, 0, 6);
+    tcase_add_loop_test(lowering, a_bias_and_a_relu_take_the_short_way, 0, 4);
     ADD_TABLE_TEST(lowering, staged_operands_are_cut_to_the_scratch, float_types);
     tcase_add_loop_test(lowering, batches_with_no_one_stride_are_right, 0, 4);
     tcase_add_loop_test(lowering, batches_that_share_b_become_rows, 0, 2);
@@ -332,5 +356,6 @@ Suite *test_suite(void)
     ADD_TABLE_TEST(fp4, fp4_on_the_left_needs_no_scratch, fp4_types);
     tcase_add_loop_test(fp4, every_scale_byte_counts_at_its_value, 0, 4);
     tcase_add_loop_test(fp4, extreme_scales_cancel_between_two_fp4_operands, 0, 2);
+    ADD_TABLE_TEST(fp4, mxfp4_weights_that_overflow_f16_are_redone, f16_scales);
     return suite;
 }

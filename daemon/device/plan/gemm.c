@@ -189,6 +189,14 @@ static void launch_best(const planner *p, const ck_gemm_args *args, const ck_win
     }
 }
 
+static void redo_if_inexact(const planner *p, ck_job *job)
+{
+    job->views[CK_ROLE_B] = job->packed_b;
+    job->types[CK_ROLE_B] = job->packed_b.dtype;
+    const ck_gemm_args args = ck_job_args(job);
+    ck_pipeline_launch_if(p->launcher, &args, job->inexact);
+}
+
 static void stage_and_launch(const planner *p, ck_job *job, const ck_window *window)
 {
     const bool staged_output = !ck_job_is_direct(job, CK_ROLE_D);
@@ -198,6 +206,8 @@ static void stage_and_launch(const planner *p, ck_job *job, const ck_window *win
             ck_job_stage(p->launcher, job, role);
     const ck_gemm_args args = ck_job_args(job);
     launch_best(p, &args, window);
+    if (job->inexact)
+        redo_if_inexact(p, job);
     if (staged_output) {
         const char *kernel = p->launcher->kernel;
         const ck_convert back = {.src = job->views[CK_ROLE_D], .dst = output};
@@ -290,7 +300,8 @@ static bool join_group(const planner *p, group *waiting, ck_job *job)
     double need = 0;
     for (int role = 0; role < CK_ROLES; role++)
         need += ck_job_is_direct(job, role) ? 0 : (double)ck_job_staged_bytes(job, role);
-    if (!ck_job_is_direct(job, CK_ROLE_D) || tiles > MOST_TILES || need > budget)
+    const bool checked = job->views[CK_ROLE_B].dtype == CK_MXFP4 && job->types[CK_ROLE_B] == CK_F16;
+    if (!ck_job_is_direct(job, CK_ROLE_D) || checked || tiles > MOST_TILES || need > budget)
         return false;
     if (!has_types_of(waiting, job) || waiting->tiles + tiles > MOST_TILES ||
         (double)(p->launcher->scratch_used - waiting->mark) + need > budget)

@@ -3,11 +3,12 @@
 #include "daemon/device/plan/gemm.h"
 
 #include <math.h>
+#include <string.h>
 
 /* For one multiprocessor. */
 #define SHARED_BYTES_PER_CYCLE 128.0
-#define L2_BYTES_PER_CYCLE 36.0
-#define CODES_PER_CYCLE 40.0 /* decoded */
+#define L2_BYTES_PER_CYCLE 41.0
+#define CODES_PER_CYCLE 28.0 /* decoded */
 #define FMA_PER_CYCLE 128.0
 #define OUTPUTS_PER_CYCLE 8.0
 #define GATHERED_PER_CYCLE 6.0
@@ -21,11 +22,11 @@ static double flops_per_cycle(ck_target target, const ck_kernel_info *info)
     if (info->a == CK_F64 && (target & CK_RDNA))
         return 4;
     if (info->a == CK_F64 || (info->a == CK_F32 && !info->tf32))
-        return target & CK_RDNA || target == CK_SM80 ? 110 : 210;
+        return target & CK_RDNA || target == CK_SM80 ? 128 : 256;
     const double for_16_bits = target == CK_GFX950    ? 3200
-                               : target == CK_SM90A   ? 2200
+                               : target == CK_SM90A   ? 2800
                                : target == CK_GFX942  ? 1600
-                               : target == CK_SM80    ? 1400
+                               : target == CK_SM80    ? 1800
                                : target == CK_GFX1100 ? 400
                                                       : 800;
     return for_16_bits * 16 / ck_dtype_bits(info->a);
@@ -66,7 +67,10 @@ static turn turn_of(const ck_instance *instance, const ck_pipeline_product *prod
     if (info->a != info->b)
         arithmetic += n * k / CODES_PER_CYCLE + m * n * k / 16 / FMA_PER_CYCLE;
 
-    turn cost = {fmax(arithmetic, fmax(shared / SHARED_BYTES_PER_CYCLE, global / L2_BYTES_PER_CYCLE)), 0};
+    /* Reads of shared memory hide behind matrix instructions in part, and take issue slots from plain FMA. */
+    const double exposed = strncmp(info->instruction, "fma", 3) == 0 ? 1.3 : 0.4;
+    turn cost = {fmax(arithmetic + exposed * shared / SHARED_BYTES_PER_CYCLE, global / L2_BYTES_PER_CYCLE),
+                 0};
     add_access(&cost, instance, product->a_access, info->block_tile[0]);
     add_access(&cost, instance, product->b_access, info->block_tile[1]);
     return cost;

@@ -74,6 +74,7 @@ void ck_job_init(ck_job *job, const ck_gemm *gemm, const ck_product *product)
     job->alpha = gemm->alpha;
     job->beta = gemm->beta;
     job->activation = gemm->activation;
+    job->inexact = NULL;
 }
 
 ck_shape ck_job_shape(const ck_job *job)
@@ -94,6 +95,8 @@ void ck_job_narrow(ck_job *job, int dim, int64_t begin, int64_t length)
         if (job->views[role].dtype && !is_k)
             ck_desc_narrow(&job->views[role].desc, dim, begin, length);
     }
+    if (job->inexact && dim != rank - 2)
+        ck_desc_narrow(&job->packed_b.desc, dim, begin, length);
 }
 
 static void transpose_view(ck_view *view)
@@ -228,6 +231,17 @@ bool ck_job_is_readable(const ck_job *job, ck_role role)
             (starts_rows_on(job, role, ck_dtype_block(view->dtype)) && !ck_job_has_inner_scales(job, role)));
 }
 
+static bool has_whole_runs(const ck_job *job, ck_role role)
+{
+    return starts_rows_on(job, role, CK_DECODE_RUN) && cols_of(job, role) % CK_DECODE_RUN == 0 &&
+           (uintptr_t)job->views[role].data % (CK_DECODE_RUN / 2) == 0;
+}
+
+bool ck_job_can_check_b(const ck_job *job)
+{
+    return ck_job_is_readable(job, CK_ROLE_B) && has_whole_runs(job, CK_ROLE_B);
+}
+
 bool ck_job_is_direct(const ck_job *job, ck_role role)
 {
     const ck_dtype type = job->views[role].dtype;
@@ -279,6 +293,16 @@ int64_t ck_job_staged_bytes(const ck_job *job, ck_role role)
                           staged_batches(job, role) * rows_of(job, role) * staged_pitch(job, role));
 }
 
+static bool is_checked(const ck_job *job, ck_role role)
+{
+    return job->views[role].dtype == CK_MXFP4 && job->types[role] == CK_F16;
+}
+
+static float decode_factor(const ck_job *job, ck_role role)
+{
+    return job->views[role].dtype == CK_MXFP4 && !is_checked(job, role) ? MXFP4_DECODE_FACTOR : 1;
+}
+
 static void decode(ck_launcher *launcher, const ck_job *job, ck_role role, const ck_view *source,
                    void *target)
 {
@@ -286,7 +310,8 @@ static void decode(ck_launcher *launcher, const ck_job *job, ck_role role, const
     const ck_decode_args to = {
         .target = target,
         .type = job->types[role],
-        .factor = source->dtype == CK_MXFP4 ? MXFP4_DECODE_FACTOR : 1,
+        .factor = decode_factor(job, role),
+        .inexact = is_checked(job, role) ? job->inexact : NULL,
         .runs = staged_batches(job, role) * rows * runs_per_row,
         .rows = rows,
         .k = cols_of(job, role),
@@ -304,8 +329,7 @@ static void decode(ck_launcher *launcher, const ck_job *job, ck_role role, const
         .codes = strides_of(job, role),
         .scales = ck_has_block_scales(source->dtype) ? source->scales : NULL,
         .offset = source->desc.offset,
-        .whole_runs = starts_rows_on(job, role, CK_DECODE_RUN) && to.k % CK_DECODE_RUN == 0 &&
-                      (uintptr_t)source->data % (CK_DECODE_RUN / 2) == 0,
+        .whole_runs = has_whole_runs(job, role),
     };
     ck_launch_decode_matrix(launcher, &args);
 }
@@ -337,12 +361,16 @@ void ck_job_stage(ck_launcher *launcher, ck_job *job, ck_role role)
     copy.dst.data = launcher->scratch(launcher, ck_job_staged_bytes(job, role));
     describe(&copy.dst.desc, rank, copy.src.desc.lengths, strides, 0);
 
+    if (is_checked(job, role)) {
+        job->packed_b = *view;
+        job->inexact = launcher->scratch(launcher, sizeof *job->inexact);
+        launcher->zero(launcher, job->inexact, sizeof *job->inexact);
+    }
     if (ck_is_fp4(view->dtype))
         decode(launcher, job, role, &copy.src, copy.dst.data);
     else if (role != CK_ROLE_D)
         ck_plan_convert(launcher, &copy);
-    if (view->dtype == CK_MXFP4)
-        job->alpha /= MXFP4_DECODE_FACTOR;
+    job->alpha /= decode_factor(job, role);
     *view = copy.dst;
     describe(&view->desc, rank, lengths, strides, 0);
 }

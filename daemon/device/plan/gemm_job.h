@@ -28,6 +28,10 @@ typedef struct ck_job {
     ck_dtype types[CK_ROLES]; /* in which the kernel takes each; at first, the views' own */
     double alpha, beta;
     ck_activation activation;
+    /* Once an MXFP4 B is staged as f16: the B that was, and a device flag that says if a value did not fit.
+     */
+    ck_view packed_b;
+    uint32_t *inexact;
 } ck_job;
 
 typedef struct ck_shape {
@@ -50,6 +54,8 @@ bool ck_job_has_inner_scales(const ck_job *job, ck_role role);
 /* Whether a kernel for the operand's own type could take it as it lies. */
 bool ck_job_is_readable(const ck_job *job, ck_role role);
 bool ck_job_is_direct(const ck_job *job, ck_role role);
+/* Whether an MXFP4 B can be staged with a check that it fits f16. */
+bool ck_job_can_check_b(const ck_job *job);
 /* Whether A or B is direct, but laid out so that a kernel may want a copy. */
 bool ck_job_is_awkward(const ck_job *job, ck_role role);
 /* Whether A can be read through a window, which is then filled in. */

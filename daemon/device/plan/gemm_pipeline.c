@@ -218,6 +218,18 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
 
 const ck_gemm_family ck_pipeline_family = {kernels, CK_COUNT(kernels), estimate, launch};
 
+void ck_pipeline_launch_if(ck_launcher *launcher, const ck_gemm_args *args, const uint32_t *flag)
+{
+    const ck_gemm_hints unsplit = {.split_k = 1};
+    const ck_kernel *kernel = ck_choose_in_family(launcher->gpu, &ck_pipeline_family, args, &unsplit).kernel;
+    if (!kernel) {
+        ck_refuse_types(launcher, args);
+        return;
+    }
+    const ck_pipeline_args call = {.product = product_of(kernel, args), .only_if = flag};
+    launcher->launch(launcher, kernel, ck_tile_count(kernel, args), &call, sizeof call);
+}
+
 static ck_pipeline_product product_in_window(const ck_kernel *kernel, const ck_gemm_args *args,
                                              const ck_window *window)
 {

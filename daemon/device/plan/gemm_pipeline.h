@@ -13,6 +13,9 @@ typedef struct ck_window {
     bool in_chunks; /* each 16 bytes along K are contiguous, aligned, and valid or invalid together */
 } ck_window;
 
+/* For FP4 weights: one launch, which does nothing if the word at `flag` on the device is 0. */
+void ck_pipeline_launch_if(ck_launcher *launcher, const ck_gemm_args *args, const uint32_t *flag);
+
 /* Both pick a kernel unless one is pinned. It must be this family's, and the family must have the types. */
 void ck_pipeline_launch_window(ck_launcher *launcher, const ck_kernel *pinned, const ck_gemm_args *args,
                                const ck_window *window, const ck_gemm_hints *hints);

@@ -6,8 +6,8 @@ typedef struct type_pair {
     ck_dtype a, b;
 } type_pair;
 
-/* As they are; B alone still packed; and both dense. */
-#define MOST_ROUTES 3
+/* As they are; B alone still packed; B checked into f16; and both dense. */
+#define MOST_ROUTES 4
 
 bool ck_fits_tf32(ck_dtype a, ck_dtype b)
 {
@@ -38,6 +38,17 @@ static bool stays_packed(const ck_job *job, ck_role role)
     return ck_is_fp4(job->views[role].dtype) && (ck_job_shape(job).k == 0 || ck_job_is_readable(job, role));
 }
 
+/*
+ * Real MXFP4 weights fit f16. If the decoder finds some that do not, the kernel for packed weights does the
+ * product again, so D may not be C.
+ */
+static bool may_try_f16(const ck_gpu *gpu, const ck_job *job)
+{
+    return job->views[CK_ROLE_A].dtype == CK_F16 && job->views[CK_ROLE_B].dtype == CK_MXFP4 &&
+           !job->views[CK_ROLE_C].dtype && job->views[CK_ROLE_A].desc.affine && gpu->target != CK_GFX90A &&
+           ck_job_can_check_b(job);
+}
+
 /* Those that widen least come first. */
 static int list_routes(const ck_gpu *gpu, const ck_job *job, type_pair *routes)
 {
@@ -51,6 +62,8 @@ static int list_routes(const ck_gpu *gpu, const ck_job *job, type_pair *routes)
     /* Not for an MXFP4 A: its largest values would overflow a sum whose small scale is yet to come. */
     if (stays_packed(job, CK_ROLE_B) && (!least_a || ck_dtype_bits(a) == 16))
         routes[count++] = (type_pair){least_a ? a : CK_BF16, b};
+    if (may_try_f16(gpu, job))
+        routes[count++] = (type_pair){CK_F16, CK_F16};
     routes[count++] = (type_pair){dense, dense};
     return count;
 }

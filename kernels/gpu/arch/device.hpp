@@ -280,6 +280,15 @@ template <class T> CK_DEVICE const T &read_here(const T &constant)
 #endif
 }
 
+/* A value that the whole wave shares. AMD has too few scalar registers to keep all that derives from it. */
+template <class T> CK_DEVICE T uniform_here(T value)
+{
+#if !defined(CK_ARCH_NVIDIA) && !defined(CK_SIMULATOR)
+    asm volatile("" : "+s"(value));
+#endif
+    return value;
+}
+
 /* thread_id(), but what derives from it is not hoisted out of a loop: for rare paths, to spare registers. */
 CK_DEVICE int thread_id_here()
 {

@@ -40,6 +40,12 @@ CK_DEVICE uint32_t scale_at(const ck_decode_matrix_args &args, int64_t offset)
     return args.scales ? args.scales[offset >> (args.codes.dtype == CK_MXFP4 ? 5 : 4)] : CK_E4M3_ONE;
 }
 
+/* Of a run of MXFP4: from half of 2^-23 to six times 2^13, or zeros, or NaN. */
+CK_DEVICE bool fits_f16(uint32_t codes, uint32_t scale)
+{
+    return (scale >= 104 && scale <= 140) || (codes & 0x77777777) == 0 || scale == CK_E8M0_NAN;
+}
+
 /* All of a thread's loads are under way before it decodes the first. */
 CK_DEVICE void decode_whole_runs(const ck_decode_matrix_args &args)
 {
@@ -64,6 +70,8 @@ CK_DEVICE void decode_whole_runs(const ck_decode_matrix_args &args)
             run[i] = widen_f16(fours[i / 4][i / 2 % 2] >> i % 2 * 16) * step;
         if (index_of_run(turn) < args.to.runs)
             write_decoded(args.to, index_of_run(turn), run);
+        if (args.to.inexact && !fits_f16(codes[turn], scales[turn]))
+            atomic_max(args.to.inexact, 1);
     }
 }
 

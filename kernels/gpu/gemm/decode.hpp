@@ -13,7 +13,7 @@ namespace ck
 template <ck_dtype Type> CK_DEVICE Vec<uint32_t, 2> decode_four(uint32_t codes)
 {
     const uint32_t magnitudes = codes & 0x7777;
-    const uint32_t signs = permute_bytes(0x8000, 0, codes >> 3 & 0x1111);
+    const uint32_t signs = permute_bytes(codes << 4, codes, 0x5140) & 0x80808080;
     const uint32_t high = signs | (Type == CK_F16 ? permute_bytes(0x3E3C3800, 0x46444240, magnitudes)
                                                   : permute_bytes(0x3F3F3F00, 0x40404040, magnitudes));
     const uint32_t low = Type == CK_F16 ? 0 : permute_bytes(0xC0800000, 0xC0804000, magnitudes);
@@ -24,8 +24,11 @@ template <ck_dtype Type> CK_DEVICE Vec<uint32_t, 2> decode_four(uint32_t codes)
  */
 CK_DEVICE float block_factor(ck_dtype type, uint32_t scale)
 {
-    if (type == CK_MXFP4)
-        return ck_e8m0_to_f32(scale);
+    if (type == CK_MXFP4) {
+        /* Byte 0 is subnormal, and byte 255 comes out infinite, which the product with zero makes NaN. */
+        const float power = ck_f32_from_bits(scale ? scale << 23 : 1 << 22);
+        return __builtin_fmaf(power, 0.0F, power);
+    }
     const uint32_t magnitude = scale & 0x7F;
     return widen_f16(magnitude == CK_E4M3_NAN ? CK_F16_NAN : (scale & 0x80) << 8 | magnitude << 7) * 256.0F;
 }

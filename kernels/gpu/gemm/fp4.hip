@@ -48,32 +48,22 @@ template <int Rows, int K, int Span, int Threads> struct ScaleLoader {
             held[i] = i * rows_at_once < rows_left ? first[offset] : type == CK_MXFP4 ? 127 : CK_E4M3_ONE;
     }
 
-    /* Rows are permuted by eights, so that the spans of one row fall into different banks. */
+    /* The padding puts the spans of one row into different banks. */
+    static constexpr int pitch = Rows + 4, bytes = spans * pitch * 4;
+
     static CK_DEVICE char *at(int table, int span, int row)
     {
-        return shared_memory() + (table + (span * Rows + (row ^ span % 4 * 8)) * 4);
+        return shared_memory() + (table + (span * pitch + row) * 4);
     }
 
-    template <class Convert> CK_DEVICE void finish(int table, Convert convert) const
+    /* Stores the factors that the bytes stand for in a format or, with CK_NONE, the bytes. */
+    template <ck_dtype Format> CK_DEVICE void finish(int table) const
     {
         const unsigned thread = thread_id();
         CK_UNROLL
         for (int i = 0; i < count; i++)
-            store(at(table, thread % spans, thread / spans + i * rows_at_once), convert(type, held[i]));
-    }
-};
-
-struct AsFactor {
-    CK_DEVICE float operator()(ck_dtype type, uint32_t scale) const
-    {
-        return block_factor(type, scale);
-    }
-};
-
-struct AsByte {
-    CK_DEVICE uint32_t operator()(ck_dtype, uint32_t scale) const
-    {
-        return scale;
+            store(at(table, thread % spans, thread / spans + i * rows_at_once),
+                  Format ? ck_f32_bits(block_factor(Format, held[i])) : held[i]);
     }
 };
 
@@ -84,6 +74,7 @@ template <class P> struct WeightFeed {
     using TileB = Tile<P::n, P::k / 2>;
     using Scales = ScaleLoader<P::n, P::k, atom_size, P::threads>;
     static constexpr int codes = TileA::bytes, table = codes + TileB::bytes;
+    static_assert(table + Scales::bytes <= P::stage_bytes, "the stage holds it all");
     static constexpr bool has_steady_turn = false;
     static_assert(Atom::step_bytes == 2 * atom_size, "a step is one NVFP4 block");
 
@@ -112,7 +103,10 @@ template <class P> struct WeightFeed {
     {
         a.finish({stage});
         b.finish({stage + codes});
-        scales.finish(stage + table, AsFactor());
+        if (scales.type == CK_MXFP4)
+            scales.template finish<CK_MXFP4>(stage + table);
+        else
+            scales.template finish<CK_NVFP4>(stage + table);
     }
 
     static CK_DEVICE typename Atom::B decode(TileB tile, int step)
@@ -159,11 +153,9 @@ template <class P> struct WeightFeed {
 
     static CK_DEVICE void multiply(int stage, typename P::Sums &sums)
     {
-        CK_NO_UNROLL
-        for (int step = 0; step < P::k / atom_size; step += 2) {
+        CK_UNROLL
+        for (int step = 0; step < P::k / atom_size; step++)
             multiply_step(stage, step, sums);
-            multiply_step(stage, step + 1, sums);
-        }
     }
 };
 
@@ -175,7 +167,8 @@ template <class P> struct PairFeed {
     using ScalesA = ScaleLoader<P::m, P::k, CK_MXFP4_BLOCK, P::threads>;
     using ScalesB = ScaleLoader<P::n, P::k, CK_MXFP4_BLOCK, P::threads>;
     static constexpr int b_codes = TileA::bytes, a_table = b_codes + TileB::bytes;
-    static constexpr int b_table = a_table + P::m * ScalesA::spans * 4;
+    static constexpr int b_table = a_table + ScalesA::bytes;
+    static_assert(b_table + ScalesB::bytes <= P::stage_bytes, "the stage holds it all");
     static constexpr bool has_steady_turn = false;
     static_assert(Atom::step_bytes == P::k / 2, "a tile is one step");
 
@@ -207,8 +200,8 @@ template <class P> struct PairFeed {
     {
         a.finish({stage});
         b.finish({stage + b_codes});
-        a_scales.finish(stage + a_table, AsByte());
-        b_scales.finish(stage + b_table, AsByte());
+        a_scales.template finish<CK_NONE>(stage + a_table);
+        b_scales.template finish<CK_NONE>(stage + b_table);
     }
 
     static CK_DEVICE void multiply(int stage, typename P::Sums &sums)

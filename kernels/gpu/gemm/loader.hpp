@@ -50,8 +50,8 @@ enum class Layouts {
 };
 
 /*
- * Every thread calls `start`, multiplies another tile meanwhile, and calls `finish`. Where the target has
- * asynchronous copies, no data waits in registers in between.
+ * Every thread calls `start`, multiplies another tile meanwhile, and calls `finish`. In between, the data is
+ * in registers or in asynchronous copies.
  */
 template <class TileType, int ElementBytes, int Threads, Layouts Known> struct Loader {
     using Element = typename detail::Access<ElementBytes>::type;
@@ -63,6 +63,8 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     static constexpr int stack = chunks < run ? chunks : run, stacks = depth / stack;
     static constexpr bool transposes = Known != Layouts::basic,
                           windows = Known == Layouts::transposed_and_window;
+    /* Large tiles leave no registers to hold them in while the waves multiply. */
+    static constexpr bool holds_transposed = transposes && chunks <= 4;
     static_assert(rows % rows_at_once == 0 && rows_at_once % 8 == 0 && Threads % depth == 0,
                   "the threads cover the tile");
 
@@ -83,6 +85,8 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     {
         const Element *first = static_cast<const Element *>(panel.first);
         held_as = Held::nothing;
+        k = uniform_here(k);
+        panel.access = uniform_here(panel.access);
         if (panel.access == CK_ACCESS_ALONG_K && valid % run == 0)
             start_along_k(tile, first + k, valid);
         else if (windows && panel.access == CK_ACCESS_WINDOW)
@@ -95,14 +99,12 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
 
     CK_DEVICE void finish(TileType tile)
     {
-        if constexpr (!has_async_copies) {
-            if (held_as == Held::along_k) {
-                CK_UNROLL
-                for (int i = 0; i < chunks; i++)
-                    store(place_of_chunk(tile, i), held[i]);
-            } else if (transposes && held_as == Held::across_k) {
-                store_transposed(tile);
-            }
+        if (!has_async_copies && held_as == Held::along_k) {
+            CK_UNROLL
+            for (int i = 0; i < chunks; i++)
+                store(place_of_chunk(tile, i), held[i]);
+        } else if (holds_transposed && held_as == Held::across_k) {
+            store_transposed(tile);
         }
     }
 
@@ -185,7 +187,7 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
             held[i] = chunk_or_zeros(first, k * panel.k_stride + row, (row < panel.rows) & (k < valid));
         }
         held_as = Held::across_k;
-        if constexpr (has_async_copies)
+        if constexpr (!holds_transposed)
             store_transposed(tile);
     }
 

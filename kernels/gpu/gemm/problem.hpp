@@ -23,7 +23,7 @@ struct Problem {
     static constexpr int row_step = WavesM * atom_size, col_step = WavesN * atom_size;
     static constexpr int atoms_m = M / row_step, atoms_n = N / col_step;
     static constexpr int shared_bytes = CK_PIPELINE_SHARED_BYTES(AType, BType, M, N, K, Stages);
-    static constexpr int stage_bytes = (shared_bytes - M * int{sizeof(ck_part)}) / Stages;
+    static constexpr int stage_bytes = CK_STAGE_BYTES(AType, BType, M, N, K);
 
     static_assert(M % row_step == 0 && N % col_step == 0, "the waves cover the tile");
     static_assert(CK_SPLIT_GRAIN % K == 0, "a split ends where a tile does");

@@ -62,7 +62,10 @@ template <class P> struct Slab {
     }
 };
 
-/* The usual case: a plain epilogue, whole aligned runs, and a D of the sums' type or of 16 bits. */
+/*
+ * The usual case: whole aligned runs, a D of the sums' type or of 16 bits, and an epilogue that is the same
+ * for every row, with no more than a bias and a relu.
+ */
 template <class Sum> CK_DEVICE bool writes_directly(const ck_epilogue_args &epilogue, const Place &place)
 {
     const ck_matrix &d = epilogue.d;
@@ -70,33 +73,70 @@ template <class Sum> CK_DEVICE bool writes_directly(const ck_epilogue_args &epil
     const int bytes = same ? sizeof(Sum) : 2;
     const uintptr_t first =
         reinterpret_cast<uintptr_t>(d.data) + offset_of(d, place.batch, place.row, place.col) * bytes;
-    return is_plain(epilogue) && (same || detail::is_half_of<Sum>(d.dtype)) && place.count == 4 &&
-           d.col_stride == 1 && (first | d.row_stride * bytes) % (same ? 16 : 8) == 0;
+    const bool simple = !(epilogue.c.dtype | epilogue.scale_a.dtype | epilogue.scale_b.dtype) &
+                        !epilogue.tensor_a.values & (epilogue.bias.row_stride == 0) &
+                        (epilogue.activation <= CK_ACT_RELU);
+    return simple & (same | detail::is_half_of<Sum>(d.dtype)) & (place.count == 4) & (d.col_stride == 1) &
+           ((first | d.row_stride * bytes) % (same ? 16 : 8) == 0);
 }
+
+/* That epilogue, for one column of runs. Adding -0 changes no sum, and nothing is less than minus infinity.
+ */
+template <class Run> struct ColumnEpilogue {
+    using Sum = std::remove_reference_t<decltype(Run::v[0])>;
+    Real<Sum> factor, floor;
+    Run bias;
+
+    CK_DEVICE ColumnEpilogue(const ck_epilogue_args &epilogue, const Place &place)
+    {
+        if constexpr (!std::is_same_v<Sum, int32_t>) {
+            factor = plain_factor<Sum>(epilogue, place.batch);
+            floor = epilogue.activation == CK_ACT_RELU ? 0 : -__builtin_inff();
+            bias = epilogue.bias.dtype ? detail::read_run<Sum, 4>(epilogue.bias, place)
+                                       : Run{{-0.0F, -0.0F, -0.0F, -0.0F}};
+        }
+    }
+
+    CK_DEVICE Run operator()(Run run) const
+    {
+        if constexpr (!std::is_same_v<Sum, int32_t>) {
+            CK_UNROLL
+            for (int i = 0; i < 4; i++) {
+                const Sum value = run[i] * factor + bias[i];
+                run[i] = value < floor ? 0 : value;
+            }
+        }
+        return run;
+    }
+};
 
 /* This thread's runs of a slab: in column `col`, from `row` to `end`. `place` is where the first goes. */
 template <class S>
 CK_DEVICE void write_directly(const ck_epilogue_args &epilogue, const Place &place, int row, int end, int col)
 {
     using Sum = typename S::Sum;
+    constexpr int each = S::rows / S::rows_at_once, batch = each < 4 ? each : 4;
+    static_assert(S::rows % (batch * S::rows_at_once) == 0, "a batch stays inside the slab");
+    const ColumnEpilogue<typename S::Run> finish(epilogue, place);
     const ck_matrix d = epilogue.d;
-    const Real<Sum> factor = plain_factor<Real<Sum>>(epilogue, place.batch);
-    int64_t offset = offset_of(d, place.batch, place.row, place.col);
+    const int64_t step = S::rows_at_once * d.row_stride;
     CK_NO_UNROLL
-    for (; row < end; row += S::rows_at_once, offset += S::rows_at_once * d.row_stride) {
-        typename S::Run run = S::read(row, col);
-        if constexpr (!std::is_same_v<Sum, int32_t>) {
+    for (int64_t offset = offset_of(d, place.batch, place.row, place.col); row < end;
+         row += batch * S::rows_at_once, offset += batch * step) {
+        typename S::Run runs[batch];
+        CK_UNROLL
+        for (int i = 0; i < batch; i++)
+            runs[i] = finish(S::read(row + i * S::rows_at_once, col));
+        const auto store_all = [&](auto *first, auto convert) {
             CK_UNROLL
-            for (Sum &sum : run.v)
-                sum *= factor;
-        }
-        if constexpr (std::is_same_v<Sum, float>) {
-            if (d.dtype != CK_F32) {
-                store_run(static_cast<uint16_t *>(d.data) + offset, narrow_run(d.dtype, run));
-                continue;
-            }
-        }
-        store_run(static_cast<Sum *>(d.data) + offset, run);
+            for (int i = 0; i < batch; i++)
+                if (row + i * S::rows_at_once < end)
+                    store_run(first + offset + i * step, convert(runs[i]));
+        };
+        if (!detail::is_half_of<Sum>(d.dtype))
+            store_all(static_cast<Sum *>(d.data), [](auto run) { return run; });
+        else if constexpr (std::is_same_v<Sum, float>)
+            store_all(static_cast<uint16_t *>(d.data), [&](auto run) { return narrow_run(d.dtype, run); });
     }
 }
 
