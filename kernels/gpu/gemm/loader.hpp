@@ -85,8 +85,12 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     {
         const Element *first = static_cast<const Element *>(panel.first);
         held_as = Held::nothing;
+        /* Only the steady turn deserves registers for what it derives from these. */
         k = uniform_here(k);
         panel.access = uniform_here(panel.access);
+        panel.rows = uniform_here(panel.rows);
+        panel.row_stride = uniform_here(panel.row_stride);
+        panel.k_stride = uniform_here(panel.k_stride);
         if (panel.access == CK_ACCESS_ALONG_K && valid % run == 0)
             start_along_k(tile, first + k, valid);
         else if (windows && panel.access == CK_ACCESS_WINDOW)
