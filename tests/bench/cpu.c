@@ -12,13 +12,15 @@
 #include <string.h>
 #include <time.h>
 
-#define ROUNDS 15
+/* Each turn warms up with one call and then times some. */
+#define TURNS 5
+#define CALLS 3
 #define SIDE 2048
 /* 256 MiB of f32, so that no cache holds it. */
 #define QUANTIZE_SIDE 8192
 #define SCRATCH_LIMIT (INT64_C(256) << 20)
-/* OpenBLAS's threads spin for a while after a call, which would slow whatever came next. */
-#define SETTLE_NS 120000000
+/* OpenBLAS's threads spin for up to 2^28 cycles after a call, which would slow the other side. */
+#define SETTLE_NS 300000000
 
 typedef struct row {
     const char *name, *peer;
@@ -82,14 +84,21 @@ static void run_ours(const contest *c)
             error.message);
 }
 
-static double microseconds(void (*run)(const contest *), const contest *c)
+static double now_us(void)
 {
-    struct timespec begin, end;
-    nanosleep(&(struct timespec){.tv_nsec = c->pause_ns}, NULL);
-    clock_gettime(CLOCK_MONOTONIC, &begin);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+static void take_turn(void (*run)(const contest *), const contest *c, double *times)
+{
     run(c);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return (double)(end.tv_sec - begin.tv_sec) * 1e6 + (double)(end.tv_nsec - begin.tv_nsec) / 1e3;
+    for (int call = 0; call < CALLS; call++) {
+        const double begin = now_us();
+        run(c);
+        times[call] = now_us() - begin;
+    }
 }
 
 static int compare_doubles(const void *a, const void *b)
@@ -99,8 +108,8 @@ static int compare_doubles(const void *a, const void *b)
 
 static double median(double *times)
 {
-    qsort(times, ROUNDS, sizeof *times, compare_doubles);
-    return times[ROUNDS / 2];
+    qsort(times, TURNS * CALLS, sizeof *times, compare_doubles);
+    return times[TURNS * CALLS / 2];
 }
 
 static void race(contest *c, row *result)
@@ -108,10 +117,11 @@ static void race(contest *c, row *result)
     ck_plan plan;
     require(c->cpu->ops->plan(c->cpu, &c->op, SCRATCH_LIMIT, &plan, &error) == CK_OK, error.message);
     c->scratch = allocate(c->cpu, plan.scratch_bytes);
-    double ours[ROUNDS], peer[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
-        ours[round] = microseconds(run_ours, c);
-        peer[round] = microseconds(c->run_peer, c);
+    double ours[TURNS * CALLS], peer[TURNS * CALLS];
+    for (int turn = 0; turn < TURNS; turn++) {
+        nanosleep(&(struct timespec){.tv_nsec = c->pause_ns}, NULL);
+        take_turn(run_ours, c, ours + turn * CALLS);
+        take_turn(c->run_peer, c, peer + turn * CALLS);
     }
     result->ours_us = median(ours);
     result->peer_us = median(peer);
