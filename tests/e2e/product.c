@@ -124,6 +124,18 @@ void product_run(product *p)
     p->is.kernel = strcpy(NEW(char, strlen(result->kernel) + 1), result->kernel); // NOLINT: sized just here
 }
 
+/* Hopper's FP8 instruction sums with fewer bits than f32, and has the bound of TF32. */
+static bool sums_fp8_short(const product_case *is)
+{
+    if (!is->kernel || oracle_bits(is->a) != 8 || oracle_bits(is->b) != 8 || is->a == CKTILE_I8)
+        return false;
+    const cktile_info *info = info_of(client, CKTILE_INFO_KERNELS);
+    for (size_t i = 0; i < info->kernel_count; i++)
+        if (strcmp(info->kernels[i]->name, is->kernel) == 0)
+            return strstr(info->kernels[i]->instruction, "wgmma") != NULL;
+    return false;
+}
+
 static const double *slab(values of, int64_t batch, int64_t elements)
 {
     return of.at ? of.at + batch * elements : NULL;
@@ -150,7 +162,7 @@ void expect_product(const product_case *given, const product_inputs *inputs, val
                                .activation = is.activation,
                                .sums = sum_type(&is),
                                .output = is.d,
-                               .slack = is.tf32 ? ORACLE_TF32_SLACK : 0,
+                               .slack = is.tf32 || sums_fp8_short(&is) ? ORACLE_TF32_SLACK : 0,
                                .exact = is.filling == SMALL_INTEGERS && is.activation <= CKTILE_ACT_RELU};
     for (int64_t i = 0; i < shape_count(batch); i++) {
         expected.a = slab(a, i, m * k);
