@@ -7,6 +7,7 @@
 #include "daemon/device/bindings/bindings.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* CUdevice_attribute */
@@ -89,6 +90,10 @@ static struct {
     hipError_t (*Memcpy2DAsync)(const cu_copy_2d *, hipStream_t);
     hipError_t (*MemsetD8Async)(void *device, unsigned char value, size_t bytes, hipStream_t);
     hipError_t (*FuncSetAttribute)(hipFunction_t, int attribute, int value);
+    __typeof__(hipModuleGetFunction) *ModuleGetFunction;
+    hipError_t (*ModuleGetFunctionCount)(unsigned *count, hipModule_t);
+    hipError_t (*ModuleEnumerateFunctions)(hipFunction_t *functions, unsigned count, hipModule_t);
+    hipError_t (*FuncGetName)(const char **name, hipFunction_t);
     __typeof__(hipModuleLaunchKernel) *LaunchKernel;
     hipError_t (*LaunchKernelEx)(const cu_launch_config *, hipFunction_t, void **parameters, void **extra);
     hipError_t (*TensorMapEncodeTiled)(void *map, int type, uint32_t rank, const void *data,
@@ -201,6 +206,29 @@ static hipError_t fill(void *device, int value, size_t bytes, hipStream_t stream
     return cu.MemsetD8Async(device, (unsigned char)value, bytes, stream);
 }
 
+/* True only where the driver, from 12.4 on, lists the module's functions and this is not one. */
+static bool surely_lacks(hipModule_t module, const char *symbol)
+{
+    unsigned count = 0;
+    if (!cu.ModuleGetFunctionCount || !cu.ModuleEnumerateFunctions || !cu.FuncGetName ||
+        cu.ModuleGetFunctionCount(&count, module) != hipSuccess || count == 0)
+        return false;
+    hipFunction_t *functions = calloc(count, sizeof *functions);
+    bool lacks = functions && cu.ModuleEnumerateFunctions(functions, count, module) == hipSuccess;
+    for (unsigned i = 0; i < count && lacks; i++) {
+        const char *name = NULL;
+        lacks = cu.FuncGetName(&name, functions[i]) == hipSuccess && strcmp(name, symbol) != 0;
+    }
+    free(functions);
+    return lacks;
+}
+
+/* compute-sanitizer counts a lookup that fails as an error. One that succeeds forces a lazy load. */
+static hipError_t get_function(hipFunction_t *function, hipModule_t module, const char *symbol)
+{
+    return surely_lacks(module, symbol) ? hipErrorNotFound : cu.ModuleGetFunction(function, module, symbol);
+}
+
 /*
  * The struct in `extra` goes as the kernel's one parameter, so that the driver places it: one that holds a
  * tensor map is aligned to 64 bytes, and does not lie at the start of the parameter buffer.
@@ -260,6 +288,7 @@ static const ck_runtime adapters = {
     .hipMemcpyAsync = copy,
     .hipMemcpy2DAsync = copy_2d,
     .hipMemsetAsync = fill,
+    .hipModuleGetFunction = get_function,
     .hipModuleLaunchKernel = launch,
     .get_architecture = get_architecture,
     .allow_shared_bytes = allow_shared_bytes,
@@ -288,7 +317,6 @@ ck_status ck_bind_cuda(ck_runtime *runtime, ck_error *error)
         {"cuEventElapsedTime", &runtime->hipEventElapsedTime},
         {"cuEventDestroy_v2", &runtime->hipEventDestroy},
         {"cuModuleLoadData", &runtime->hipModuleLoadData},
-        {"cuModuleGetFunction", &runtime->hipModuleGetFunction}, /* also forces a lazy load */
         {"cuModuleUnload", &runtime->hipModuleUnload},
         {"cuDriverGetVersion", &cu.DriverGetVersion},
         {"cuGetErrorName", &cu.GetErrorName},
@@ -302,6 +330,7 @@ ck_status ck_bind_cuda(ck_runtime *runtime, ck_error *error)
         {"cuMemcpyDtoDAsync_v2", &cu.MemcpyDtoDAsync},
         {"cuMemcpy2DAsync_v2", &cu.Memcpy2DAsync},
         {"cuMemsetD8Async", &cu.MemsetD8Async},
+        {"cuModuleGetFunction", &cu.ModuleGetFunction},
         {"cuFuncSetAttribute", &cu.FuncSetAttribute},
         {"cuLaunchKernel", &cu.LaunchKernel},
     };
@@ -309,6 +338,9 @@ ck_status ck_bind_cuda(ck_runtime *runtime, ck_error *error)
     void *library = NULL;
     *runtime = adapters;
     CK_TRY(ck_bind_library(files, symbols, CK_COUNT(symbols), &library, error));
+    ck_bind_symbol(library, (ck_symbol){"cuModuleGetFunctionCount", &cu.ModuleGetFunctionCount});
+    ck_bind_symbol(library, (ck_symbol){"cuModuleEnumerateFunctions", &cu.ModuleEnumerateFunctions});
+    ck_bind_symbol(library, (ck_symbol){"cuFuncGetName", &cu.FuncGetName});
     if (ck_bind_symbol(library, (ck_symbol){"cuTensorMapEncodeTiled", &cu.TensorMapEncodeTiled}))
         runtime->encode_tensor_map = encode_tensor_map;
     if (ck_bind_symbol(library, (ck_symbol){"cuLaunchKernelEx", &cu.LaunchKernelEx}))
