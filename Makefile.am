@@ -18,7 +18,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE bootstrap build-aux/install-packages docs
+EXTRA_DIST = LICENSE bootstrap build-aux/install-packages debian docs
 
 include proto/local.am
 include kernels/tile/local.am
@@ -30,4 +30,5 @@ include client/lib/local.am
 include client/cli/files/local.am
 include client/cli/local.am
 include examples/local.am
+include completion/local.am
 include tests/local.am
