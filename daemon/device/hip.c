@@ -54,7 +54,7 @@ static ck_status exercise_stream(ck_backend *backend, int stream, void *device, 
     CK_TRY(ck_hip_zero(backend, stream, device, WARM_ROW, error));
     CK_TRY(exercise_kernel(backend, stream, device, error));
     CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 2, 2 * WARM_ROW, error));
-    CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 1, WARM_ROW, error));
+    CK_TRY(ck_hip_download(backend, stream, host, device, WARM_ROW, 2, WARM_ROW, error));
     return ck_hip_drain(backend, stream, error);
 }
 

@@ -26,6 +26,10 @@ typedef struct ck_hip {
     hipEvent_t origin;             /* a finished event, from which the clock counts */
     int64_t origin_ns;
 
+    /* The largest block of staging memory, or none. The engine keeps its staging in one. */
+    const char *staging;
+    int64_t staging_bytes;
+
     hipModule_t *modules;
     size_t module_count;
     ck_hip_function *functions;

@@ -5,6 +5,8 @@
 
 /* Both vendors refuse a two-dimensional copy with a pitch beyond this. */
 #define PITCH_LIMIT INT32_MAX
+/* Up to here, a download's time is mostly the handover from the compute units to the copy engine. */
+#define SHORT_DOWNLOAD_BYTES (64 << 10)
 
 ck_status ck_hip_allocate(ck_backend *backend, ck_memory_kind kind, int64_t bytes, void **memory,
                           ck_error *error)
@@ -17,14 +19,21 @@ ck_status ck_hip_allocate(ck_backend *backend, ck_memory_kind kind, int64_t byte
     if (status == CK_RESOURCE_EXHAUSTED)
         return ck_fail(error, CK_RESOURCE_EXHAUSTED, "no %s memory left for %" PRId64 " bytes",
                        kind == CK_MEMORY_DEVICE ? "device" : "pinned host", bytes);
+    if (status == CK_OK && kind == CK_MEMORY_STAGING && bytes > hip->staging_bytes) {
+        hip->staging = *memory;
+        hip->staging_bytes = bytes;
+    }
     return status;
 }
 
 /* Giving memory back fails only after a fault, which the next call reports. */
 void ck_hip_release(ck_backend *backend, ck_memory_kind kind, void *memory, int64_t bytes)
 {
-    const ck_runtime *runtime = &ck_hip_of(backend)->runtime;
+    ck_hip *hip = ck_hip_of(backend);
+    const ck_runtime *runtime = &hip->runtime;
     (void)bytes;
+    if (memory == hip->staging)
+        hip->staging_bytes = 0;
     (void)(kind == CK_MEMORY_DEVICE ? runtime->hipFree(memory) : runtime->hipHostFree(memory));
 }
 
@@ -71,9 +80,33 @@ ck_status ck_hip_upload(ck_backend *backend, int stream, void *device, const voi
     return copy_rows(ck_hip_of(backend), stream, &copy, error);
 }
 
+/*
+ * Kernels can write staging memory at its own address, and one starts sooner after another than a copy does.
+ * But while long work fills the device, it would have to wait for room.
+ */
+static bool suits_a_kernel(const ck_hip *hip, int stream, const void *host, int64_t bytes)
+{
+    for (int i = 0; i < CK_BULK_STREAMS; i++)
+        if (hip->streams[CK_STREAM_BULK + i].oldest)
+            return false;
+    return stream >= CK_STREAM_EXPRESS && bytes <= SHORT_DOWNLOAD_BYTES &&
+           (uintptr_t)host - (uintptr_t)hip->staging < (uint64_t)hip->staging_bytes;
+}
+
+static ck_status copy_by_kernel(ck_backend *backend, int stream, void *to, const void *from, int64_t bytes,
+                                ck_error *error)
+{
+    ck_op op = {CK_OP_CONVERT, .convert = {.src = {CK_I8, (void *)from}, .dst = {CK_I8, to}}};
+    CK_TRY(ck_desc_init(&op.convert.src.desc, 1, &bytes, NULL, 0, 1, error));
+    op.convert.dst.desc = op.convert.src.desc;
+    return ck_hip_run(backend, stream, &op, 0, NULL, NULL, error);
+}
+
 ck_status ck_hip_download(ck_backend *backend, int stream, void *host, const void *device, int64_t row_bytes,
                           int64_t rows, int64_t pitch, ck_error *error)
 {
+    if (rows == 1 && suits_a_kernel(ck_hip_of(backend), stream, host, row_bytes))
+        return copy_by_kernel(backend, stream, host, device, row_bytes, error);
     const row_copy copy = {hipMemcpyDeviceToHost, host, device, pitch, row_bytes, row_bytes, rows};
     return copy_rows(ck_hip_of(backend), stream, &copy, error);
 }
