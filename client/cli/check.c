@@ -16,6 +16,7 @@
 /* A product whose operands all have the same batch dimensions, and where it is checked. */
 typedef struct sample {
     cli_product product; /* a is [..., M, K], b is [..., N, K], and the others are [..., M, N] */
+    bool coarse;         /* the kernel may keep fewer bits than f32 has */
     size_t rank;
     int64_t lengths[CLI_MAX_RANK], steps[CLI_MAX_RANK], k;
     const double *a, *b, *d, *c, *bias, *scale_a, *scale_b;
@@ -254,6 +255,16 @@ typedef struct bounds {
     double of_norm;      /* and for all together */
 } bounds;
 
+static bool is_fp8(const cli_tensor *tensor)
+{
+    return tensor->is->dtype == CKTILE_F8E4M3 || tensor->is->dtype == CKTILE_F8E5M2;
+}
+
+static bool is_coarse(const cli_product *p, const char *kernel)
+{
+    return p->tf32 || (is_fp8(p->a) && is_fp8(p->b) && strstr(kernel, "wgmma"));
+}
+
 static bounds bounds_of(const sample *s)
 {
     const cli_product *p = &s->product;
@@ -261,9 +272,9 @@ static bounds bounds_of(const sample *s)
         return (bounds){format_of(CKTILE_I32), 0, 0};
     const bool f64 = p->a->is->dtype == CKTILE_F64 || p->b->is->dtype == CKTILE_F64;
     const double roundoff = format_of(f64 ? CKTILE_F64 : CKTILE_F32).roundoff;
-    const double tf32 = p->tf32 && !f64 ? 0x1p-9 : 0;
-    return (bounds){format_of(p->d->is->dtype), (double)(s->k + 16) * 4 * roundoff + tf32,
-                    16 * sqrt(fmax((double)s->k, 1)) * roundoff + tf32};
+    const double slack = s->coarse && !f64 ? 0x1p-9 : 0;
+    return (bounds){format_of(p->d->is->dtype), (double)(s->k + 16) * 4 * roundoff + slack,
+                    16 * sqrt(fmax((double)s->k, 1)) * roundoff + slack};
 }
 
 /* An overflow counts as the largest value, so that either is right for a sum that is near it. */
@@ -318,13 +329,13 @@ static cli_status compare(const sample *s, cli_verdict *verdict)
     return CLI_OK;
 }
 
-cli_status cli_check(cli_context *cli, cli_product product, cli_verdict *verdict)
+cli_status cli_check(cli_context *cli, cli_product product, const char *kernel, cli_verdict *verdict)
 {
     *verdict = (cli_verdict){.elements = cli_count(product.d)};
     if (verdict->elements == 0)
         return CLI_OK;
     const cli_tensor *kept = cli->tensors;
-    sample s = {.product = product};
+    sample s = {.product = product, .coarse = is_coarse(&product, kernel)};
     cli_product *p = &s.product;
     p->c = p->beta == 0 ? NULL : p->c;
     cli_tensor **all[] = {&p->a, &p->b, &p->d, &p->c, &p->bias, &p->scale_a, &p->scale_b};

@@ -12,6 +12,8 @@
 #define HELP_COLUMN 28
 /* getopt_long yields this plus an option's position, which no letter can be. */
 #define FIRST_CODE 256
+/* With "-" it yields operands in their turn, so options may follow them even under POSIXLY_CORRECT. */
+#define OPERAND_CODE 1
 
 static void append(cli_label *label, const char *separator, const char *word)
 {
@@ -165,8 +167,8 @@ static cli_status refuse(const cli_context *cli, const cli_option *options, size
 static cli_status read_options(cli_context *cli, const cli_option *options, size_t count, bool *seen)
 {
     struct option table[MAX_OPTIONS + 1] = {0};
-    char letters[2 * MAX_OPTIONS + 2] = ":";
-    char *letter = letters + 1;
+    char letters[2 * MAX_OPTIONS + 3] = "-:";
+    char *letter = letters + strlen(letters);
     for (size_t i = 0; i < count; i++) {
         table[i] = (struct option){options[i].name, !options[i].flag, NULL, FIRST_CODE + (int)i};
         if (options[i].letter)
@@ -174,15 +176,21 @@ static cli_status read_options(cli_context *cli, const cli_option *options, size
         if (options[i].letter && !options[i].flag)
             *letter++ = ':';
     }
+    int operands = 0;
     for (int code; (code = getopt_long(cli->argc, cli->argv, letters, table, NULL)) != -1;) {
+        if (code == OPERAND_CODE) {
+            cli->argv[operands++] = optarg;
+            continue;
+        }
         const size_t i = find(options, count, code);
         if (i == count)
             return refuse(cli, options, count);
         seen[i] = true;
         CLI_TRY(take(&options[i], optarg));
     }
-    cli->argc -= optind;
-    cli->argv += optind;
+    while (optind < cli->argc)
+        cli->argv[operands++] = cli->argv[optind++];
+    cli->argc = operands;
     return CLI_OK;
 }
 

@@ -33,8 +33,11 @@ typedef struct cli_verdict {
     double norm_error;         /* relative */
 } cli_verdict;
 
-/* Fails, naming an element, if D is not within the bounds of docs/numerics.md. C must still be as it was. */
-cli_status cli_check(cli_context *cli, cli_product product, cli_verdict *verdict);
+/*
+ * Fails, naming an element, if D is not within the bounds that docs/numerics.md gives for the kernel that
+ * ran. C must still be as it was.
+ */
+cli_status cli_check(cli_context *cli, cli_product product, const char *kernel, cli_verdict *verdict);
 
 void cli_print_verdict(const cli_verdict *verdict);
 json_t *cli_json_verdict(const cli_verdict *verdict);

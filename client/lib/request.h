@@ -68,7 +68,7 @@ struct cktile_request {
     bool cancelled;
     bool owes_cancel;
 
-    uint8_t *frame; /* the prefix and the message, until it is sent */
+    uint8_t *frame; /* the prefix and the message */
     size_t frame_bytes, payload_bytes;
     int passed_fd; /* or -1; not owned */
 

@@ -77,7 +77,7 @@ static void choose_route(ck_call *call, ck_slot *slot, int p, Ckwire__Place *pla
     const uintptr_t alignment = p == 0 ? (uintptr_t)ck_dtype_bytes(dtype, 1) : 1;
     const int64_t start = ck_round_up((int64_t)call->request->payload_bytes, INLINE_ALIGNMENT);
     const uint64_t room = MIN(MIN(INLINE_BYTES, limits->max_payload_bytes), limits->max_queued_bytes / 2);
-    if (region && region->id && ck_plane_is_contiguous(plane) && begin % alignment == 0) {
+    if (region && region->id && ck_plane_is_contiguous(plane) && (begin & (alignment - 1)) == 0) {
         slot->routes[p] = CK_SHARED;
         place->region = region->id;
         place->offset = begin - (uintptr_t)region->base;

@@ -19,7 +19,7 @@
 #define MAX_NEEDS 65536
 
 typedef struct ck_need {
-    TAILQ_ENTRY(ck_need) link;
+    STAILQ_ENTRY(ck_need) link;
     const cktile_request *request;
     uint64_t id;
     ck_span span;
@@ -28,23 +28,22 @@ typedef struct ck_need {
 void ck_sender_init(ck_sender *sender)
 {
     *sender = (ck_sender){.passed_fd = -1};
-    TAILQ_INIT(&sender->needs);
-}
-
-static void drop_need(ck_sender *sender, ck_need *need)
-{
-    TAILQ_REMOVE(&sender->needs, need, link);
-    sender->need_count--;
-    free(need);
+    STAILQ_INIT(&sender->needs);
 }
 
 /* Those of one request, or with NULL of all. */
 static void drop_needs(ck_sender *sender, const cktile_request *request)
 {
-    for (ck_need *need = TAILQ_FIRST(&sender->needs), *next; need; need = next) {
-        next = TAILQ_NEXT(need, link);
-        if (!request || need->request == request)
-            drop_need(sender, need);
+    ck_need *need = STAILQ_FIRST(&sender->needs);
+    STAILQ_INIT(&sender->needs);
+    for (ck_need *next; need; need = next) {
+        next = STAILQ_NEXT(need, link);
+        if (request && need->request != request) {
+            STAILQ_INSERT_TAIL(&sender->needs, need, link);
+        } else {
+            sender->need_count--;
+            free(need);
+        }
     }
 }
 
@@ -77,7 +76,7 @@ ck_status ck_sender_answer(ck_sender *sender, const cktile_request *request, uin
     if (!entry)
         return ck_no_memory(error);
     *entry = (ck_need){.request = request, .id = need, .span = *span};
-    TAILQ_INSERT_TAIL(&sender->needs, entry, link);
+    STAILQ_INSERT_TAIL(&sender->needs, entry, link);
     sender->need_count++;
     return CK_OK;
 }
@@ -154,15 +153,14 @@ static void stage_request(cktile_client *client, cktile_request *request)
         sender->passed_fd = request->passed_fd;
     if (request->cancelled)
         stage_cancel(sender, request);
-    free(request->frame);
-    request->frame = NULL;
     request->state = CK_SENT;
     TAILQ_REMOVE(&client->queued, request, link);
     TAILQ_INSERT_TAIL(&client->sent, request, link);
 }
 
-static void stage_data(ck_sender *sender, ck_need *need, int64_t max_payload_bytes)
+static void stage_data(ck_sender *sender, int64_t max_payload_bytes)
 {
+    ck_need *need = STAILQ_FIRST(&sender->needs);
     ck_span *span = &need->span;
     const bool direct = ck_span_is_direct(span);
     const int64_t most = direct ? DIRECT_BYTES : GATHERED_BYTES;
@@ -186,8 +184,11 @@ static void stage_data(ck_sender *sender, ck_need *need, int64_t max_payload_byt
         ck_span_gather(span, sender->bytes + sender->end, bytes);
         sender->end += (size_t)bytes;
     }
-    if (ck_span_left(span) == 0)
-        drop_need(sender, need);
+    if (ck_span_left(span) == 0) {
+        STAILQ_REMOVE_HEAD(&sender->needs, link);
+        sender->need_count--;
+        free(need);
+    }
 }
 
 /* Fills an empty buffer. */
@@ -200,8 +201,8 @@ static void stage(cktile_client *client)
         cktile_request *request = TAILQ_FIRST(&client->queued);
         if (request && may_stage(client, request))
             stage_request(client, request);
-        else if (sender->need_count)
-            stage_data(sender, TAILQ_FIRST(&sender->needs), client->limits.max_payload_bytes);
+        else if (!STAILQ_EMPTY(&sender->needs))
+            stage_data(sender, client->limits.max_payload_bytes);
         else
             break;
     }

@@ -13,7 +13,7 @@ typedef struct ck_sender {
     ck_span direct; /* written from the caller's memory; zeros once its request has ended */
     const cktile_request *direct_request;
 
-    TAILQ_HEAD(, ck_need) needs;
+    STAILQ_HEAD(, ck_need) needs;
     size_t need_count, cancel_count;
 
     /* What the sent requests take of the daemon's window. */

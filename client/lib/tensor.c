@@ -111,6 +111,8 @@ cktile_status cktile_tensor_open(cktile_client *client, const char *name, cktile
 
 static ck_status build_name(ck_call *call, const cktile_tensor *tensor, const char *name, unsigned flags)
 {
+    if (!tensor)
+        return ck_invalid(&call->error, "tensor is NULL");
     CK_TRY(ck_call_open(call, NULL, 0));
     CK_TRY(check_name(name, &call->error));
     if (flags & ~(unsigned)CKTILE_NAME_PUBLISH)
@@ -124,11 +126,9 @@ static ck_status build_name(ck_call *call, const cktile_tensor *tensor, const ch
 cktile_status cktile_tensor_name(cktile_tensor *tensor, const char *name, unsigned flags,
                                  cktile_request **request)
 {
-    if (!tensor)
-        return CKTILE_INVALID_ARGUMENT;
     Ckwire__Name body = CKWIRE__NAME__INIT;
     ck_call call;
-    ck_call_init(&call, tensor->client);
+    ck_call_init(&call, tensor ? tensor->client : NULL);
     CK_CALL_BODY(&call, NAME, name, &body);
     return ck_call_finish(&call, build_name(&call, tensor, name, flags), request);
 }

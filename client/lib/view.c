@@ -194,33 +194,35 @@ static ck_status window(ck_builder *builder, size_t count, const int64_t *values
     return ck_builder_push(builder, &link, error);
 }
 
+typedef struct step_form {
+    const char *name;
+    size_t least, most; /* values */
+    step_builder *build;
+} step_form;
+
+static const step_form forms[] = {
+    [CKTILE_VIEW_SLICE] = {"slice", 3, 4, slice},
+    [CKTILE_VIEW_INDEX] = {"index", 2, 2, freeze},
+    [CKTILE_VIEW_PERMUTE] = {"permute", 0, CK_MAX_RANK, permute},
+    [CKTILE_VIEW_PAD] = {"pad", 3, 3, pad},
+    [CKTILE_VIEW_BROADCAST] = {"broadcast", 0, CK_MAX_RANK, broadcast},
+    [CKTILE_VIEW_RESHAPE] = {"reshape", 0, CK_MAX_RANK, reshape},
+    [CKTILE_VIEW_TILE] = {"tile", 1, CK_MAX_RANK, tile},
+    [CKTILE_VIEW_WINDOW] = {"window", 2, 4, window},
+};
+
 ck_status ck_builder_step(ck_builder *builder, const cktile_view_step *step, ck_error *error)
 {
-    static const struct {
-        const char *name;
-        size_t least, most;
-        step_builder *build;
-    } kinds[] = {
-        [CKTILE_VIEW_SLICE] = {"slice", 3, 4, slice},
-        [CKTILE_VIEW_INDEX] = {"index", 2, 2, freeze},
-        [CKTILE_VIEW_PERMUTE] = {"permute", 0, CK_MAX_RANK, permute},
-        [CKTILE_VIEW_PAD] = {"pad", 3, 3, pad},
-        [CKTILE_VIEW_BROADCAST] = {"broadcast", 0, CK_MAX_RANK, broadcast},
-        [CKTILE_VIEW_RESHAPE] = {"reshape", 0, CK_MAX_RANK, reshape},
-        [CKTILE_VIEW_TILE] = {"tile", 1, CK_MAX_RANK, tile},
-        [CKTILE_VIEW_WINDOW] = {"window", 2, 4, window},
-    };
-    if (step->kind < CKTILE_VIEW_SLICE || step->kind > CKTILE_VIEW_WINDOW)
+    const step_form form = (size_t)step->kind < CK_COUNT(forms) ? forms[step->kind] : forms[0];
+    if (!form.name || !form.build)
         return ck_invalid(error, "unknown kind of view %d", (int)step->kind);
     const size_t count = step->values ? step->count : 0;
-    const size_t least = kinds[step->kind].least, most = kinds[step->kind].most;
-    const ck_status status =
-        count < least || count > most
-            ? ck_invalid(error, "takes from %zu to %zu values, not %zu", least, most, count)
-            : kinds[step->kind].build(builder, count, step->values, error);
-    const char *name = kinds[step->kind].name;
-    if (status != CK_OK && strncmp(error->message, name, strlen(name)) != 0)
-        ck_error_prefix(error, "%s", name);
+    if (count < form.least || count > form.most)
+        return ck_invalid(error, "%s takes from %zu to %zu values, not %zu", form.name, form.least, form.most,
+                          count);
+    const ck_status status = form.build(builder, count, step->values, error);
+    if (status != CK_OK && strncmp(error->message, form.name, strlen(form.name)) != 0)
+        ck_error_prefix(error, "%s", form.name);
     return status;
 }
 

@@ -93,6 +93,46 @@ static void convert_once(cktile_client *client, test_random *random, uint8_t *fr
     cktile_release(output);
 }
 
+/* Into rows that lie apart and in another order, with the scale plane following. */
+static void quantize_once(cktile_client *client, test_random *random, uint8_t *memory)
+{
+    enum {
+        PITCH = 96,
+        ROWS = 6,
+        CODES = ROWS * PITCH / 2
+    };
+    const int64_t k = random_between(random, 1, 64);
+    float values[ROWS * 64], scales[2];
+    for (int i = 0; i < COUNT_OF(values); i++)
+        values[i] = (float)random_normal(random);
+    cktile_operand targets[2];
+    double results[2][ROWS * 64] = {0};
+    const cktile_dtype dtype = (cktile_dtype)random_between(random, CKTILE_FP4, CKTILE_NVFP4);
+    const int64_t lengths[] = {2, 3, k}, strides[] = {PITCH, 2 * PITCH, 1};
+    memset(memory, 0x5A, 4 * CODES);
+    for (int i = 0; i < 2; i++) {
+        uint8_t *data = memory + 2 * i * CODES;
+        targets[i] = (cktile_operand){sizeof *targets,
+                                      NULL,
+                                      dtype,
+                                      data,
+                                      CODES,
+                                      data + CODES,
+                                      &scales[i],
+                                      1,
+                                      RANK,
+                                      lengths,
+                                      .strides = i ? NULL : strides};
+        ck_assert_int_eq(
+            cktile_convert(client, &CKTILE_HOST(CKTILE_F32, values, 2, 3, k), &targets[i], NULL, NULL),
+            CKTILE_OK);
+        ck_assert_int_eq(cktile_unpack(&targets[i], results[i], NULL), CKTILE_OK);
+    }
+    ck_assert_mem_eq(results[0], results[1], sizeof *results);
+    for (int i = 0; i < CODES; i++)
+        ck_assert(i % (PITCH / 2) < 32 || memory[i] == 0x5A);
+}
+
 /* Bit 0: the memory is shared. Bit 1: the output lies over the input. */
 START_TEST(any_layout_arrives_and_gaps_keep_their_bytes)
 {
@@ -107,6 +147,8 @@ START_TEST(any_layout_arrives_and_gaps_keep_their_bytes)
         ck_assert_int_eq(cktile_alloc(client, sizeof private, &memory), CKTILE_OK);
     test_random random = {(uint64_t)_i};
     for (int round = 0; round < ROUNDS; round++) {
+        if (round % 10 == 0)
+            quantize_once(client, &random, memory);
         random_bytes(&random, memory, BYTES);
         convert_once(client, &random, memory, (uint8_t *)memory + (_i & 2 ? 0 : BYTES),
                      sizeof private - BYTES);

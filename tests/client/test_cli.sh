@@ -83,6 +83,7 @@ holds e.npy 32
 cli random 2x1x33x70 -o x.safetensors --dtype bf16
 cli random 3x45x70 -o w.safetensors:w --dtype nvfp4 --seed 1
 says "bf16 [2, 3, 33, 45]" gemm x.safetensors w.safetensors:w --trans-b -o y.safetensors --act gelu --check
+says "check passed" gemm 'x.safetensors[...,:37]' 'w.safetensors:w[1,:,:37]' --trans-b -o e.npy --check
 says "on a sample of" gemm 'seeded.npy[0,0][broadcast=9000000,4]' 'seeded.npy[:4,:1]' -o @tall --check
 cli rm @tall
 

@@ -42,7 +42,7 @@ static const Ckwire__Operand *send_source(cktile_operand source)
 static void assert_payload(const void *bytes, size_t count)
 {
     ck_assert_uint_eq(m.payload_bytes, count);
-    ck_assert_mem_eq(m.payload, bytes, count);
+    ck_assert(memcmp(m.payload, bytes, count) == 0);
 }
 
 START_TEST(dense_memory_goes_as_it_lies)

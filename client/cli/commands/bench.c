@@ -184,13 +184,13 @@ static cktile_status submit(void *work, int64_t client, int64_t lane, const ckti
 }
 
 /* What the last client's last lane holds. */
-static cli_status check(const benchmark *b)
+static cli_status check(const benchmark *b, const char *kernel)
 {
     cli_context *client = &b->load.clients[b->load.client_count - 1];
     cli_product p = b->lanes[b->load.client_count * b->load.depth - 1];
     cli_verdict verdict;
     if (b->kind == GEMM)
-        return cli_check(client, p, &verdict);
+        return cli_check(client, p, kernel, &verdict);
     CLI_TRY(cli_localize(client, &p.a));
     CLI_TRY(cli_localize(client, &p.d));
     if (memcmp(p.a->operand.data, p.d->operand.data, (size_t)b->bytes) != 0)
@@ -249,7 +249,7 @@ static cli_status measure(benchmark *b)
     cli_timings timings;
     CLI_TRY(prepare(b));
     CLI_TRY(cli_run_load(&b->load, &timings));
-    CLI_TRY(check(b));
+    CLI_TRY(check(b, timings.kernel_name.text));
     if (b->json)
         return cli_print_json(as_json(b, &timings));
     print_text(b, &timings);

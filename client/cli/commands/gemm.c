@@ -112,7 +112,7 @@ static cli_status multiply(cli_context *cli, arguments *args)
 
     cli_verdict verdict = {0};
     if (args->check)
-        CLI_TRY(cli_check(cli, before, &verdict));
+        CLI_TRY(cli_check(cli, before, run.kernel.text, &verdict));
     CLI_TRY(cli_store(cli, p->d, 0));
     if (args->json)
         return print_json(args, &run, &verdict);

@@ -73,8 +73,9 @@ static json_t *kernels_as_json(const cktile_info *info)
 
 static cli_label triple_as_text(const int32_t triple[3])
 {
-    cli_label label;
-    snprintf(label.text, sizeof label.text, "%dx%dx%d", triple[0], triple[1], triple[2]);
+    cli_label label = {"-"};
+    if (triple[0])
+        snprintf(label.text, sizeof label.text, "%dx%dx%d", triple[0], triple[1], triple[2]);
     return label;
 }
 

@@ -223,7 +223,7 @@ static cli_status make_output(cli_context *cli, cli_place place, cli_product *p)
 static cli_status check(cli_context *cli, const cli_product *p)
 {
     cli_verdict verdict;
-    return cli_check(cli, *p, &verdict);
+    return cli_check(cli, *p, cktile_last_result(cli->client)->kernel, &verdict);
 }
 
 static cli_status multiply(cli_context *cli, cli_product *p)
