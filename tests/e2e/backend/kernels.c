@@ -25,7 +25,8 @@ static void check_kernel(const cktile_kernel_info *kernel)
                        .kernel = kernel->name};
 
     /* Past one tile in every direction, and along K past any pipeline's depth. */
-    is.m = rows_for(kernel, tile[0] + 3), is.n = tile[1] + 5, is.k = sized(9, 2) * tile[2] + 7;
+    is.m = rows_for(kernel, tile[0] + 3), is.n = tile[1] + 5, is.k = sized(9, 2) * tile[2];
+    is.k += kernel->a == CKTILE_MXFP4 ? 32 : 7; /* an instruction for FP4 on both sides takes whole blocks */
     check_product(is);
 
     is.m = rows_for(kernel, 5), is.n = 24, is.k = 3 * tile[2] + 32;
