@@ -39,7 +39,7 @@ def ask(model: Any, tokenizer: Any) -> str:
 
 def perplexity(model: Any, tokens: torch.Tensor) -> float:
     """Over separate windows, computed in f32 from the weights as they were loaded."""
-    model = model.float()
+    torch.nn.Module.float(model)  # transformers' own float() refuses a model that was loaded quantized
     losses = [model(window[None], labels=window[None]).loss for window in tokens.reshape(-1, WINDOW)]
     return float(torch.stack(losses).mean().exp())
 
