@@ -21,6 +21,7 @@ void add_refusals(Suite *suite);
 void add_transfers(Suite *suite);
 void add_tiling(Suite *suite);
 void add_repeatable(Suite *suite);
+void add_churn(Suite *suite);
 void add_large(Suite *suite);
 
 /* Each checks one request drawn at random, with lengths of about `most` at most. */

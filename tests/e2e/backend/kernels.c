@@ -32,6 +32,18 @@ static void check_kernel(const cktile_kernel_info *kernel)
     is.m = rows_for(kernel, 5), is.n = 24, is.k = 3 * tile[2] + 32;
     is.filling = NORMAL, is.bias = kernel->a == CKTILE_I8 ? ABSENT : PER_COLUMN;
     check_product(is);
+    if (test_small())
+        return;
+
+    /* Whole tiles, a narrow output, a split, and each way round that the operands can lie. */
+    is.m = rows_for(kernel, 2 * tile[0]), is.n = 2 * tile[1], is.k = 4 * tile[2];
+    is.filling = SMALL_INTEGERS, is.bias = ABSENT, is.d = kernel->a == CKTILE_I8 ? CKTILE_I32 : CKTILE_BF16;
+    for (int sides = 0; sides < 4; sides++) {
+        is.in_a.transposed = sides & 1 && !oracle_is_fp4(kernel->a);
+        is.in_b.transposed = sides & 2 || oracle_is_fp4(kernel->b);
+        is.split_k = sides == 3 ? 2 : 0;
+        check_product(is);
+    }
 }
 
 START_TEST(each_listed_kernel_runs_when_pinned)

@@ -60,6 +60,14 @@ START_TEST(a_large_product_is_exact_everywhere)
 }
 END_TEST
 
+START_TEST(random_products_of_many_tiles_are_within_the_bound)
+{
+    randomness->state += 2000 + _i;
+    for (int i = 0; i < 10; i++)
+        check_random_product(640);
+}
+END_TEST
+
 START_TEST(rows_of_a_resident_tensor_may_be_2_to_the_30_apart)
 {
     cktile_operand spread =
@@ -124,6 +132,7 @@ void add_large(Suite *suite)
 {
     TCase *tcase = session_case(suite, "large");
     ADD_TABLE_TEST(tcase, a_large_product_is_exact_everywhere, products);
+    tcase_add_loop_test(tcase, random_products_of_many_tiles_are_within_the_bound, 0, mixture_seeds());
     tcase_add_test(tcase, rows_of_a_resident_tensor_may_be_2_to_the_30_apart);
     tcase_add_test(tcase, more_than_2_to_the_32_elements_are_quantized);
     tcase_add_loop_test(tcase, three_gib_go_up_and_come_back, HOST, SHARED + 1);
