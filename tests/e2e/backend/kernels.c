@@ -15,7 +15,8 @@ static int64_t rows_for(const cktile_kernel_info *kernel, int64_t wanted)
 
 static void check_kernel(const cktile_kernel_info *kernel)
 {
-    const int32_t *tile = kernel->block_tile;
+    /* The CPU's kernels state no tile. */
+    const int32_t *tile = kernel->block_tile[0] ? kernel->block_tile : (const int32_t[]){64, 64, 32};
     product_case is = {.a = kernel->a,
                        .b = kernel->b,
                        .in_a = AT(RESIDENT),
