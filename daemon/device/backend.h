@@ -104,7 +104,8 @@ typedef struct ck_backend_ops {
 struct ck_backend {
     const ck_backend_ops *ops;
     ck_device_info info;
-    int wake_fd; /* an eventfd that turns readable when a fence is done, or -1: then keep polling */
+    bool maps_staging; /* operations may use staging memory as device memory, though it is slow */
+    int wake_fd;       /* an eventfd that turns readable when a fence is done, or -1: then keep polling */
 };
 
 /* `threads` 0 means all cores. */

@@ -94,6 +94,7 @@ ck_status ck_hip_open(int ordinal, ck_backend **backend, ck_error *error)
     if (!hip)
         return ck_fail(error, CK_RESOURCE_EXHAUSTED, "out of memory");
     hip->backend.ops = &ops;
+    hip->backend.maps_staging = true;
     hip->backend.wake_fd = -1;
 
     ck_status status = start(hip, ordinal, error);

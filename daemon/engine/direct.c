@@ -6,6 +6,9 @@
 /* Below both, a fence between the copies and the kernel would cost more than its timing is worth. */
 #define TIMED_BYTES (64 * CK_KIB)
 #define TIMED_COST 0.01
+/* Below TIMED_BYTES and this, the kernels read their operands so few times that the copies would cost more.
+ */
+#define IN_PLACE_COST 1e-4
 
 /* Its memory holds the inputs, the side, then the outputs. Its staging is a mirror of that. */
 typedef struct batch {
@@ -14,8 +17,9 @@ typedef struct batch {
     double cost;
     int64_t side_offset, output_offset, bytes;
     bool has_host_inputs, has_host_outputs;
-    ck_block *memory, *scratch, *staging;
-    ck_fence uploaded, computed, ended;
+    ck_block *memory; /* NULL where the kernels work on the staging itself */
+    ck_block *scratch, *staging, *tables;
+    ck_fence start, uploaded, computed, ended;
     bool downloads_apart;
     ck_timing timing;
     ck_tensor *weight;
@@ -65,13 +69,18 @@ static void lay_out(batch *self)
     place(self, true);
 }
 
+static uint8_t *memory_of(const batch *self)
+{
+    return (self->memory ? self->memory : self->staging)->memory;
+}
+
 static ck_status build_work(batch *self, ck_work *work, ck_error *error)
 {
     const ck_job *job = self->jobs[0];
-    uint8_t *memory = ck_block_memory(self->memory);
+    uint8_t *memory = memory_of(self);
     for (size_t slot = 0; slot < CK_CUT_SLOTS(job); slot++) {
         ck_operand *operand = job->operands[slot];
-        for (int plane = 0; memory && ck_on_host(operand) && plane < CK_PLANES; plane++)
+        for (int plane = 0; ck_on_host(operand) && plane < CK_PLANES; plane++)
             operand->buffers[0].planes[plane] = memory + operand->offsets[plane];
     }
     const ck_workspace space = {.side = job->side ? (ck_side *)(memory + self->side_offset) : NULL};
@@ -85,17 +94,27 @@ static ck_status build_work(batch *self, ck_work *work, ck_error *error)
     return ck_work_plan(work, self->engine, error);
 }
 
+/* The side stays on the device, since kernels update it with atomics. */
+static bool works_in_place(const batch *self)
+{
+    const ck_job *job = self->jobs[0];
+    return self->bytes == 0 || (self->engine->backend->maps_staging && self->staging->pool && !job->side &&
+                                self->bytes < TIMED_BYTES && job->cut.cost < IN_PLACE_COST);
+}
+
 static ck_status prepare(batch *self, ck_work *work, ck_error *error)
 {
     ck_engine *engine = self->engine;
     lay_out(self);
-    if (self->has_host_inputs || self->has_host_outputs || self->bytes > 0)
+    CK_TRY(ck_pool_take_or_heap(&engine->staging, self->bytes, &self->staging, error));
+    if (!works_in_place(self))
         CK_TRY(ck_pool_take(&engine->memory, self->bytes, &self->memory, error));
     CK_TRY(build_work(self, work, error));
     if (work->plan.scratch_bytes > 0)
         CK_TRY(ck_pool_take(&engine->memory, work->plan.scratch_bytes, &self->scratch, error));
-    return ck_pool_take_or_heap(&engine->staging, self->bytes + work->plan.staging_bytes, &self->staging,
-                                error);
+    if (work->plan.staging_bytes > 0)
+        CK_TRY(ck_pool_take_or_heap(&engine->staging, work->plan.staging_bytes, &self->tables, error));
+    return CK_OK;
 }
 
 static void free_batch(batch *self)
@@ -103,6 +122,7 @@ static void free_batch(batch *self)
     ck_block_free(self->memory);
     ck_block_free(self->scratch);
     ck_block_free(self->staging);
+    ck_block_free(self->tables);
     free(self);
 }
 
@@ -182,25 +202,26 @@ static ck_status enqueue(batch *self, const ck_work *work, ck_error *error)
     ck_engine *engine = self->engine;
     ck_backend *backend = engine->backend;
     const ck_job *job = self->jobs[0];
-    uint8_t *memory = ck_block_memory(self->memory), *staging = self->staging->memory;
+    uint8_t *memory = memory_of(self), *staging = self->staging->memory;
     const bool timed = self->bytes >= TIMED_BYTES || job->cut.cost >= TIMED_COST;
+    ck_lanes_begin(&engine->lanes, self->stream, timed ? &self->start : NULL);
 
     const int64_t up = self->output_offset;
-    if (up > 0 && (self->has_host_inputs || job->side)) {
+    if (self->memory && up > 0 && (self->has_host_inputs || job->side)) {
         CK_TRY(backend->ops->upload(backend, self->stream, memory, staging, up, 1, up, error));
         if (timed)
             ck_lanes_fence(&engine->lanes, self->stream, &self->uploaded, transferred, self);
     }
     if (self->count > 1)
         CK_TRY(ck_merge_move(self->jobs, self->count, CK_ROLE_A, memory, self->stream, error));
-    CK_TRY(ck_work_run(work, engine, self->stream, ck_block_memory(self->scratch), staging + self->bytes,
-                       error));
+    CK_TRY(ck_work_run(work, engine, self->stream, ck_block_memory(self->scratch),
+                       ck_block_memory(self->tables), error));
     if (self->count > 1)
         CK_TRY(ck_merge_move(self->jobs, self->count, CK_ROLE_D, memory, self->stream, error));
 
     const int64_t from = job->report_bytes > 0 ? self->side_offset : self->output_offset,
                   down = self->bytes - from;
-    if (!self->has_host_outputs && job->report_bytes == 0)
+    if (!self->memory || (!self->has_host_outputs && job->report_bytes == 0))
         return CK_OK;
     self->downloads_apart = timed;
     if (timed)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/engine/handles.h"
 #include "daemon/engine/transfer.h"
 
 #define MS INT64_C(1000000)
@@ -61,6 +62,7 @@ ck_status ck_engine_open(ck_backend *backend, const ck_limits *limits, ck_engine
     TAILQ_INIT(&fresh->short_of_memory);
     TAILQ_INIT(&fresh->to_merge);
     TAILQ_INIT(&fresh->to_compute);
+    TAILQ_INIT(&fresh->to_pin);
     TAILQ_INIT(&fresh->deadlines);
 
     /* Pinning is slow, so all of the staging memory is taken now. */
@@ -175,10 +177,11 @@ int64_t ck_engine_step(ck_engine *engine)
     if (lanes->fault.status != CK_OK && engine->aborted.status == CK_OK)
         ck_engine_abort(engine, &lanes->fault);
     keep_time(engine, now);
+    ck_share_advance(engine);
     ck_schedule(engine);
 
     const bool polls = engine->backend->wake_fd < 0;
-    if (lanes->settled > 0 ||
+    if (lanes->settled > 0 || !TAILQ_EMPTY(&engine->to_pin) ||
         (polls && (lanes->waiting > 0 || now - engine->active_ns < engine->limits.spin_us * 1000)))
         return 0;
     const int64_t next = ck_min(next_deadline(engine), ck_min(next_stall_check(engine), next_trim(engine)));

@@ -136,7 +136,6 @@ static ck_status open_tensor(ck_session *session, const ck_request *request, ck_
 ck_status ck_handle_request(ck_session *session, const ck_request *request, ck_tensor_facts *facts,
                             ck_error *error)
 {
-    ck_shared *shared = NULL;
     session->engine->changed = true;
     switch (request->kind) {
     case CK_REQUEST_OPEN:
@@ -145,9 +144,6 @@ ck_status ck_handle_request(ck_session *session, const ck_request *request, ck_t
         return drop(session, &session->tensor_ids, request->handle, "tensor", error);
     case CK_REQUEST_REMOVE:
         return ck_name_remove(session->tenant, request->name, error);
-    case CK_REQUEST_SHARE:
-        CK_TRY(ck_shared_map(session->tenant, request->fd, request->region_bytes, &shared, error));
-        return add(session, (handle){.id = request->handle, .shared = shared}, error);
     default:
         return drop(session, &session->region_ids, request->handle, "shared region", error);
     }
@@ -198,6 +194,7 @@ ck_status ck_create_start(ck_job *job, int64_t *least, ck_error *error)
                            ? ck_lanes_pick(lanes, CK_STREAM_BULK, CK_BULK_STREAMS)
                            : ck_lanes_pick(lanes, CK_STREAM_EXPRESS, CK_EXPRESS_STREAMS);
     ck_job_set_running(job, true);
+    ck_lanes_begin(lanes, stream, NULL);
     ck_job_check(job, clear(job, tensor, stream, error), error);
     ck_lanes_fence(lanes, stream, &job->fence, created, job);
     return CK_OK;
@@ -232,4 +229,26 @@ void ck_name_settle(ck_job *job)
     }
     if (job->previous.tensor)
         ck_tensor_count(job->previous.tensor, -1, 0);
+}
+
+/* ---- Share ---- */
+
+ck_status ck_share_prepare(ck_job *job, const ck_request *request, ck_error *error)
+{
+    ck_shared *shared = NULL;
+    CK_TRY(ck_shared_map(job->session->tenant, request->fd, request->region_bytes, &shared, error));
+    CK_TRY(add(job->session, (handle){.id = request->handle, .shared = shared}, error));
+    shared->references++;
+    job->shared = shared;
+    job->direct = true;
+    return CK_OK;
+}
+
+void ck_share_advance(ck_engine *engine)
+{
+    ck_job *job = TAILQ_FIRST(&engine->to_pin);
+    if (job && ck_shared_pin(job->shared))
+        ck_job_end(job);
+    else if (job)
+        ck_job_queue(job, &engine->to_pin);
 }

@@ -89,6 +89,7 @@ void ck_job_free(ck_job *job)
     for (size_t i = 0; i < job->operand_count; i++)
         for (int plane = 0; plane < CK_PLANES; plane++)
             ck_shared_put(job->storage[i].shared[plane]);
+    ck_shared_put(job->shared);
     account(job, -1);
     free(job->side);
     free(job->name);

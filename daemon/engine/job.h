@@ -21,7 +21,7 @@
 #include "daemon/engine/names.h"
 #include "daemon/engine/window.h"
 
-#define CK_DEPTH 3                    /* slices of a job under way at once */
+#define CK_DEPTH 4                    /* slices of a job under way at once */
 #define CK_MAX_AXES (CK_MAX_RANK + 1) /* a product has K beside the dimensions of D */
 
 typedef struct ck_job ck_job;
@@ -114,6 +114,7 @@ struct ck_job {
     bool counts; /* a conversion that gathers statistics */
     ck_side *side;
     int64_t side_bytes, report_bytes; /* the first `report_bytes` come back */
+    ck_shared *shared;                /* of a Share */
     char *name;                       /* of a Name, */
     ck_binding previous;              /* and what to put back if it fails */
 
@@ -172,7 +173,7 @@ struct ck_engine {
     ck_error aborted;
 
     TAILQ_HEAD(, ck_session) sessions, awake;
-    ck_job_list short_of_memory, to_merge, to_compute;
+    ck_job_list short_of_memory, to_merge, to_compute, to_pin;
     ck_job_list deadlines; /* the soonest first */
     int64_t streaming, bulk_slices;
     bool changed; /* something has ended or come to wait, so the queues need another look */

@@ -8,18 +8,21 @@
 
 /* Its owner embeds it, and keeps it until `passed` has been called. */
 typedef struct ck_fence {
-    /* `busy_ns` is the lane's time since the fence before. After a fault, the work may not have run. */
+    /* `busy_ns` is the time that the work before it took. After a fault, that work may not have run. */
     void (*passed)(void *context, int64_t busy_ns);
     void *context;
     int64_t queued_ns;
+    bool timed;
     bool settled; /* the back end no longer knows of it */
     STAILQ_ENTRY(ck_fence) link;
 } ck_fence;
 
 typedef struct ck_lane {
     STAILQ_HEAD(, ck_fence) fences;
-    int64_t passed_ns;
-    double load; /* kept by those who queue work, to choose among lanes */
+    int64_t passed_ns; /* on the host's clock */
+    int64_t clock_ns;  /* on the device's, at the last timed fence */
+    bool timing;       /* the work that is being queued is timed by the device */
+    double load;       /* kept by those who queue work, to choose among lanes */
 } ck_lane;
 
 typedef struct ck_lanes {
@@ -32,6 +35,12 @@ typedef struct ck_lanes {
 int64_t ck_now_ns(void);
 
 void ck_lanes_init(ck_lanes *lanes, ck_backend *backend);
+
+/*
+ * Comes before a piece of work. With a `start`, which must last as long as the work's fences, they read the
+ * device's clock. Without, they read the host's: that is quicker, but counts the time until they are polled.
+ */
+void ck_lanes_begin(ck_lanes *lanes, int stream, ck_fence *start);
 
 /* Always succeeds, and never calls back before it returns. Fence work that failed too: part may be queued. */
 void ck_lanes_fence(ck_lanes *lanes, int stream, ck_fence *fence, void (*passed)(void *, int64_t),

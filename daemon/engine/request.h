@@ -81,10 +81,10 @@ typedef enum ck_request_kind {
     CK_REQUEST_CONVERT,
     CK_REQUEST_CREATE,
     CK_REQUEST_NAME,
+    CK_REQUEST_SHARE, /* those up to here become jobs */
     CK_REQUEST_OPEN,
     CK_REQUEST_RELEASE,
     CK_REQUEST_REMOVE,
-    CK_REQUEST_SHARE,
     CK_REQUEST_UNSHARE,
     CK_REQUEST_KINDS,
 } ck_request_kind;

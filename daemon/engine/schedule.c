@@ -72,6 +72,10 @@ void ck_schedule_start(ck_job *job)
 static void admit(ck_job *job)
 {
     ck_engine *engine = job->session->engine;
+    if (job->kind == CK_REQUEST_SHARE) {
+        ck_job_queue(job, &engine->to_pin);
+        return;
+    }
     const bool has_work = job->product_count > 0 || job->kind == CK_REQUEST_CREATE;
     if (ck_order_check(job, &job->error) != CK_OK || !has_work) {
         ck_job_end(job);

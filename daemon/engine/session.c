@@ -72,6 +72,8 @@ static ck_status prepare(ck_job *job, const ck_request *request, ck_error *error
         return ck_create_prepare(job, request, error);
     if (request->kind == CK_REQUEST_NAME)
         return ck_name_prepare(job, request, error);
+    if (request->kind == CK_REQUEST_SHARE)
+        return ck_share_prepare(job, request, error);
     CK_TRY((request->kind == CK_REQUEST_GEMM ? ck_validate_gemm : ck_validate_convert)(job, request, error));
     job->direct = true;
     if (job->product_count > 0) {
@@ -118,7 +120,7 @@ void ck_session_submit(ck_session *session, const ck_request *request)
 {
     ck_error error = session->engine->aborted;
     ck_tensor_facts facts;
-    const bool is_job = request->kind <= CK_REQUEST_NAME;
+    const bool is_job = request->kind <= CK_REQUEST_SHARE;
     if (error.status != CK_OK || (is_job ? make_job(session, request, &error)
                                          : ck_handle_request(session, request, &facts, &error)) != CK_OK)
         ck_session_refuse(session, request, &error);

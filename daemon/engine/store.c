@@ -10,6 +10,10 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+/* A region this small is copied through staging sooner than it is pinned and unpinned. */
+#define UNPINNED_BYTES (256 * CK_KIB)
+#define PIN_STEP_BYTES (512 * CK_KIB)
+
 ck_status ck_tenant_get(ck_store *store, const char *name, ck_tenant **tenant, ck_error *error)
 {
     ck_tenant *found = LIST_FIRST(&store->tenants);
@@ -175,13 +179,28 @@ ck_status ck_shared_map(ck_tenant *owner, int fd, uint64_t bytes, ck_shared **sh
         munmap(memory, bytes);
         return ck_no_memory(error);
     }
-    **shared = (ck_shared){owner, 1, memory, (int64_t)bytes,
-                           store->backend->ops->pin(store->backend, memory, (int64_t)bytes)};
+    **shared = (ck_shared){.owner = owner, .references = 1, .memory = memory, .bytes = (int64_t)bytes};
     owner->references++;
     owner->regions++;
     owner->shared_bytes += (int64_t)bytes;
     store->usage->shared_bytes += (int64_t)bytes;
     return CK_OK;
+}
+
+/* Most of the time that pinning takes goes to bringing the pages in, and that much can be done in steps. */
+bool ck_shared_pin(ck_shared *shared)
+{
+    ck_backend *backend = shared->owner->store->backend;
+    if (shared->bytes <= UNPINNED_BYTES)
+        return true;
+    if (backend->info.gpu && shared->present_bytes < shared->bytes) {
+        const int64_t step = ck_min(PIN_STEP_BYTES, shared->bytes - shared->present_bytes);
+        madvise(shared->memory + shared->present_bytes, step, MADV_POPULATE_WRITE);
+        shared->present_bytes += step;
+        return false;
+    }
+    shared->pinned = backend->ops->pin(backend, shared->memory, shared->bytes);
+    return true;
 }
 
 void ck_shared_put(ck_shared *shared)

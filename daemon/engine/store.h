@@ -54,7 +54,7 @@ typedef struct ck_shared {
     ck_tenant *owner;
     int64_t references;
     uint8_t *memory;
-    int64_t bytes;
+    int64_t bytes, present_bytes;
     bool pinned;
 } ck_shared;
 
@@ -75,6 +75,9 @@ void ck_tensor_count(ck_tensor *tensor, int holders, int users);
 ck_tensor_facts ck_tensor_describe(const ck_tensor *tensor, const ck_tenant *viewer);
 
 ck_status ck_shared_map(ck_tenant *owner, int fd, uint64_t bytes, ck_shared **shared, ck_error *error);
+
+/* Takes one short step toward pinning it, and returns whether that is over. It can be used meanwhile. */
+bool ck_shared_pin(ck_shared *shared);
 void ck_shared_put(ck_shared *shared);
 
 static inline ck_status ck_no_memory(ck_error *error)

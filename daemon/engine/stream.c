@@ -17,7 +17,7 @@ typedef struct slice {
     ck_transfer transfer;
     ck_block *staging; /* the side, then the kernels' tables */
     ck_block *outgrown_scratch;
-    ck_fence fence;
+    ck_fence start, fence;
 } slice;
 
 /* Slices pass each stage in order; a counter tells how many have. */
@@ -315,6 +315,7 @@ static bool compute_slice(ck_job *job)
     ck_work work;
     ck_error error;
     ck_work_init(&work);
+    ck_lanes_begin(&engine_of(job)->lanes, stream->lane, job->cut.relay ? NULL : &self->start);
     ck_job_check(job, enqueue(self, &work, &error), &error);
     ck_work_clear(&work);
     ck_lanes_fence(&engine_of(job)->lanes, stream->lane, &self->fence, computed, self);

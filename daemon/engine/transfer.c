@@ -4,9 +4,11 @@
 #include <string.h>
 
 /* Short enough that a small request's copy is not kept waiting, long enough to keep the bus full. */
-#define PINNED_PIECE_BYTES (4 * CK_MIB)
+#define PINNED_PIECE_BYTES (8 * CK_MIB)
 #define MOST_MOVING (12 * CK_MIB)
 #define LEAST_WEIGHT (MOST_MOVING / 32)
+/* Only pinned pieces are longer, and three of them keep the bus busy across the gaps between polls. */
+#define MOST_WEIGHT (MOST_MOVING / 3)
 #define MOST_BACKLOG (8 * CK_MIB)
 /* A session with nothing under way may always start one piece, so none waits for another of its tenant. */
 #define LEAST_ALLOWANCE (64 * CK_KIB)
@@ -22,7 +24,7 @@ typedef struct ck_piece {
     ck_block *staging; /* NULL where the host memory is pinned */
     uint64_t need;
     int64_t received;
-    ck_fence fence;
+    ck_fence start, fence;
     TAILQ_ENTRY(ck_piece) link;
 } ck_piece;
 
@@ -49,7 +51,7 @@ static void count(const ck_piece *piece, int sign)
 {
     piece->transfer->pieces += sign;
     ck_session *session = piece->job->session;
-    session->moving[piece->output] += sign * ck_max(piece->bytes, LEAST_WEIGHT);
+    session->moving[piece->output] += sign * ck_max(ck_min(piece->bytes, MOST_WEIGHT), LEAST_WEIGHT);
     session->tenant->travelling_bytes += sign * piece->bytes;
 }
 
@@ -101,6 +103,7 @@ static void move(ck_piece *piece)
                                 ? (ck_region){.row_bytes = piece->bytes, .rows = 1, .pitch = piece->bytes}
                                 : piece->region;
     const int stream = piece->output ? CK_STREAM_DOWNLOAD : CK_STREAM_UPLOAD;
+    ck_lanes_begin(&engine->lanes, stream, &piece->start);
     ck_error error;
     const ck_status status = piece->output
                                  ? backend->ops->download(backend, stream, host, piece->device,

@@ -172,6 +172,21 @@ double pinned_copy(test_rig *rig, bool down, char *pinned, int64_t bytes)
     return seconds_now() - start;
 }
 
+double pinned_duplex(test_rig *rig, char *pinned, int64_t bytes)
+{
+    ck_backend *backend = rig->backend;
+    ck_error error;
+    const double start = seconds_now();
+    queue_copy(rig, false, pinned, rig_take(rig, bytes), bytes);
+    if (backend->ops->download(backend, CK_STREAM_DOWNLOAD, pinned + bytes, rig_take(rig, bytes), bytes, 1,
+                               bytes, &error) ||
+        backend->ops->drain(backend, CK_STREAM_DOWNLOAD, &error))
+        rig_fail("%s", error.message);
+    wait_for_stream(rig);
+    rig_clear(rig);
+    return seconds_now() - start;
+}
+
 double serial_product(test_rig *rig, char *pinned, int64_t length, int runs)
 {
     const int64_t bytes = 2 * length * length;

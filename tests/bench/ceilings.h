@@ -20,6 +20,9 @@ double device_round_trip(test_rig *rig, char *pinned);
 
 double pinned_copy(test_rig *rig, bool down, char *pinned, int64_t bytes);
 
+/* So many bytes up and as many down, at once. */
+double pinned_duplex(test_rig *rig, char *pinned, int64_t bytes);
+
 /* A square bf16 product by cuBLAS: A and B up from `pinned`, the product, then D down behind them. */
 double serial_product(test_rig *rig, char *pinned, int64_t length, int runs);
 

@@ -129,6 +129,10 @@ static void bench_overlap(bench *self)
     for (int i = 0; i < RUNS; i++)
         ours[i] = multiply(self->client, &a, &b, &d);
     check_product(&a, &b, &d);
+    const int64_t bytes = (char *)b.values - self->shared;
+    fprintf(stderr, "the copies alone: %.2f ms for B, %.2f ms for A and D at once\n",
+            pinned_copy(&self->rig, false, self->pinned, bytes) * 1e3,
+            pinned_duplex(&self->rig, self->pinned, bytes) * 1e3);
     report(self, "8192^3 bf16, host to host", quantile(ours, RUNS, 0.5), "cuBLAS with serial copies", peer,
            false, 1.25, 1.6);
     fill_randomly(self->shared, GIB);
