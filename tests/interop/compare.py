@@ -88,7 +88,7 @@ def npy_goes_both_ways(service: Service) -> None:
         "f8e4m3": ml_dtypes.float8_e4m3fn,
         "f8e5m2": ml_dtypes.float8_e5m2,
     }
-    x = np.arange(24.0).reshape(2, 3, 4) % 7 - 3
+    x: np.ndarray = np.arange(24.0).reshape(2, 3, 4) % 7 - 3
     theirs, ours = service.folder / "theirs.npy", service.folder / "ours.npy"
     for name, dtype in types.items():
         for array in (x.astype(dtype), x.astype(dtype).T, x.astype(">f4"), x[0, 0, 0].astype(dtype), x[:0]):

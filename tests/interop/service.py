@@ -45,7 +45,7 @@ def serve(options: argparse.Namespace) -> Iterator[Service]:
     with tempfile.TemporaryDirectory(prefix="cktile") as folder:
         service = Service(options.programs.resolve(), Path(folder))
         log = service.folder / "daemon.log"
-        command = [service.programs / "cktiled", "--listen", service.address, "--device", options.device]
+        command = [f"{service.programs}/cktiled", "--listen", service.address, "--device", options.device]
         with log.open("w") as stream, subprocess.Popen(command, stderr=stream) as daemon:
             try:
                 while "ready" not in log.read_text():
