@@ -14,9 +14,12 @@ PKG_INSTALLDIR
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
-AC_ARG_WITH([sanitizer],
-    [AS_HELP_STRING([--with-sanitizer=LIST], [build host code with -fsanitize=LIST])],
-    [AC_SUBST([SANITIZE], ["-fsanitize=$withval -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
+AC_ARG_WITH([sanitizer], [AS_HELP_STRING([--with-sanitizer=LIST], [build host code with -fsanitize=LIST])])
+AC_ARG_ENABLE([fuzzers], [AS_HELP_STRING([--enable-fuzzers], [build the libFuzzer targets; needs CC=clang])])
+AM_CONDITIONAL([HAVE_FUZZERS], [test "$enable_fuzzers" = yes])
+AS_IF([test "$enable_fuzzers" = yes], [with_sanitizer=address,undefined,fuzzer-no-link])
+AS_IF([test -n "$with_sanitizer"],
+    [AC_SUBST([SANITIZE], ["-fsanitize=$with_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
 
 AC_CHECK_PROG([PROTOC_C], [protoc-c], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is missing (Debian: protobuf-c-compiler)])])

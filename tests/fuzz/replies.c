@@ -1,0 +1,156 @@
+/*
+ * What a daemon sends, to a client with requests of every kind under way. With CKTILE_FUZZ_RECORD set to an
+ * address, it makes those requests there once, so that real replies can be recorded as a seed.
+ */
+#include <cktile.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "proto/address.h"
+#include "proto/frame.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/support/scratch.h"
+
+/* Too long to travel in its request's frame. */
+#define STREAMED 70000
+
+static char folder[SCRATCH_PATH_BYTES], address[SCRATCH_PATH_BYTES + 16];
+static int listener;
+
+static void on_chunk(void *context, const cktile_chunk *chunk)
+{
+    for (size_t i = 0; i < chunk->rank; i++)
+        REQUIRE(chunk->begin[i] >= 0 && chunk->lengths[i] >= 0);
+    (void)context;
+}
+
+static void read_info(const cktile_info *info)
+{
+    size_t bytes = strlen(info->device) + strlen(info->tenant) + strlen(info->runtime);
+    for (size_t i = 0; i < info->limit_count; i++)
+        bytes += strlen(info->limits[i].name);
+    for (size_t i = 0; i < info->kernel_count; i++)
+        bytes += strlen(info->kernels[i]->name) + strlen(info->kernels[i]->instruction);
+    for (size_t i = 0; i < info->tensor_count; i++)
+        bytes += strlen(info->tensors[i]->name);
+    REQUIRE(bytes < CK_MAX_REPLY_BYTES);
+}
+
+static void make_requests(const char *server)
+{
+    static float row[STREAMED], matrix[4 * 32], product[4 * 9], dot, tensor_scales[2];
+    static uint8_t codes[4 * 16], scales[4 * 2];
+    cktile_client *client = NULL;
+    REQUIRE(cktile_connect(&(cktile_connect_options){sizeof(cktile_connect_options), .address = server},
+                           &client, NULL) == CKTILE_OK);
+    const cktile_call_options call = {sizeof call, .on_chunk = on_chunk};
+    const cktile_gemm_options options = {sizeof options, .call = &call};
+    cktile_operand turned = CKTILE_HOST(CKTILE_F32, matrix, 32, 4),
+                   gapped = CKTILE_HOST(CKTILE_F32, product, 4, 4);
+    cktile_operand quantized = CKTILE_HOST(CKTILE_NVFP4, codes, 4, 32);
+    const cktile_operand scalar = {sizeof scalar, .dtype = CKTILE_F32, .data = &dot};
+    turned.strides = (int64_t[]){1, 32};
+    gapped.strides = (int64_t[]){9, 2};
+    quantized.scales = scales;
+    quantized.tensor_scales = tensor_scales;
+    quantized.tensor_scale_count = 2;
+
+    cktile_request *requests[5];
+    cktile_tensor *tensor = NULL, *opened = NULL;
+    const cktile_operand vector = CKTILE_HOST(CKTILE_F32, row, STREAMED),
+                         source = CKTILE_HOST(CKTILE_F32, matrix, 4, 32);
+    REQUIRE(!cktile_gemm(client, &source, &turned, &gapped, &options, &requests[0]));
+    REQUIRE(!cktile_gemm(client, &vector, &vector, &scalar, &options, &requests[1]));
+    REQUIRE(!cktile_convert(client, &source, &quantized, NULL, &requests[2]));
+    REQUIRE(!cktile_tensor_create(client, CKTILE_F32, 2, source.lengths, NULL, &tensor, &requests[3]));
+    REQUIRE(!cktile_tensor_name(tensor, "seed", 0, &requests[4]));
+    cktile_info *info = NULL;
+    if (cktile_get_info(client, CKTILE_INFO_KERNELS | CKTILE_INFO_TENSORS, &info) == CKTILE_OK)
+        read_info(info);
+    cktile_release(info);
+    cktile_tensor_open(client, "seed", &opened);
+    for (size_t i = 0; i < sizeof requests / sizeof *requests; i++)
+        cktile_wait(requests[i]);
+    cktile_disconnect(client);
+}
+
+/* Returns the id of the first message of that kind. */
+static uint64_t await(int fd, Ckwire__ClientMessage__BodyCase kind)
+{
+    static uint8_t frame[1 << 20];
+    for (uint64_t id = 0;;) {
+        ck_prefix prefix;
+        ck_error error;
+        REQUIRE(recv(fd, frame, CK_PREFIX_BYTES, MSG_WAITALL) == CK_PREFIX_BYTES);
+        REQUIRE(ck_prefix_read(frame, (ck_prefix){sizeof frame / 2, sizeof frame / 2}, &prefix, &error) ==
+                CK_OK);
+        REQUIRE(recv(fd, frame, prefix.message_bytes + prefix.payload_bytes, MSG_WAITALL) > 0);
+        Ckwire__ClientMessage *message = ckwire__client_message__unpack(NULL, prefix.message_bytes, frame);
+        id = message->body_case == kind ? message->id : 0;
+        ckwire__client_message__free_unpacked(message, NULL);
+        if (id)
+            return id;
+    }
+}
+
+static void welcome(int fd)
+{
+    uint8_t frame[128];
+    Ckwire__Welcome limits = CKWIRE__WELCOME__INIT;
+    Ckwire__Done done = CKWIRE__DONE__INIT;
+    Ckwire__ServerMessage message = CKWIRE__SERVER_MESSAGE__INIT;
+    limits.version = CK_PROTOCOL_VERSION;
+    limits.max_message_bytes = limits.max_payload_bytes = limits.max_queued_bytes = 1 << 20;
+    limits.max_requests = 256;
+    done.welcome = &limits;
+    message.id = await(fd, CKWIRE__CLIENT_MESSAGE__BODY_HELLO);
+    message.body_case = CKWIRE__SERVER_MESSAGE__BODY_DONE;
+    message.done = &done;
+    REQUIRE(send(fd, frame, ck_frame_write(&message.base, 0, frame), 0) > 0);
+}
+
+static void *serve(void *replies)
+{
+    static uint8_t ignored[1 << 16];
+    const struct iovec *bytes = replies;
+    const int fd = accept(listener, NULL, NULL);
+    welcome(fd);
+    await(fd, CKWIRE__CLIENT_MESSAGE__BODY_GET_INFO);
+    send(fd, bytes->iov_base, bytes->iov_len, MSG_NOSIGNAL);
+    shutdown(fd, SHUT_WR);
+    while (recv(fd, ignored, sizeof ignored, 0) > 0)
+        continue;
+    close(fd);
+    return NULL;
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    const char *record = getenv("CKTILE_FUZZ_RECORD");
+    if (record) {
+        make_requests(record);
+        exit(EXIT_SUCCESS);
+    }
+    ck_address where;
+    ck_error error;
+    scratch_make(folder);
+    snprintf(address, sizeof address, "unix:%s/socket", folder);
+    REQUIRE(ck_address_parse(address, &where, &error) == CK_OK);
+    listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    REQUIRE(bind(listener, (struct sockaddr *)&where.local, sizeof where.local) == 0 &&
+            listen(listener, 1) == 0);
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct iovec replies = {(void *)data, size};
+    pthread_t daemon;
+    REQUIRE(pthread_create(&daemon, NULL, serve, &replies) == 0);
+    make_requests(address);
+    pthread_join(daemon, NULL);
+    return 0;
+}
