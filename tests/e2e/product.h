@@ -22,10 +22,9 @@ typedef struct product_case {
     place extras_at;
     filling filling;
     double alpha, beta; /* a beta brings a C */
-    bool c_is_d;
     extent bias, scale_a, scale_b;
     cktile_activation activation;
-    bool tf32;
+    bool c_is_d, tf32;
     int split_k;
     const char *kernel;
 } product_case;

@@ -1,29 +1,33 @@
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/oracle.h"
 
 typedef struct format {
     int bits, fraction_bits, bias; /* integers have no fraction */
+    bool saturates;
     double largest;
     uint64_t infinity, nan; /* the positive patterns; where the type has none, what takes its place */
-    bool saturates;
 } format;
 
 static const format *format_of(cktile_dtype type)
 {
     static const format formats[] = {
-        [CKTILE_F64] = {64, 52, 1023, 0x1.fffffffffffffp1023, 0x7ff0000000000000, 0x7ff8000000000000, false},
-        [CKTILE_F32] = {32, 23, 127, 0x1.fffffep127, 0x7f800000, 0x7fc00000, false},
-        [CKTILE_F16] = {16, 10, 15, 65504, 0x7c00, 0x7e00, false},
-        [CKTILE_BF16] = {16, 7, 127, 0x1.fep127, 0x7f80, 0x7fc0, false},
-        [CKTILE_F8E4M3] = {8, 3, 7, 448, 0, 0x7f, true},
-        [CKTILE_F8E5M2] = {8, 2, 15, 57344, 0x7c, 0x7e, true},
-        [CKTILE_I32] = {32, 0, 0, 2147483647, 0, 0, true},
-        [CKTILE_I8] = {8, 0, 0, 127, 0, 0, true},
-        [CKTILE_FP4] = {4, 1, 1, 6, 0, 7, true},
+        [CKTILE_F64] = {64, 52, 1023, false, 0x1.fffffffffffffp1023, 0x7ff0000000000000, 0x7ff8000000000000},
+        [CKTILE_F32] = {32, 23, 127, false, 0x1.fffffep127, 0x7f800000, 0x7fc00000},
+        [CKTILE_F16] = {16, 10, 15, false, 65504, 0x7c00, 0x7e00},
+        [CKTILE_BF16] = {16, 7, 127, false, 0x1.fep127, 0x7f80, 0x7fc0},
+        [CKTILE_F8E4M3] = {8, 3, 7, true, 448, 0, 0x7f},
+        [CKTILE_F8E5M2] = {8, 2, 15, true, 57344, 0x7c, 0x7e},
+        [CKTILE_I32] = {32, 0, 0, true, 2147483647, 0, 0},
+        [CKTILE_I8] = {8, 0, 0, true, 127, 0, 0},
+        [CKTILE_FP4] = {4, 1, 1, true, 6, 0, 7},
     };
-    return &formats[oracle_is_fp4(type) ? CKTILE_FP4 : type];
+    const format *found = &formats[oracle_is_fp4(type) ? CKTILE_FP4 : type];
+    if (found->bits < 4)
+        abort();
+    return found;
 }
 
 bool oracle_is_fp4(cktile_dtype type)
