@@ -46,8 +46,9 @@ typedef struct ck_buffer {
 
 typedef struct ck_operand {
     ck_shape shape;
-    ck_tensor *tensor; /* NULL: on the host */
-    uint32_t added;    /* a bit for each dimension that was put in to make a vector a matrix */
+    ck_tensor *tensor;  /* NULL: on the host */
+    int64_t begin, end; /* bound the offsets of a resident view */
+    uint32_t added;     /* a bit for each dimension that was put in to make a vector a matrix */
 
     uint32_t slot;
     uint8_t *host[CK_PLANES]; /* NULL: streamed */

@@ -121,10 +121,12 @@ static ck_status resolve(ck_job *job, const ck_request *request, const ck_operan
     CK_TRY(build_view(spec, operand, error));
     if (output)
         CK_TRY(check_output(operand, error));
+    if (!operand->tensor)
+        return CK_OK;
+    ck_desc_extent(&operand->desc, &operand->begin, &operand->end);
     /* A chain may hold padding, so only strides show how much is written. */
-    if (operand->tensor)
-        ck_order_claim(job, operand->tensor, output,
-                       output && operand->desc.affine ? ck_desc_count(&operand->desc) : 0);
+    ck_order_claim(job, operand->tensor, output,
+                   output && operand->desc.affine ? ck_desc_count(&operand->desc) : 0);
     return CK_OK;
 }
 
@@ -147,7 +149,9 @@ ck_status ck_operand_resolve(ck_job *job, const ck_request *request, size_t inde
 
 bool ck_operands_overlap(const ck_operand *a, const ck_operand *b)
 {
-    return a && b && a->tensor && a->tensor == b->tensor && ck_desc_may_overlap(&a->desc, &b->desc);
+    /* A group asks this of every pair, so the bounds answer where they can. */
+    return a && b && a->tensor && a->tensor == b->tensor && a->begin < b->end && b->begin < a->end &&
+           ck_desc_may_overlap(&a->desc, &b->desc);
 }
 
 static int64_t input_scales(const ck_job *job, size_t index)
