@@ -27,6 +27,7 @@ include kernels/gpu/local.am
 include daemon/device/local.am
 include daemon/local.am
 include client/lib/local.am
+include client/blas/local.am
 include client/cli/files/local.am
 include client/cli/local.am
 include examples/local.am

@@ -1,0 +1,9 @@
+#ifndef CLIENT_BLAS_THRESHOLD_H
+#define CLIENT_BLAS_THRESHOLD_H
+
+#include "client/blas/product.h"
+
+/* Whether a product is one for the daemon. The first call reads CKTILE_BLAS_MIN_FLOPS. */
+bool ck_passes_threshold(const ck_product *product);
+
+#endif
