@@ -10,8 +10,8 @@ typedef struct sim_settings {
     int wave_size, shared_bytes, units;
     size_t memory;
     uint64_t seed;
-    char failing_call[48]; /* empty: all calls count */
-    uint64_t failing_nth;  /* from 1; 0 for none */
+    char failing_call[48];       /* empty: all calls count */
+    uint64_t failing_nth;        /* from 1; 0 for none */
     const char *faulting_kernel; /* a part of its symbol, or NULL */
 } sim_settings;
 

@@ -18,7 +18,8 @@ enum {
     K = 32,
     D_PITCH = N + 2,
     IN_FLIGHT = 6,
-    LONG_ROW = 3000, /* of f32, three panels */
+    SHARED_BYTES = 1 << 20, /* the daemon does not pin small regions */
+    LONG_ROW = 3000,        /* of f32, three panels */
 };
 
 #define CALL_NAME(call) #call,
@@ -65,7 +66,7 @@ static bool multiply(cktile_client *client, cktile_tensor *weight)
     float a[M * K], *d;
     for (int i = 0; i < M * K; i++)
         a[i] = 1;
-    if (!succeeded(client, cktile_alloc(client, sizeof *d * M * D_PITCH, (void **)&d)))
+    if (!succeeded(client, cktile_alloc(client, SHARED_BYTES, (void **)&d)))
         return false;
     cktile_operand output = CKTILE_HOST(CKTILE_F32, d, M, N);
     output.strides = (const int64_t[]){D_PITCH, 1};
@@ -166,9 +167,7 @@ START_TEST(each_call_fails_in_turn)
     int nth = 1;
     while (survives_failure(call, nth))
         nth += sampled ? 1 + nth / 2 : 1;
-    /* The first cannot fail, and the daemon times its work by the host's clock. */
-    const bool spared = strcmp(call, "hipGetErrorName") == 0 || strcmp(call, "hipEventElapsedTime") == 0;
-    ck_assert_msg(nth > 1 || spared, "the exchange never calls %s", call);
+    ck_assert_msg(nth > 1 || strcmp(call, "hipGetErrorName") == 0, "the exchange never calls %s", call);
 }
 END_TEST
 

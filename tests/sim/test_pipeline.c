@@ -211,7 +211,9 @@ START_TEST(mxfp4_weights_that_overflow_f16_are_redone)
     const ck_product product = product_of(CK_F16, CK_MXFP4, CK_F32, 70, 40, 32);
     product.b.scales[39] = f16_scales[_i];
     ck_gemm gemm = gemm_of(&product);
-    gemm.kernel = "block_f16_32x64x64";
+    /* gfx90a flushes f16 subnormals, so it never takes that route. */
+    const char *target = getenv("CKTILE_SIM_TARGET");
+    gemm.kernel = target && strcmp(target, "gfx90a") == 0 ? NULL : "block_f16_32x64x64";
     check_gemm(&gemm, ROOMY_SCRATCH);
 }
 END_TEST

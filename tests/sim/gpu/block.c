@@ -81,7 +81,7 @@ void sim_fault(const void *code, const char *format, ...)
     vfprintf(stderr, format, args);
     va_end(args);
     if (code)
-        fprintf(stderr, " (llvm-addr2line -ie %s %#tx)", symbol.dli_fname,
+        fprintf(stderr, " (addr2line -ie %s %#tx)", symbol.dli_fname,
                 (const char *)code - 1 - block.launch->image.begin);
     fputc('\n', stderr);
     block.faulted = true;

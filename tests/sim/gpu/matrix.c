@@ -168,7 +168,7 @@ static void multiply_add(void *const operands[], int lanes)
     multiply(product, &in, first->per_lane * (first->layout == SIM_WMMA_GFX11 ? 1 : groups));
 
     for (int l = 0; l < lanes; l++)
-        for (int r = 0; r < SIDE / groups; r++)
+        for (int r = 0; r * groups < SIDE; r++)
             add_to_sum(operands[l], r, product[sum_row(first, l / SIDE, r)][l % SIDE]);
 }
 
