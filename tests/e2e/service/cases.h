@@ -19,6 +19,7 @@ void add_regions(Suite *suite);
 void add_clients(Suite *suite);
 void add_tenants(Suite *suite);
 void add_lifecycle(Suite *suite);
+void add_soak(Suite *suite);
 
 extern test_daemon server;
 

@@ -23,5 +23,6 @@ Suite *test_suite(void)
     add_clients(suite);
     add_tenants(suite);
     add_lifecycle(suite);
+    add_soak(suite);
     return suite;
 }

@@ -1,0 +1,223 @@
+#include "tests/e2e/service/errands.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SIDE = 32,
+    CELLS = SIDE * SIDE,
+    DEPTH = 8,
+    LONG_ROW = 80000
+};
+
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        const cktile_status tried = (call);                                                                  \
+        if (tried != CKTILE_OK)                                                                              \
+            return tried;                                                                                    \
+    } while (0)
+
+static void require(bool condition, const char *what)
+{
+    if (!condition) {
+        fprintf(stderr, "errand: %s\n", what);
+        abort();
+    }
+}
+
+/* FP4 holds each of them exactly, in any block that has the 6. */
+static void fill(test_random *random, float *values, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        values[i] = i % 16 == 0 ? 6 : (float)random_between(random, -4, 4);
+}
+
+static void fill_weight(float *values)
+{
+    fill(&(test_random){1}, values, CELLS);
+}
+
+static void check_product(const float *a, const float *b, const float *d, int64_t m, int64_t n, int64_t k)
+{
+    for (int64_t cell = 0; cell < m * n; cell++) {
+        float sum = 0;
+        for (int64_t i = 0; i < k; i++)
+            sum += a[cell / n * k + i] * b[i * n + cell % n];
+        require(d[cell] == sum, "a product is wrong");
+    }
+}
+
+static void check_equal(const float *a, const float *b, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        require(a[i] == b[i], "values came back changed");
+}
+
+static cktile_status multiply_in(cktile_client *on, test_random *random, float *a)
+{
+    float *b = a + CELLS, *d = b + CELLS;
+    const int64_t m = random_between(random, 1, SIDE), n = random_between(random, 1, SIDE),
+                  k = random_between(random, 1, SIDE);
+    fill(random, a, m * k);
+    fill(random, b, k * n);
+    TRY(cktile_gemm(on, &CKTILE_HOST(CKTILE_F32, a, m, k), &CKTILE_HOST(CKTILE_F32, b, k, n),
+                    &CKTILE_HOST(CKTILE_F32, d, m, n), NULL, NULL));
+    check_product(a, b, d, m, n, k);
+    return CKTILE_OK;
+}
+
+static cktile_status multiply(cktile_client *on, test_random *random)
+{
+    float memory[3 * CELLS];
+    return multiply_in(on, random, memory);
+}
+
+static cktile_status multiply_in_shared_memory(cktile_client *on, test_random *random)
+{
+    void *memory = NULL;
+    TRY(cktile_alloc(on, sizeof(float[3 * CELLS]), &memory));
+    const cktile_status status = multiply_in(on, random, memory);
+    cktile_free(on, memory);
+    return status;
+}
+
+static void count_end(void *ends, const cktile_result *result)
+{
+    (void)result;
+    ++*(int *)ends;
+}
+
+static cktile_status pipeline_on(cktile_client *on, test_random *random, cktile_tensor *weight)
+{
+    float a[DEPTH][SIDE], b[CELLS], d[DEPTH][SIDE];
+    cktile_request *requests[DEPTH];
+    int ends[DEPTH] = {0}, made = 0;
+    cktile_status status = CKTILE_OK;
+    fill_weight(b);
+    while (status == CKTILE_OK && made < DEPTH) {
+        const cktile_call_options call = {sizeof call, .on_done = count_end, .context = &ends[made]};
+        fill(random, a[made], SIDE);
+        status =
+            cktile_gemm(on, &CKTILE_HOST(CKTILE_F32, a[made], 1, SIDE), &CKTILE_RESIDENT(weight),
+                        &CKTILE_HOST(CKTILE_F32, d[made], 1, SIDE),
+                        &(cktile_gemm_options){sizeof(cktile_gemm_options), .call = &call}, &requests[made]);
+        made += status == CKTILE_OK;
+    }
+    const int64_t cancelled = random_between(random, 0, DEPTH - 1);
+    if (cancelled < made)
+        cktile_cancel(requests[cancelled]);
+    for (int i = 0; i < made; i++) {
+        const cktile_status ended = cktile_wait(requests[i]);
+        if (ended == CKTILE_OK)
+            check_product(a[i], b, d[i], 1, SIDE, SIDE);
+        else if (status == CKTILE_OK && !(i == cancelled && ended == CKTILE_CANCELLED))
+            status = ended;
+    }
+    for (int i = 0; i < DEPTH; i++)
+        require(ends[i] == (i < made), "a request did not end exactly once");
+    return status;
+}
+
+static cktile_status pipeline_and_cancel(cktile_client *on, test_random *random)
+{
+    cktile_tensor *weight = NULL;
+    TRY(cktile_tensor_open(on, "weight", &weight));
+    const cktile_status status = pipeline_on(on, random, weight);
+    cktile_tensor_free(weight);
+    return status;
+}
+
+static cktile_status convert_through(cktile_client *on, cktile_tensor *tensor, const float *values,
+                                     float *back, int64_t count)
+{
+    TRY(cktile_convert(on, &CKTILE_HOST(CKTILE_F32, values, count), &CKTILE_RESIDENT(tensor), NULL, NULL));
+    TRY(cktile_convert(on, &CKTILE_RESIDENT(tensor), &CKTILE_HOST(CKTILE_F32, back, count), NULL, NULL));
+    check_equal(values, back, count);
+    return CKTILE_OK;
+}
+
+static cktile_status round_trip(cktile_client *on, test_random *random, cktile_dtype type, int64_t count)
+{
+    static float values[LONG_ROW], back[LONG_ROW];
+    cktile_tensor *tensor = NULL;
+    fill(random, values, count);
+    TRY(cktile_tensor_create(on, type, 1, &count, NULL, &tensor, NULL));
+    const cktile_status status = convert_through(on, tensor, values, back, count);
+    cktile_tensor_free(tensor);
+    return status;
+}
+
+static cktile_status quantize_and_back(cktile_client *on, test_random *random)
+{
+    return round_trip(on, random, random_bits(random) & 1 ? CKTILE_MXFP4 : CKTILE_FP4,
+                      random_between(random, 1, 500));
+}
+
+static cktile_status stream_and_back(cktile_client *on, test_random *random)
+{
+    return round_trip(on, random, CKTILE_BF16, LONG_ROW);
+}
+
+static cktile_status multiply_group(cktile_client *on, test_random *random)
+{
+    float a[SIDE * 3], b[SIDE * 2], d[2][6];
+    fill(random, a, SIDE * 3);
+    fill(random, b, SIDE * 2);
+    const cktile_product products[] = {
+        {sizeof *products, .a = &CKTILE_HOST(CKTILE_F32, a, 3, SIDE),
+         .b = &CKTILE_HOST(CKTILE_F32, b, SIDE, 2), .d = &CKTILE_HOST(CKTILE_F32, d[0], 3, 2)},
+        {sizeof *products, .a = &CKTILE_HOST(CKTILE_F32, b, 2, 5), .b = &CKTILE_HOST(CKTILE_F32, a, 5, 3),
+         .d = &CKTILE_HOST(CKTILE_F32, d[1], 2, 3)}};
+    TRY(cktile_gemm_grouped(on, products, 2, NULL, NULL));
+    check_product(a, b, d[0], 3, 2, SIDE);
+    check_product(b, a, d[1], 2, 3, 5);
+    return CKTILE_OK;
+}
+
+static cktile_status be_refused(cktile_client *on, test_random *random)
+{
+    (void)random;
+    const cktile_status status = cktile_tensor_remove(on, "missing", NULL);
+    require(status != CKTILE_OK, "a name that is not there was removed");
+    return status == CKTILE_NOT_FOUND ? CKTILE_OK : status;
+}
+
+static cktile_status list(cktile_client *on, test_random *random)
+{
+    (void)random;
+    cktile_info *info = NULL;
+    TRY(cktile_get_info(on, CKTILE_INFO_KERNELS | CKTILE_INFO_TENSORS, &info));
+    require(info->tensor_count == 1 && strcmp(info->tensors[0]->name, "weight") == 0, "the list is wrong");
+    cktile_release(info);
+    return CKTILE_OK;
+}
+
+const errand errands[ERRANDS] = {
+    {multiply, 1, 400},
+    {multiply_in_shared_memory, 3, 20},
+    {pipeline_and_cancel, DEPTH + 2, 100},
+    {quantize_and_back, 4, 100},
+    {stream_and_back, 4, 3},
+    {multiply_group, 1, 50},
+    {be_refused, 1, 20},
+    {list, 1, 10},
+};
+
+static cktile_status fill_and_name(cktile_client *on, cktile_tensor *tensor)
+{
+    float values[CELLS];
+    fill_weight(values);
+    TRY(cktile_copy(on, &CKTILE_HOST(CKTILE_F32, values, SIDE, SIDE), &CKTILE_RESIDENT(tensor), NULL, NULL));
+    return cktile_tensor_name(tensor, "weight", CKTILE_NAME_PUBLISH, NULL);
+}
+
+cktile_status errands_prepare(cktile_client *on)
+{
+    cktile_tensor *tensor = NULL;
+    TRY(cktile_tensor_create(on, CKTILE_F32, 2, (int64_t[]){SIDE, SIDE}, NULL, &tensor, NULL));
+    const cktile_status status = fill_and_name(on, tensor);
+    cktile_tensor_free(tensor);
+    return status;
+}
