@@ -33,7 +33,8 @@ cli_status cli_create(cli_context *cli, cli_place place, cktile_dtype dtype, siz
     if (place != CLI_PRIVATE)
         CLI_TRY(cli_connect(cli));
     if (place == CLI_RESIDENT) {
-        const cktile_tensor_options options = {sizeof options, tensor_scale_count};
+        const cktile_tensor_options options = {.size = sizeof options,
+                                               .tensor_scale_count = tensor_scale_count};
         cktile_tensor *handle;
         CLI_TRY(
             cli_call(cli, cktile_tensor_create(cli->client, dtype, rank, lengths, &options, &handle, NULL)));

@@ -75,6 +75,7 @@ typedef struct cktile_result {
     uint64_t clipped;                     /* with `measure` */
     double squared_error, squared_signal; /* with `measure` */
     float largest;                        /* with no target: the largest finite magnitude */
+    uint32_t unused;                      /* would be padding, in which `size` could not show a later field */
 } cktile_result;
 
 CKTILE_API const char *cktile_version(void);
@@ -340,6 +341,7 @@ CKTILE_API void cktile_request_free(cktile_request *request);
 
 typedef struct cktile_tensor_options {
     size_t size;
+    const cktile_call_options *call;
     size_t tensor_scale_count; /* FP4, NVFP4: each serves an equal share of the rows; 0 means 1 */
 } cktile_tensor_options;
 
@@ -372,6 +374,11 @@ CKTILE_API void cktile_tensor_free(cktile_tensor *tensor);
 
 /* ---- Operations ---- */
 
+typedef struct cktile_copy_options {
+    size_t size;
+    const cktile_call_options *call;
+} cktile_copy_options;
+
 /*
  * Upload, download or relayout, bit for bit, between two views of one type and shape.
  * An FP4 output of any kind is written in whole blocks along its last axis. One that has tensor scales gets
@@ -379,7 +386,7 @@ CKTILE_API void cktile_tensor_free(cktile_tensor *tensor);
  * output is taken to serve its view alone.
  */
 CKTILE_API cktile_status cktile_copy(cktile_client *client, const cktile_operand *source,
-                                     const cktile_operand *target, const cktile_call_options *options,
+                                     const cktile_operand *target, const cktile_copy_options *options,
                                      cktile_request **request);
 
 /* How a block's scale is chosen. docs/numerics.md has the formulas. */

@@ -2,16 +2,18 @@
 #include "client/lib/call.h"
 
 static ck_status build_copy(ck_call *call, const cktile_operand *source, const cktile_operand *target,
-                            const cktile_call_options *options)
+                            const cktile_copy_options *given)
 {
+    cktile_copy_options options;
+    CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_copy_options", &call->error));
     Ckwire__Copy *copy = call->message.copy;
-    CK_TRY(ck_call_open(call, options, 2));
+    CK_TRY(ck_call_open(call, options.call, 2));
     CK_TRY(ck_call_operand(call, "source", source, false, &copy->source));
     return ck_call_operand(call, "target", target, true, &copy->target);
 }
 
 cktile_status cktile_copy(cktile_client *client, const cktile_operand *source, const cktile_operand *target,
-                          const cktile_call_options *options, cktile_request **request)
+                          const cktile_copy_options *options, cktile_request **request)
 {
     Ckwire__Copy copy = CKWIRE__COPY__INIT;
     ck_call call;

@@ -52,8 +52,8 @@ static ck_status build_create(ck_call *call, cktile_dtype dtype, size_t rank, co
                               const cktile_tensor_options *given, cktile_tensor **tensor)
 {
     cktile_tensor_options options;
-    CK_TRY(ck_call_open(call, NULL, 0));
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_tensor_options", &call->error));
+    CK_TRY(ck_call_open(call, options.call, 0));
     CK_TRY(make_handle(call, tensor));
     CK_TRY(set_shape(*tensor, dtype, rank, lengths, options.tensor_scale_count, &call->error));
     Ckwire__Create *create = call->message.create;

@@ -179,8 +179,9 @@ static cktile_status submit(void *work, int64_t client, int64_t lane, const ckti
     const benchmark *b = work;
     const cli_product *p = &b->lanes[client * b->load.depth + lane];
     cktile_client *connection = b->load.clients[client].client;
+    const cktile_copy_options copy = {.size = sizeof copy, .call = call};
     return b->kind == GEMM ? cli_multiply(connection, p, call, request)
-                           : cktile_copy(connection, &p->a->operand, &p->d->operand, call, request);
+                           : cktile_copy(connection, &p->a->operand, &p->d->operand, &copy, request);
 }
 
 /* What the last client's last lane holds. */

@@ -166,7 +166,8 @@ static void work_until_killed(int phase, bool shared)
         else if (phase == COMPUTING)
             cktile_gemm(own, &resident, &resident, &host, NULL, &request);
         else
-            cktile_copy(own, &resident, &host, OPTIONS(call, .on_chunk = die), &request);
+            cktile_copy(own, &resident, &host, OPTIONS(copy, .call = OPTIONS(call, .on_chunk = die)),
+                        &request);
     }
     cktile_info *info = NULL;
     if (phase == DOWNLOADING ? cktile_wait(request) : cktile_get_info(own, 0, &info))

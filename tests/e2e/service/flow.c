@@ -24,11 +24,18 @@ START_TEST(deep_pipelines_do_not_deadlock)
     int64_t elements = pipelines[_i].elements;
     int32_t *in = NEW(int32_t, count * elements), *out = NEW(int32_t, count * elements);
     random_bytes(randomness, in, sizeof *in * count * elements);
+    const cktile_call_options *call = OPTIONS(call, .on_done = count_success, .context = &succeeded);
+    cktile_tensor *unused = NULL;
+    EXPECT_OK(
+        cktile_tensor_create(client, CKTILE_I32, 1, &elements, OPTIONS(tensor, .call = call), &unused, NULL));
+    cktile_tensor_free(unused);
+    ck_assert_int_eq(succeeded, 1);
+    succeeded = 0;
     for (int i = 0; i < count; i++) {
         cktile_request *request = NULL;
         EXPECT_OK(cktile_copy(client, &CKTILE_HOST(CKTILE_I32, in + i * elements, elements),
                               &CKTILE_HOST(CKTILE_I32, out + i * elements, elements),
-                              OPTIONS(call, .on_done = count_success, .context = &succeeded), &request));
+                              OPTIONS(copy, .call = call), &request));
         cktile_request_free(request);
     }
     /* As an event loop would. */
