@@ -8,11 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Both come from the break-even measurements in docs/blas.md. */
-#define DEFAULT_MIN_FLOPS 2e9
-#define DEFAULT_MIN_FLOPS_PER_ELEMENT 256
-
-static double min_flops = DEFAULT_MIN_FLOPS, min_flops_per_element = DEFAULT_MIN_FLOPS_PER_ELEMENT;
+/* The defaults come from the break-even measurements in docs/blas.md. */
+static struct {
+    double sgemm_flops, dgemm_flops, flops_per_element;
+} least = {3e9, 1e9, 256};
 
 /* "2.5e9" means the same whatever locale the program has set. */
 static bool parse(const char *text, double *value)
@@ -32,10 +31,10 @@ static void read_setting(void)
     double value;
     if (strcmp(program_invocation_short_name, "cktiled") == 0) {
         /* A daemon that inherited LD_PRELOAD would wait for itself. */
-        min_flops = INFINITY;
+        least.sgemm_flops = least.dgemm_flops = INFINITY;
     } else if (text && parse(text, &value)) {
-        min_flops = value;
-        min_flops_per_element = 0;
+        least.sgemm_flops = least.dgemm_flops = value;
+        least.flops_per_element = 0;
     } else if (text && *text) {
         fprintf(stderr, "cktile-blas: ignoring CKTILE_BLAS_MIN_FLOPS=%s: give a number, such as 0 or 1e9\n",
                 text);
@@ -48,5 +47,6 @@ bool ck_passes_threshold(const ck_product *product)
     pthread_once(&once, read_setting);
     const double m = (double)product->m, n = (double)product->n, k = (double)product->k;
     const double flops = 2 * m * n * k;
-    return flops >= min_flops && flops >= min_flops_per_element * (m * k + k * n + m * n);
+    return flops >= (ck_element_bytes(product) == sizeof(float) ? least.sgemm_flops : least.dgemm_flops) &&
+           flops >= least.flops_per_element * (m * k + k * n + m * n);
 }

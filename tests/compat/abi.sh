@@ -43,6 +43,6 @@ today=$(mktemp)
 trap 'rm -f "$today"' EXIT
 describe >"$today"
 abidiff --no-default-suppression --harmless "$stored" "$today" || {
-    echo "The ABI has changed. If it has only grown, as docs/library.md allows, run 'make renew-abi'." >&2
+    echo "The ABI has changed. If it has only grown, run 'make renew-abi'." >&2
     exit 1
 }

@@ -30,7 +30,14 @@ def facts(schema):
     for message in schema.message_type:
         for field in message.field:
             oneof = message.oneof_decl[field.oneof_index].name if field.HasField("oneof_index") else None
-            yield f"{message.name}.{field.name}", field.number, field.label, field.type, field.type_name, oneof
+            yield (
+                f"{message.name}.{field.name}",
+                field.number,
+                field.label,
+                field.type,
+                field.type_name,
+                oneof,
+            )
     for enum in schema.enum_type:
         for value in enum.value:
             yield value.name, value.number
@@ -88,9 +95,13 @@ class Replay:
         pool = descriptor_pool.DescriptorPool()
         pool.AddSerializedFile(schema.SerializeToString())
         # Protobuf 4.22 replaced the factory object with a function.
-        make = getattr(message_factory, "GetMessageClass", None) or message_factory.MessageFactory(pool).GetPrototype
+        make = (
+            getattr(message_factory, "GetMessageClass", None)
+            or message_factory.MessageFactory(pool).GetPrototype
+        )
         self.request, self.reply, self.done = (
-            make(pool.FindMessageTypeByName(f"ckwire.{name}")) for name in ("ClientMessage", "ServerMessage", "Done")
+            make(pool.FindMessageTypeByName(f"ckwire.{name}"))
+            for name in ("ClientMessage", "ServerMessage", "Done")
         )
         self.unsent = set(fields_under(self.request.DESCRIPTOR))
         self.socket = socket.socket(socket.AF_UNIX)
@@ -130,7 +141,9 @@ class Replay:
     def play(self, number, record):
         before = encode(record.get("shared", ""))
         self.shared[: len(before)] = before
-        self.send(text_format.Parse(record["send"], self.request(id=number)), encode(record.get("payload", "")))
+        self.send(
+            text_format.Parse(record["send"], self.request(id=number)), encode(record.get("payload", ""))
+        )
         outputs = {}
         while True:
             reply, payload = self.receive()
@@ -151,7 +164,9 @@ class Replay:
             for slot, planes in record.get("outputs", {}).items()
             for plane, text in enumerate(planes)
         }
-        assert outputs == expected, {key: bytes(got[at] for at in sorted(got)).hex() for key, got in outputs.items()}
+        assert outputs == expected, {
+            key: bytes(got[at] for at in sorted(got)).hex() for key, got in outputs.items()
+        }
         after = encode(record.get("shared_after", ""))
         assert self.shared[: len(after)] == after, self.shared[: len(after)].hex()
 
