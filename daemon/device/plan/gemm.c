@@ -102,7 +102,8 @@ static cut cut_for_batches(const ck_job *job)
     const ck_shape shape = ck_job_shape(job);
     const int dim = batch_dim_or(job, -1);
     const int64_t count = output_of(job)->lengths[dim];
-    const double each = (double)(shape.batch / count) * (double)shape.m * (double)shape.n * (double)shape.k;
+    const double each =
+        (double)shape.batch / (double)count * (double)shape.m * (double)shape.n * (double)shape.k;
     return count <= FEW_LAUNCHES || each >= LARGE_PRODUCT ? (cut){dim, 1} : no_cut;
 }
 
@@ -129,6 +130,8 @@ static cut cut_for_b(const planner *p, const ck_job *job)
 static cut cut_for_rows(const planner *p, const ck_job *job, bool windowed)
 {
     const ck_shape shape = ck_job_shape(job);
+    if (job->in_strips && shape.m > CK_MERGE_ROWS)
+        return (cut){rows_dim(job), CK_MERGE_ROWS};
     double need = 0;
     for (int role = 0; role < CK_ROLES; role++)
         if (role != CK_ROLE_B && !(windowed && role == CK_ROLE_A))

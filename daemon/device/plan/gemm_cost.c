@@ -8,14 +8,14 @@
 /* For one multiprocessor. */
 #define SHARED_BYTES_PER_CYCLE 128.0
 #define L2_BYTES_PER_CYCLE 41.0
-#define CODES_PER_CYCLE 28.0 /* decoded */
+#define CODES_PER_CYCLE 14.0 /* decoded */
 #define FMA_PER_CYCLE 128.0
 #define OUTPUTS_PER_CYCLE 8.0
 #define GATHERED_PER_CYCLE 6.0
 
 #define LOAD_CYCLES 700.0   /* from a request to its data */
 #define TURN_CYCLES 250.0   /* a barrier, and starting the next loads */
-#define BLOCK_CYCLES 3000.0 /* finding its tile, the first load, and the last store */
+#define BLOCK_CYCLES 5000.0 /* finding its tile, the first load, and the last store */
 
 static double flops_per_cycle(ck_target target, const ck_kernel_info *info)
 {
@@ -51,8 +51,8 @@ static void add_access(turn *cost, const ck_instance *instance, ck_access access
         cost->busy += elements / GATHERED_PER_CYCLE;
         cost->stalled += LOAD_CYCLES * ceil(elements / info->threads / 4) / 2;
     } else if (access == CK_ACCESS_ACROSS_K) {
-        cost->busy += elements * ck_dtype_bits(info->a) / 8 / SHARED_BYTES_PER_CYCLE;
-        cost->stalled += instance->gpu->target & CK_NVIDIA ? LOAD_CYCLES : 0;
+        cost->busy += 2 * elements * ck_dtype_bits(info->a) / 8 / SHARED_BYTES_PER_CYCLE;
+        cost->stalled += TURN_CYCLES;
     }
 }
 

@@ -74,6 +74,7 @@ void ck_job_init(ck_job *job, const ck_gemm *gemm, const ck_product *product)
     job->alpha = gemm->alpha;
     job->beta = gemm->beta;
     job->activation = gemm->activation;
+    job->in_strips = false;
     job->inexact = NULL;
 }
 

@@ -28,6 +28,7 @@ typedef struct ck_job {
     ck_dtype types[CK_ROLES]; /* in which the kernel takes each; at first, the views' own */
     double alpha, beta;
     ck_activation activation;
+    bool in_strips; /* whether to take CK_MERGE_ROWS rows at a time, for a kernel that takes no more */
     /* Once an MXFP4 B is staged as f16: the B that was, and a device flag that says if a value did not fit.
      */
     ck_view packed_b;

@@ -94,6 +94,17 @@ static double staging_seconds(const ck_gpu *gpu, const ck_job *job, ck_role role
     return ck_repack_seconds(gpu, (int64_t)((double)ck_job_staged_bytes(job, role) * (1 + share_read) / 2));
 }
 
+/* Reading packed weights a few times over can beat decoding them once. */
+static double seconds_in_strips(const ck_gpu *gpu, const ck_job *job, ck_gemm_args args,
+                                const ck_gemm_hints *hints)
+{
+    const int64_t strips = ck_ceil_div(args.m, CK_MERGE_ROWS);
+    if (strips == 1 || !ck_is_fp4(args.b.dtype) || args.m != ck_job_shape(job).m)
+        return INFINITY;
+    args.m = CK_MERGE_ROWS;
+    return (double)strips * ck_choose(gpu, &args, hints).seconds;
+}
+
 void ck_choose_types(const ck_gpu *gpu, ck_job *job, const ck_gemm_family *family, const ck_gemm_hints *hints)
 {
     type_pair routes[MOST_ROUTES];
@@ -105,9 +116,11 @@ void ck_choose_types(const ck_gpu *gpu, ck_job *job, const ck_gemm_family *famil
         const ck_gemm_args args = typical_product(job);
         const ck_choice choice =
             family ? ck_choose_in_family(gpu, family, &args, hints) : ck_choose(gpu, &args, hints);
-        const double seconds =
-            choice.seconds + staging_seconds(gpu, job, CK_ROLE_A) + staging_seconds(gpu, job, CK_ROLE_B);
+        const double in_strips = family ? INFINITY : seconds_in_strips(gpu, job, args, hints);
+        const double seconds = fmin(choice.seconds, in_strips) + staging_seconds(gpu, job, CK_ROLE_A) +
+                               staging_seconds(gpu, job, CK_ROLE_B);
         if (seconds < least) {
+            job->in_strips = in_strips < choice.seconds;
             best = i;
             least = seconds;
         }

@@ -38,6 +38,12 @@ template <class P> struct DenseFeed {
         b.finish({stage + TileA::bytes});
     }
 
+    CK_DEVICE void settle(int stage)
+    {
+        a.settle({stage});
+        b.settle({stage + TileA::bytes});
+    }
+
     static CK_DEVICE void multiply_step(int stage, int byte, typename P::Sums &sums)
     {
         const TileA rows = TileA{stage}.below(P::wave_row());
@@ -69,7 +75,7 @@ template <class P> struct DenseFeed {
         }
     }
 
-    static constexpr bool has_steady_turn = true;
+    static constexpr bool is_dense = true;
 
     CK_DEVICE bool is_steady() const
     {

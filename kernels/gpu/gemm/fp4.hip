@@ -75,7 +75,7 @@ template <class P> struct WeightFeed {
     using Scales = ScaleLoader<P::n, P::k, atom_size, P::threads>;
     static constexpr int codes = TileA::bytes, table = codes + TileB::bytes;
     static_assert(table + Scales::bytes <= P::stage_bytes, "the stage holds it all");
-    static constexpr bool has_steady_turn = false;
+    static constexpr bool is_dense = false;
     static_assert(Atom::step_bytes == 2 * atom_size, "a step is one NVFP4 block");
 
     Loader<TileA, 2, P::threads, Layouts::basic> a;
@@ -169,7 +169,7 @@ template <class P> struct PairFeed {
     static constexpr int b_codes = TileA::bytes, a_table = b_codes + TileB::bytes;
     static constexpr int b_table = a_table + ScalesA::bytes;
     static_assert(b_table + ScalesB::bytes <= P::stage_bytes, "the stage holds it all");
-    static constexpr bool has_steady_turn = false;
+    static constexpr bool is_dense = false;
     static_assert(Atom::step_bytes == P::k / 2, "a tile is one step");
 
     Loader<TileA, 1, P::threads, Layouts::basic> a;

@@ -51,7 +51,7 @@ enum class Layouts {
 
 /*
  * Every thread calls `start`, multiplies another tile meanwhile, and calls `finish`. In between, the data is
- * in registers or in asynchronous copies.
+ * in registers or in asynchronous copies. Once the tile has arrived, every thread calls `settle`.
  */
 template <class TileType, int ElementBytes, int Threads, Layouts Known> struct Loader {
     using Element = typename detail::Access<ElementBytes>::type;
@@ -63,10 +63,10 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     static constexpr int stack = chunks < run ? chunks : run, stacks = depth / stack;
     static constexpr bool transposes = Known != Layouts::basic,
                           windows = Known == Layouts::transposed_and_window;
-    /* Large tiles leave no registers to hold them in while the waves multiply. */
-    static constexpr bool holds_transposed = transposes && chunks <= 4;
     static_assert(rows % rows_at_once == 0 && rows_at_once % 8 == 0 && Threads % depth == 0,
                   "the threads cover the tile");
+    static_assert(!has_async_copies || !transposes || (stacks % 8 == 0 && Threads % (rows / run) == 0),
+                  "a tile can land across K");
 
     enum class Held {
         nothing,
@@ -95,7 +95,7 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
             start_along_k(tile, first + k, valid);
         else if (windows && panel.access == CK_ACCESS_WINDOW)
             start_window(tile, first, k, valid);
-        else if (transposes && panel.access == CK_ACCESS_ACROSS_K && panel.rows % run == 0)
+        else if (is_across_k())
             start_across_k(tile, first + k * panel.k_stride, valid);
         else
             gather(tile, first, k, valid);
@@ -103,13 +103,27 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
 
     CK_DEVICE void finish(TileType tile)
     {
-        if (!has_async_copies && held_as == Held::along_k) {
-            CK_UNROLL
-            for (int i = 0; i < chunks; i++)
-                store(place_of_chunk(tile, i), held[i]);
-        } else if (holds_transposed && held_as == Held::across_k) {
-            store_transposed(tile);
-        }
+        if (has_async_copies || held_as == Held::nothing)
+            return;
+        if (transposes && held_as == Held::across_k)
+            return store_transposed(tile);
+        CK_UNROLL
+        for (int i = 0; i < chunks; i++)
+            store(place_of_chunk(tile, i), held[i]);
+    }
+
+    /* Asynchronous copies cannot transpose, so that is done here, in place. */
+    CK_DEVICE void settle(TileType tile)
+    {
+        if (!has_async_copies || !is_across_k())
+            return;
+        const unsigned thread = thread_id_here();
+        CK_UNROLL
+        for (int i = 0; i < chunks; i++)
+            held[i] = load<Chunk>(landing(tile, stack_row(thread, i) / run, stack_k(thread, i)));
+        barrier();
+        store_transposed(tile);
+        barrier();
     }
 
     CK_DEVICE bool is_steady() const
@@ -181,18 +195,46 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         return static_cast<uint64_t>(row.offset) + static_cast<uint64_t>(column.offset);
     }
 
+    CK_DEVICE bool is_across_k() const
+    {
+        return transposes && panel.access == CK_ACCESS_ACROSS_K && panel.rows % run == 0;
+    }
+
+    /* Where chunk `i` of those that a thread transposes begins. */
+    static CK_DEVICE unsigned stack_row(unsigned thread, int i)
+    {
+        return (thread / stacks + i / stack * (Threads / stacks)) * run;
+    }
+
+    static CK_DEVICE unsigned stack_k(unsigned thread, int i)
+    {
+        return thread % stacks * stack + i % stack;
+    }
+
+    /* Where a chunk across K waits to be transposed. Neither its writers nor its readers share a bank. */
+    static CK_DEVICE char *landing(TileType tile, unsigned chunk, unsigned k)
+    {
+        const int place = (k % stack * (rows / run) + chunk) * stacks + (k / stack ^ chunk % 8);
+        return shared_memory() + (tile.offset + place * CK_CHUNK_BYTES);
+    }
+
     CK_DEVICE void start_across_k(TileType tile, const Element *first, int valid)
     {
+        constexpr int line_chunks = rows / run;
         const unsigned thread = thread_id_here();
         CK_UNROLL
         for (int i = 0; i < chunks; i++) {
-            const int row = (thread / stacks + i / stack * (Threads / stacks)) * run;
-            const int k = thread % stacks * stack + i % stack;
-            held[i] = chunk_or_zeros(first, k * panel.k_stride + row, (row < panel.rows) & (k < valid));
+            const int row = has_async_copies ? thread % line_chunks * run : stack_row(thread, i);
+            const int k =
+                has_async_copies ? thread / line_chunks + i * (Threads / line_chunks) : stack_k(thread, i);
+            const bool inside = (row < panel.rows) & (k < valid);
+            if constexpr (has_async_copies)
+                copy_async(landing(tile, thread % line_chunks, k), first + (k * panel.k_stride + row),
+                           inside);
+            else
+                held[i] = chunk_or_zeros(first, k * panel.k_stride + row, inside);
         }
         held_as = Held::across_k;
-        if constexpr (!holds_transposed)
-            store_transposed(tile);
     }
 
     /* Element `e` of each of `stack` chunks. Narrow elements are picked by byte permutations. */
@@ -224,12 +266,11 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     {
         const unsigned thread = thread_id_here();
         CK_UNROLL
-        for (int i = 0; i < chunks / stack; i++) {
-            const int row = (thread / stacks + i * (Threads / stacks)) * run;
+        for (int i = 0; i < chunks; i += stack) {
             CK_UNROLL
             for (int e = 0; e < run; e++)
-                store(tile.at(row + e, thread % stacks * stack * ElementBytes),
-                      piece_of(held + i * stack, e));
+                store(tile.at(stack_row(thread, i) + e, stack_k(thread, i) * ElementBytes),
+                      piece_of(held + i, e));
         }
     }
 

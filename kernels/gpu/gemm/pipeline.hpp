@@ -7,8 +7,11 @@
  *   finish(stage)             ends that, but for asynchronous copies
  *   multiply(stage, sums)     adds a full stage's product to this wave's sums
  *
- * If it `has_steady_turn`, then steady_turn does all three for a whole tile wherever is_steady(), with no
- * tests between them, so that the copies are issued in the shadow of the arithmetic.
+ * One that `is_dense` has more:
+ *
+ *   settle(stage)             puts a stage that has arrived in order
+ *   is_steady()               whether steady_turn can serve this block
+ *   steady_turn(...)          start, multiply and finish for a whole tile, with no tests between them
  */
 #ifndef CK_GPU_GEMM_PIPELINE_HPP
 #define CK_GPU_GEMM_PIPELINE_HPP
@@ -37,7 +40,7 @@ template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work 
     CK_NO_UNROLL
     for (int64_t k = work.k_begin; k < work.k_end + ahead; k += P::k) {
         const bool multiplies = k >= work.k_begin + ahead;
-        if constexpr (Feed::has_steady_turn) {
+        if constexpr (Feed::is_dense) {
             CK_NO_UNROLL
             for (const bool steady = multiplies && feed.is_steady(); steady && k + P::k <= work.k_end;
                  k += P::k) {
@@ -51,8 +54,11 @@ template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work 
         if (fills)
             feed.start(filling, k, ck_min(work.k_end - k, P::k));
         commit_copies();
-        if (multiplies)
+        if (multiplies) {
+            if constexpr (Feed::is_dense)
+                feed.settle(oldest);
             feed.multiply(oldest, sums);
+        }
         if (fills)
             feed.finish(filling);
         filling = oldest;
