@@ -19,6 +19,7 @@ typedef struct ck_hip {
     ck_backend backend;
     ck_runtime runtime;
     ck_gpu gpu;
+    ck_memo memo;
     ck_error fault; /* CK_UNAVAILABLE, with the first cause, once the device has faulted for good */
 
     ck_hip_stream streams[CK_STREAMS];

@@ -104,6 +104,7 @@ static ck_status read_geometry(ck_hip *hip, int ordinal, ck_error *error)
         CK_TRY(CK_HIP(hip, error, hipDeviceGetAttribute, wanted[i].value, wanted[i].attribute, ordinal));
 
     double bytes_per_second = 2e3 * memory_khz * bus_bits / 8; /* two transfers a clock */
+    gpu->memo = &hip->memo;
     gpu->l2_bytes = l2_bytes;
     gpu->clock_hz = 1e3 * clock_khz;
     gpu->bytes_per_second =

@@ -17,7 +17,7 @@ int64_t ck_scratch_room(const ck_launcher *launcher);
 /* The same elements, with rows and columns exchanged. */
 ck_matrix ck_matrix_transposed(ck_matrix matrix);
 
-/* Whether its rows are contiguous and each starts on a multiple of so many bytes. */
+/* Whether its rows are contiguous and each starts on a multiple of so many bytes, a power of two. */
 bool ck_rows_are_aligned(const ck_matrix *matrix, int bytes);
 
 /*

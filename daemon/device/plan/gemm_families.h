@@ -4,13 +4,6 @@
 
 #include "daemon/device/plan/gemm.h"
 
-/* Where there is none: no family, no kernel, and infinite seconds. */
-typedef struct ck_choice {
-    const ck_gemm_family *family;
-    const ck_kernel *kernel;
-    double seconds;
-} ck_choice;
-
 ck_choice ck_choose(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints);
 ck_choice ck_choose_in_family(const ck_gpu *gpu, const ck_gemm_family *family, const ck_gemm_args *args,
                               const ck_gemm_hints *hints);

@@ -42,9 +42,9 @@ ck_matrix ck_matrix_transposed(ck_matrix matrix)
 
 bool ck_rows_are_aligned(const ck_matrix *matrix, int bytes)
 {
-    const int64_t elements = bytes * 8 / ck_dtype_bits(matrix->dtype);
-    return matrix->col_stride == 1 && (uintptr_t)matrix->data % bytes == 0 &&
-           matrix->row_stride % elements == 0 && matrix->batch_stride % elements == 0;
+    const uint64_t strides = (uint64_t)(matrix->row_stride | matrix->batch_stride);
+    const uint64_t bits = (uintptr_t)matrix->data * 8 | strides * ck_dtype_bits(matrix->dtype);
+    return matrix->col_stride == 1 && (bits & (bytes * 8 - 1)) == 0;
 }
 
 static ck_matrix typical_matrix(ck_dtype type, int64_t rows, int64_t cols)

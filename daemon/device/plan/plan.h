@@ -1,5 +1,6 @@
 /*
- * GPU planning: from an operation to kernel launches. It makes no runtime call and keeps no state.
+ * GPU planning: from an operation to kernel launches. It makes no runtime call, and what it remembers changes
+ * no plan.
  *
  * A planner states its steps to a launcher. The back end runs it twice: once with a launcher that only adds
  * up the scratch, and once with one that queues the work. A launcher keeps its first error and ignores what
@@ -26,6 +27,8 @@ typedef enum ck_target {
     CK_ANY_TARGET = CK_CDNA | CK_RDNA | CK_NVIDIA,
 } ck_target;
 
+typedef struct ck_memo ck_memo;
+
 typedef struct ck_gpu {
     ck_target target;
     int32_t units; /* multiprocessors or compute units */
@@ -34,6 +37,7 @@ typedef struct ck_gpu {
     int64_t l2_bytes;
     double clock_hz;
     double bytes_per_second; /* of device memory */
+    ck_memo *memo;           /* may be NULL */
 } ck_gpu;
 
 /* An entry point. It takes one struct by value, of 4096 bytes at most. */
@@ -92,6 +96,25 @@ typedef struct ck_gemm_family {
 extern const ck_gemm_family *const ck_gemm_families[];
 extern const ck_kernel ck_convert_kernels[];
 extern const size_t ck_convert_kernel_count;
+
+/* A GEMM kernel with its estimate. Where there is none: no family, no kernel, and infinite seconds. */
+typedef struct ck_choice {
+    const ck_gemm_family *family;
+    const ck_kernel *kernel;
+    double seconds;
+} ck_choice;
+
+#define CK_MEMO_KEY_WORDS 40
+#define CK_MEMO_ENTRIES 256
+
+/* Recent choices on one device, since scoring every kernel takes longer than a small product. Start from
+ * zeros. */
+struct ck_memo {
+    struct ck_memo_entry {
+        uint64_t key[CK_MEMO_KEY_WORDS];
+        ck_choice choice;
+    } entries[CK_MEMO_ENTRIES];
+};
 
 void ck_plan_gemm(ck_launcher *launcher, const ck_gemm *gemm);
 void ck_plan_convert(ck_launcher *launcher, const ck_convert *convert);
