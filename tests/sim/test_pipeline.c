@@ -38,6 +38,19 @@ static ck_view stretched(ck_view view, const ck_view *like)
     return view;
 }
 
+static bool is_pipeline(const ck_kernel_info *kernel)
+{
+    return strncmp(kernel->name, "block_", 6) == 0;
+}
+
+/* With no scratch to repack into, the kernel reads every layout itself. */
+static void check_pinned(const ck_product *product, const ck_kernel_info *kernel)
+{
+    const ck_gemm gemm = {
+        product, 1, .alpha = 1, .allow_tf32 = kernel->tf32, .split_k = 1, .kernel = kernel->name};
+    ck_assert_str_eq(check_gemm(&gemm, 0).kernel, kernel->name);
+}
+
 static void pad(ck_view *view, int32_t dim, int64_t before, int64_t after)
 {
     apply(view, (ck_transform_spec){CK_PAD, 1, .value_count = 2, .lower = &dim,
@@ -52,7 +65,7 @@ static void check_instance(const ck_kernel_info *kernel, layout how)
     const bool spans_tiles = how == COLUMN_MAJOR || !test_small();
     const int64_t m = spans_tiles ? tile[0] + 3 : tile[0] - 5,
                   n = how == ROW_MAJOR || !test_small() ? tile[1] + 7 : tile[1] - 16;
-    const int64_t depth = how == ROW_MAJOR || !test_small() ? 4 * tile[2] : tile[2];
+    const int64_t depth = how == ROW_MAJOR || !test_small() ? 6 * tile[2] : tile[2];
     const ck_product product = {
         .a = make_matrix(kernel->a, m, depth + (ck_is_fp4(kernel->a) ? 32 : 5),
                          ck_is_fp4(kernel->a) ? how & UNALIGNED : how),
@@ -60,12 +73,7 @@ static void check_instance(const ck_kernel_info *kernel, layout how)
                           ck_is_fp4(kernel->b) ? how & UNALIGNED : how),
         .d = make_matrix(kernel->c, m, n, how),
     };
-    ck_gemm gemm = gemm_of(&product);
-    gemm.kernel = kernel->name;
-    gemm.allow_tf32 = kernel->tf32;
-    gemm.split_k = 1;
-    /* With no scratch to repack into, the kernel reads every layout itself. */
-    ck_assert_str_eq(check_gemm(&gemm, 0).kernel, kernel->name);
+    check_pinned(&product, kernel);
 }
 
 START_TEST(every_instance_reads_every_layout)
@@ -73,12 +81,28 @@ START_TEST(every_instance_reads_every_layout)
     const ck_device_info *device = &products_backend->info;
     int checked = 0;
     for (size_t i = 0; i < device->kernel_count; i++) {
-        if (strncmp(device->kernels[i]->name, "block_", 6) == 0) {
+        if (is_pipeline(device->kernels[i])) {
             check_instance(device->kernels[i], _i);
             checked++;
         }
     }
     ck_assert_int_ge(checked, 20);
+}
+END_TEST
+
+/* A along K and B across it, in whole tiles and with a tail: what a user's A times B is. */
+START_TEST(every_instance_reads_b_stored_k_by_n)
+{
+    const ck_device_info *device = &products_backend->info;
+    for (size_t i = 0; i < device->kernel_count; i++) {
+        const ck_kernel_info *kernel = device->kernels[i];
+        if (!is_pipeline(kernel) || ck_is_fp4(kernel->b))
+            continue;
+        const int64_t k = 6 * kernel->block_tile[2] + 16;
+        ck_product product = product_of(kernel->a, kernel->b, kernel->c, 9, kernel->block_tile[1] - 16, k);
+        product.b = make_matrix(kernel->b, k, kernel->block_tile[1] - 16, ROW_MAJOR);
+        check_pinned(&product, kernel);
+    }
 }
 END_TEST
 
@@ -176,11 +200,11 @@ START_TEST(fp4_views_that_no_kernel_reads_are_decoded)
 }
 END_TEST
 
-START_TEST(fp4_on_the_left_needs_no_scratch)
+START_TEST(fp4_on_the_left_stays_packed)
 {
     ck_product product = product_of(fp4_types[_i], CK_BF16, CK_F32, 140, 3, 64);
     product.bias = stretched(make_matrix(CK_F32, 140, 1, ROW_MAJOR), &product.d);
-    ck_assert_int_eq(check_product(&product, ROOMY_SCRATCH).scratch_bytes, 0);
+    ck_assert_ptr_nonnull(strstr(check_product(&product, ROOMY_SCRATCH).kernel, "fp4"));
 }
 END_TEST
 
@@ -231,7 +255,7 @@ static const struct {
     ck_dtype type;
     int64_t channels, stride, dilation;
 } convolutions[] = {
-    {CK_BF16, 16, 1, 1}, {CK_F16, 3, 2, 1}, {CK_F32, 4, 1, 2}, {CK_I8, 16, 2, 2}, {CK_F64, 1, 1, 1}};
+    {CK_BF16, 40, 1, 1}, {CK_F16, 3, 2, 1}, {CK_F32, 4, 1, 2}, {CK_I8, 16, 2, 2}, {CK_F64, 1, 1, 1}};
 
 START_TEST(a_convolution_is_read_in_place)
 {
@@ -250,7 +274,9 @@ START_TEST(a_convolution_is_read_in_place)
     const ck_product product = {.a = x,
                                 .b = make_weights(type, 20, 9 * channels, ROW_MAJOR),
                                 .d = make_matrix(CK_F32, 2 * out * out, 20, ROW_MAJOR)};
-    ck_assert_int_eq(check_product(&product, ROOMY_SCRATCH).scratch_bytes, 0);
+    ck_gemm gemm = gemm_of(&product);
+    gemm.split_k = 1;
+    ck_assert_int_eq(check_gemm(&gemm, ROOMY_SCRATCH).scratch_bytes, 0);
 }
 END_TEST
 
@@ -339,7 +365,9 @@ static TCase *device_case(Suite *suite, const char *name)
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("pipeline");
-    tcase_add_loop_test(device_case(suite, "instances"), every_instance_reads_every_layout, 0, LAYOUTS);
+    TCase *instances = device_case(suite, "instances");
+    tcase_add_loop_test(instances, every_instance_reads_every_layout, 0, LAYOUTS);
+    tcase_add_test(instances, every_instance_reads_b_stored_k_by_n);
 
     TCase *lowering = device_case(suite, "lowering");
     ADD_TABLE_TEST(lowering, every_mix_of_types_is_exact, float_types);
@@ -355,7 +383,7 @@ Suite *test_suite(void)
 
     TCase *fp4 = device_case(suite, "fp4");
     ADD_TABLE_TEST(fp4, fp4_views_that_no_kernel_reads_are_decoded, fp4_types);
-    ADD_TABLE_TEST(fp4, fp4_on_the_left_needs_no_scratch, fp4_types);
+    ADD_TABLE_TEST(fp4, fp4_on_the_left_stays_packed, fp4_types);
     tcase_add_loop_test(fp4, every_scale_byte_counts_at_its_value, 0, 4);
     tcase_add_loop_test(fp4, extreme_scales_cancel_between_two_fp4_operands, 0, 2);
     ADD_TABLE_TEST(fp4, mxfp4_weights_that_overflow_f16_are_redone, f16_scales);

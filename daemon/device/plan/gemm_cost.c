@@ -13,9 +13,10 @@
 #define OUTPUTS_PER_CYCLE 8.0
 #define GATHERED_PER_CYCLE 6.0
 
-#define LOAD_CYCLES 700.0   /* from a request to its data */
-#define TURN_CYCLES 250.0   /* a barrier, and starting the next loads */
-#define BLOCK_CYCLES 5000.0 /* finding its tile, the first load, and the last store */
+#define LOAD_CYCLES 700.0      /* from a request to its data */
+#define UNSTEADY_CYCLES 1500.0 /* more, for a turn that tests how to load */
+#define TURN_CYCLES 250.0      /* a barrier, and starting the next loads */
+#define BLOCK_CYCLES 5000.0    /* finding its tile, the first load, and the last store */
 
 static double flops_per_cycle(ck_target target, const ck_kernel_info *info)
 {
@@ -56,6 +57,17 @@ static void add_access(turn *cost, const ck_instance *instance, ck_access access
     }
 }
 
+/* Whether pipeline.hpp has a loop for these accesses. */
+static bool is_steady(const ck_pipeline_product *product)
+{
+    const ck_access a = product->a_access, b = product->b_access;
+    const int bits = ck_dtype_bits(product->gemm.b.dtype);
+    if (a == CK_ACCESS_ALONG_K && b == CK_ACCESS_ALONG_K)
+        return bits > 4;
+    return bits == 16 && ((a == CK_ACCESS_ALONG_K && b == CK_ACCESS_ACROSS_K) ||
+                          (a == CK_ACCESS_WINDOW && b == CK_ACCESS_ALONG_K));
+}
+
 static turn turn_of(const ck_instance *instance, const ck_pipeline_product *product)
 {
     const ck_kernel_info *info = &instance->kernel->info;
@@ -71,6 +83,8 @@ static turn turn_of(const ck_instance *instance, const ck_pipeline_product *prod
     const double exposed = strncmp(info->instruction, "fma", 3) == 0 ? 1.3 : 0.4;
     turn cost = {fmax(arithmetic + exposed * shared / SHARED_BYTES_PER_CYCLE, global / L2_BYTES_PER_CYCLE),
                  0};
+    if (!is_steady(product))
+        cost.stalled += UNSTEADY_CYCLES;
     add_access(&cost, instance, product->a_access, info->block_tile[0]);
     add_access(&cost, instance, product->b_access, info->block_tile[1]);
     return cost;

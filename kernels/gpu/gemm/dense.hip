@@ -77,20 +77,18 @@ template <class P> struct DenseFeed {
 
     static constexpr bool is_dense = true;
 
-    CK_DEVICE bool is_steady() const
-    {
-        return a.is_steady() && b.is_steady();
-    }
-
     /* With a deep ring the copies can wait for the first step, which then starts right after the barrier. */
-    CK_DEVICE void steady_turn(int filling, int64_t k, int oldest, typename P::Sums &sums)
+    template <ck_access A, ck_access B>
+    CK_DEVICE void steady_turn(int filling, int64_t k, int oldest, unsigned thread, typename P::Sums &sums)
     {
         constexpr int lead = P::stages > 2 && !Atom::rolled ? Atom::step_bytes : 0;
+        b.template settle_whole<B>({oldest + TileA::bytes}, thread);
         multiply<0, lead>(oldest, sums);
-        a.start_steady({filling}, k);
-        b.start_steady({filling + TileA::bytes}, k);
+        a.template start_whole<A>({filling}, k, thread);
+        multiply<lead, 2 * lead>(oldest, sums);
+        b.template start_whole<B>({filling + TileA::bytes}, k, thread);
         commit_copies();
-        multiply<lead, row_bytes>(oldest, sums);
+        multiply<2 * lead, row_bytes>(oldest, sums);
         finish(filling);
     }
 };

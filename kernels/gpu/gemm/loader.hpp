@@ -85,20 +85,21 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     {
         const Element *first = static_cast<const Element *>(panel.first);
         held_as = Held::nothing;
-        /* Only the steady turn deserves registers for what it derives from these. */
+        /* Only the steady turns deserve registers for what derives from these. */
+        const unsigned thread = thread_id_here();
         k = uniform_here(k);
         panel.access = uniform_here(panel.access);
         panel.rows = uniform_here(panel.rows);
         panel.row_stride = uniform_here(panel.row_stride);
         panel.k_stride = uniform_here(panel.k_stride);
         if (panel.access == CK_ACCESS_ALONG_K && valid % run == 0)
-            start_along_k(tile, first + k, valid);
+            start_along_k(tile, first + k, valid, thread);
         else if (windows && panel.access == CK_ACCESS_WINDOW)
-            start_window(tile, first, k, valid);
+            start_window(tile, first, k, valid, thread);
         else if (is_across_k())
-            start_across_k(tile, first + k * panel.k_stride, valid);
+            start_across_k(tile, first + k * panel.k_stride, valid, thread);
         else
-            gather(tile, first, k, valid);
+            gather(tile, first, k, valid, thread);
     }
 
     CK_DEVICE void finish(TileType tile)
@@ -106,45 +107,45 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         if (has_async_copies || held_as == Held::nothing)
             return;
         if (transposes && held_as == Held::across_k)
-            return store_transposed(tile);
+            return store_transposed(tile, thread_id_here());
         CK_UNROLL
         for (int i = 0; i < chunks; i++)
-            store(place_of_chunk(tile, i), held[i]);
+            store(place_of_chunk(tile, i, thread_id()), held[i]);
     }
 
     /* Asynchronous copies cannot transpose, so that is done here, in place. */
     CK_DEVICE void settle(TileType tile)
     {
-        if (!has_async_copies || !is_across_k())
-            return;
-        const unsigned thread = thread_id_here();
-        CK_UNROLL
-        for (int i = 0; i < chunks; i++)
-            held[i] = load<Chunk>(landing(tile, stack_row(thread, i) / run, stack_k(thread, i)));
-        barrier();
-        store_transposed(tile);
-        barrier();
+        if (is_across_k())
+            transpose_in_place(tile, thread_id_here());
     }
 
-    CK_DEVICE bool is_steady() const
+    /* Whether the calls below serve this block: they are for whole tiles, and an access known beforehand. */
+    CK_DEVICE bool is_read(ck_access access) const
     {
-        return panel.access == CK_ACCESS_ALONG_K || (windows && panel.access == CK_ACCESS_WINDOW);
+        return access == CK_ACCESS_ACROSS_K ? is_across_k() : panel.access == access;
     }
 
-    /* `start`, for a whole tile of a steady operand. */
-    CK_DEVICE void start_steady(TileType tile, int64_t k)
+    template <ck_access Access> CK_DEVICE void start_whole(TileType tile, int64_t k, unsigned thread)
     {
         const Element *first = static_cast<const Element *>(panel.first);
-        if (windows && panel.access == CK_ACCESS_WINDOW)
-            start_window(tile, first, k, depth);
+        if constexpr (Access == CK_ACCESS_WINDOW)
+            start_window(tile, first, k, depth, thread);
+        else if constexpr (Access == CK_ACCESS_ACROSS_K)
+            start_across_k(tile, first + k * panel.k_stride, depth, thread);
         else
-            start_along_k(tile, first + k, depth);
+            start_along_k(tile, first + k, depth, thread);
+    }
+
+    template <ck_access Access> CK_DEVICE void settle_whole(TileType tile, unsigned thread)
+    {
+        if constexpr (Access == CK_ACCESS_ACROSS_K)
+            transpose_in_place(tile, thread);
     }
 
   private:
-    static CK_DEVICE char *place_of_chunk(TileType tile, int i)
+    static CK_DEVICE char *place_of_chunk(TileType tile, int i, unsigned thread)
     {
-        const unsigned thread = thread_id();
         return tile.below(i * rows_at_once).at(thread / row_chunks, thread % row_chunks * CK_CHUNK_BYTES);
     }
 
@@ -154,29 +155,28 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         return valid ? load<Chunk>(base + offset) : Chunk{};
     }
 
-    CK_DEVICE void start_chunk(TileType tile, int i, const Element *base, int64_t offset, bool valid)
+    CK_DEVICE void start_chunk(char *place, int i, const Element *base, int64_t offset, bool valid)
     {
         if constexpr (has_async_copies)
-            copy_async(place_of_chunk(tile, i), base + offset, valid);
+            copy_async(place, base + offset, valid);
         else
             held[i] = chunk_or_zeros(base, offset, valid);
         held_as = Held::along_k;
     }
 
-    CK_DEVICE void start_along_k(TileType tile, const Element *first, int valid)
+    CK_DEVICE void start_along_k(TileType tile, const Element *first, int valid, unsigned thread)
     {
-        const unsigned thread = thread_id();
         const int row = thread / row_chunks, k = thread % row_chunks * run;
         const int rows_left = k < valid ? panel.rows - row : 0;
         int64_t offset = row * panel.row_stride + k;
         CK_UNROLL
         for (int i = 0; i < chunks; i++, offset += rows_at_once * panel.row_stride)
-            start_chunk(tile, i, first, offset, i * rows_at_once < rows_left);
+            start_chunk(place_of_chunk(tile, i, thread), i, first, offset, i * rows_at_once < rows_left);
     }
 
-    CK_DEVICE void start_window(TileType tile, const Element *first, int64_t tile_k, int valid)
+    CK_DEVICE void start_window(TileType tile, const Element *first, int64_t tile_k, int valid,
+                                unsigned thread)
     {
-        const unsigned thread = thread_id();
         const int k = thread % row_chunks * run;
         const ck_separable *view = &read_here(*window);
         const ck_part column = ck_axis_part(&view->columns, tile_k + k);
@@ -186,7 +186,7 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
             parts[i] = load<ck_part>(row_parts + thread / row_chunks + i * rows_at_once);
         CK_UNROLL
         for (int i = 0; i < chunks; i++)
-            start_chunk(tile, i, first, offset_in_window(parts[i], column),
+            start_chunk(place_of_chunk(tile, i, thread), i, first, offset_in_window(parts[i], column),
                         (k < valid) & ck_separable_valid(view, parts[i], column));
     }
 
@@ -218,10 +218,9 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         return shared_memory() + (tile.offset + place * CK_CHUNK_BYTES);
     }
 
-    CK_DEVICE void start_across_k(TileType tile, const Element *first, int valid)
+    CK_DEVICE void start_across_k(TileType tile, const Element *first, int valid, unsigned thread)
     {
         constexpr int line_chunks = rows / run;
-        const unsigned thread = thread_id_here();
         CK_UNROLL
         for (int i = 0; i < chunks; i++) {
             const int row = has_async_copies ? thread % line_chunks * run : stack_row(thread, i);
@@ -262,9 +261,8 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         }
     }
 
-    CK_DEVICE void store_transposed(TileType tile) const
+    CK_DEVICE void store_transposed(TileType tile, unsigned thread) const
     {
-        const unsigned thread = thread_id_here();
         CK_UNROLL
         for (int i = 0; i < chunks; i += stack) {
             CK_UNROLL
@@ -274,11 +272,23 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         }
     }
 
+    CK_DEVICE void transpose_in_place(TileType tile, unsigned thread)
+    {
+        if constexpr (has_async_copies) {
+            CK_UNROLL
+            for (int i = 0; i < chunks; i++)
+                held[i] = load<Chunk>(landing(tile, stack_row(thread, i) / run, stack_k(thread, i)));
+            barrier();
+            store_transposed(tile, thread);
+            barrier();
+        }
+    }
+
     /* A thread keeps one k and walks the rows, with a few loads under way at a time. */
-    CK_DEVICE void gather(TileType tile, const Element *first, int64_t tile_k, int valid) const
+    CK_DEVICE void gather(TileType tile, const Element *first, int64_t tile_k, int valid,
+                          unsigned thread) const
     {
         constexpr int row_step = Threads / depth, batch = rows / row_step < 4 ? rows / row_step : 4;
-        const unsigned thread = thread_id_here();
         const int k = thread % depth;
         const bool in_window = windows && panel.access == CK_ACCESS_WINDOW_ELEMENTS;
         ck_part column = {(tile_k + k) * panel.k_stride, {}};

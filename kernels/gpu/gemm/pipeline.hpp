@@ -10,8 +10,8 @@
  * One that `is_dense` has more:
  *
  *   settle(stage)             puts a stage that has arrived in order
- *   is_steady()               whether steady_turn can serve this block
- *   steady_turn(...)          start, multiply and finish for a whole tile, with no tests between them
+ *   a, b                      its loaders
+ *   steady_turn<A, B>(...)    a turn for whole tiles and known accesses, with no tests in it
  */
 #ifndef CK_GPU_GEMM_PIPELINE_HPP
 #define CK_GPU_GEMM_PIPELINE_HPP
@@ -31,6 +31,21 @@ template <class P> CK_DEVICE int begin_turn(int filling)
     return filling == (P::stages - 1) * P::stage_bytes ? 0 : filling + P::stage_bytes;
 }
 
+/* If the operands are read in these ways: all the turns from `k` on that load a whole tile. */
+template <class P, ck_access A, ck_access B, class Feed>
+CK_DEVICE void take_steady_turns(Feed &feed, int &filling, int64_t &k, int64_t end, typename P::Sums &sums)
+{
+    if (!feed.a.is_read(A) || !feed.b.is_read(B))
+        return;
+    const unsigned thread = thread_id_here();
+    CK_NO_UNROLL
+    for (; k + P::k <= end; k += P::k) {
+        const int oldest = begin_turn<P>(filling);
+        feed.template steady_turn<A, B>(filling, k, oldest, thread, sums);
+        filling = oldest;
+    }
+}
+
 /* The first turns only fill the ring and the last only drain it. One body serves them all, to keep it short.
  */
 template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work &work, typename P::Sums &sums)
@@ -41,12 +56,17 @@ template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work 
     for (int64_t k = work.k_begin; k < work.k_end + ahead; k += P::k) {
         const bool multiplies = k >= work.k_begin + ahead;
         if constexpr (Feed::is_dense) {
-            CK_NO_UNROLL
-            for (const bool steady = multiplies && feed.is_steady(); steady && k + P::k <= work.k_end;
-                 k += P::k) {
-                const int oldest = begin_turn<P>(filling);
-                feed.steady_turn(filling, k, oldest, sums);
-                filling = oldest;
+            if (multiplies)
+                take_steady_turns<P, CK_ACCESS_ALONG_K, CK_ACCESS_ALONG_K>(feed, filling, k, work.k_end,
+                                                                           sums);
+            /* B stored [K, N], and convolutions. Other types would not repay the time to compile them. */
+            if constexpr (CK_STAGED_BITS(P::a_type) == 16) {
+                if (multiplies) {
+                    take_steady_turns<P, CK_ACCESS_ALONG_K, CK_ACCESS_ACROSS_K>(feed, filling, k, work.k_end,
+                                                                                sums);
+                    take_steady_turns<P, CK_ACCESS_WINDOW, CK_ACCESS_ALONG_K>(feed, filling, k, work.k_end,
+                                                                              sums);
+                }
             }
         }
         const int oldest = begin_turn<P>(filling);
@@ -67,6 +87,8 @@ template <class P, class Feed> CK_DEVICE void sum_over_k(Feed &feed, const Work 
 
 template <class P, class Feed> CK_DEVICE void run_block(const ck_pipeline_args &args)
 {
+    admit_next_kernel();
+    await_earlier_kernels();
     if (ck_is_fp4(P::b_type) && args.only_if && !*args.only_if)
         return;
     const ck_pipeline_product &product = product_of_block(args);
