@@ -10,7 +10,6 @@
 #define INSTANCE(on, symbol_, name_, a_, b_, is_tf32, instruction_, m, n, k, waves_m, waves_n, stages,       \
                  resident)                                                                                   \
     {.symbol = "ck_block_" symbol_ "_" #m "x" #n "x" #k,                                                     \
-     .overlaps = true,                                                                                       \
      .targets = (on),                                                                                        \
      .shared_bytes = CK_PIPELINE_SHARED_BYTES(a_, b_, m, n, k, stages),                                      \
      .info = {.name = "block_" name_ "_" #m "x" #n "x" #k,                                                   \

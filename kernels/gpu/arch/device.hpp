@@ -253,40 +253,45 @@ CK_DEVICE void device_fence()
 #endif
 
 /*
- * The entry of a table that no kernel writes or, if that is null, `first`, which must be the first member of
- * the kernel's arguments. AMD reads both as constant memory: by scalar loads, whose pointers count as global.
+ * A value that the whole wave shares, but what derives from it is not hoisted out of a loop: AMD has too few
+ * scalar registers to keep all that.
  */
-template <class T> CK_DEVICE const T &entry_or_argument(const T *entry, [[maybe_unused]] const T &first)
+template <class T> CK_DEVICE T uniform_here(T value)
 {
 #if defined(CK_ARCH_NVIDIA) || defined(CK_SIMULATOR)
-    return entry ? *entry : first;
+    return value;
 #else
-    typedef const T __attribute__((address_space(4))) Constant;
-    Constant *chosen = entry ? (Constant *)entry : (Constant *)__builtin_amdgcn_kernarg_segment_ptr();
-    asm("" : "+s"(chosen)); /* or the casts would cancel */
-    return *(const T *)chosen;
+    auto words = bit_cast<Vec<uint32_t, sizeof(T) / 4>>(value);
+    CK_UNROLL
+    for (uint32_t &word : words.v) {
+        word = __builtin_amdgcn_readfirstlane(word); /* the compiler cannot always prove it uniform */
+        asm volatile("" : "+s"(word));
+    }
+    return bit_cast<T>(words);
 #endif
 }
 
-/* What entry_or_argument gave, or a part of it, read anew from here on rather than kept in registers. */
+/*
+ * Memory that no kernel writes, at an address that the wave shares, read anew from here on. AMD reads it as
+ * constant memory: by scalar loads, whose pointers count as global.
+ */
 template <class T> CK_DEVICE const T &read_here(const T &constant)
 {
 #if defined(CK_ARCH_NVIDIA) || defined(CK_SIMULATOR)
     return constant;
 #else
-    auto *address = (const T __attribute__((address_space(4))) *)&constant;
-    asm volatile("" : "+s"(address));
-    return *(const T *)address;
+    return *(const T *)(const T __attribute__((address_space(4))) *)uniform_here((uint64_t)&constant);
 #endif
 }
 
-/* A value that the whole wave shares. AMD has too few scalar registers to keep all that derives from it. */
-template <class T> CK_DEVICE T uniform_here(T value)
+/* The same for a table's entry or, if that is null, for `first`, with which the kernel's arguments begin. */
+template <class T> CK_DEVICE const T &entry_or_argument(const T *entry, [[maybe_unused]] const T &first)
 {
-#if !defined(CK_ARCH_NVIDIA) && !defined(CK_SIMULATOR)
-    asm volatile("" : "+s"(value));
+#if defined(CK_ARCH_NVIDIA) || defined(CK_SIMULATOR)
+    return entry ? *entry : first;
+#else
+    return read_here(entry ? *entry : *(const T *)__builtin_amdgcn_kernarg_segment_ptr());
 #endif
-    return value;
 }
 
 /* thread_id(), but what derives from it is not hoisted out of a loop: for rare paths, to spare registers. */
