@@ -10,9 +10,9 @@ import os
 import socket
 import struct
 import sys
+import tomllib
 from pathlib import Path
 
-import tomllib
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 HERE = Path(__file__).parent
