@@ -210,7 +210,7 @@ END_TEST
 /* Each holds staging memory, and together they would take all of it. */
 START_TEST(stalled_clients_do_not_starve_the_others)
 {
-    serve(ARGUMENTS("--memory", "8M", "--set", "staging_bytes=2M", "--set", "stall_timeout_ms=300"));
+    serve(ARGUMENTS("--memory", "8M", "--set", "staging_bytes=2M", "--set", "stall_timeout_ms=800"));
     for (int i = 0; i < 12; i++) {
         if (_i)
             greedy_client(1);
