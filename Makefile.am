@@ -18,7 +18,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE bootstrap build-aux/install-packages debian docs
+EXTRA_DIST = LICENSE README.md bootstrap build-aux/install-packages debian docs
 
 include proto/local.am
 include kernels/tile/local.am
