@@ -7,6 +7,7 @@ void ck_call_init(ck_call *call, cktile_client *client)
 {
     call->client = client;
     call->request = NULL;
+    call->inline_bytes = 0;
     call->message = (Ckwire__ClientMessage)CKWIRE__CLIENT_MESSAGE__INIT;
     ck_arena_init(&call->arena, SIZE_MAX / 2);
 }
@@ -90,11 +91,12 @@ cktile_status ck_call_finish(ck_call *call, ck_status status, cktile_request **r
         *request = status == CK_OK ? call->request : NULL;
     if (status != CK_OK)
         return call->client ? ck_client_report(call->client, &call->error) : CKTILE_INVALID_ARGUMENT;
+    ck_bounce_offer(call->client);
     return request ? CKTILE_OK : cktile_wait(call->request);
 }
 
-void ck_call_post(ck_call *call)
+void ck_call_post(ck_call *call, ck_status status)
 {
-    if (settle(call, ck_call_open(call, NULL, 0)) == CK_OK)
+    if (settle(call, status) == CK_OK)
         call->request->internal = call->request->released = true;
 }

@@ -12,6 +12,7 @@ typedef struct ck_call {
     cktile_request *request;
     Ckwire__ClientMessage message;
     Ckwire__HostTensor **hosts; /* one for each slot */
+    int64_t inline_bytes;       /* of the inputs that are not streamed or in the caller's shared memory */
     ck_error error;             /* of every function here */
     ck_arena arena;             /* for the parts of the message */
 } ck_call;
@@ -40,7 +41,8 @@ ck_status ck_call_route(ck_call *call);
 /* Given CK_OK, queues the request and hands it over, or with NULL waits for it. Else reports the failure. */
 cktile_status ck_call_finish(ck_call *call, ck_status status, cktile_request **request);
 
-/* Opens and finishes a request that only frees something: if it fails, that goes with the connection. */
-void ck_call_post(ck_call *call);
+/* In place of ck_call_finish, for a request of the library's own: nobody waits for it or hears of a failure.
+ */
+void ck_call_post(ck_call *call, ck_status status);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef CK_LIB_CLIENT_H
 #define CK_LIB_CLIENT_H
 
+#include "client/lib/bounce.h"
 #include "client/lib/operand.h"
 #include "client/lib/receiver.h"
 #include "client/lib/sender.h"
@@ -26,6 +27,7 @@ struct cktile_client {
     struct ck_requests queued, sent, ended;
     LIST_HEAD(, cktile_tensor) tensors;
     LIST_HEAD(, ck_region) regions;
+    ck_bounce bounce;
     uint64_t last_id; /* of requests, tensors and regions alike */
     uint64_t ended_count;
 

@@ -41,6 +41,7 @@ void cktile_disconnect(cktile_client *client)
         next = LIST_NEXT(region, link);
         ck_region_destroy(region);
     }
+    ck_bounce_close(&client->bounce);
     ck_sender_free(&client->sender);
     ck_receiver_free(&client->receiver);
     free(client->address);

@@ -32,28 +32,38 @@ void ck_region_release(cktile_client *client, ck_region *region)
         ck_call call;
         ck_call_init(&call, client);
         CK_CALL_BODY(&call, UNSHARE, unshare, &unshare);
-        ck_call_post(&call);
+        ck_call_post(&call, ck_call_open(&call, NULL, 0));
     }
     LIST_REMOVE(region, link);
     ck_region_destroy(region);
 }
 
-/* -1 if there can be none. Past the limit on file sizes, ftruncate would raise SIGXFSZ. */
-static int make_sealed_file(size_t bytes)
+ck_status ck_map_sealed(const char *name, size_t bytes, uint8_t **base, int *fd, ck_error *error)
 {
+    /* Past this limit, ftruncate would raise SIGXFSZ. */
     struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur)
-        return -1;
-    const int fd = memfd_create("cktile", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0 || (ftruncate(fd, (off_t)bytes) == 0 &&
-                   fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0))
-        return fd;
-    close(fd);
-    return -1;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED,
+                       "cannot share more memory than the limit on a file's size");
+    const int file = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    void *memory = MAP_FAILED;
+    if (file >= 0 && ftruncate(file, (off_t)bytes) == 0 &&
+        fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+        memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (memory == MAP_FAILED) {
+        ck_error_set(error, CK_RESOURCE_EXHAUSTED, "cannot make shared memory: %m");
+        if (file >= 0)
+            close(file);
+        return CK_RESOURCE_EXHAUSTED;
+    }
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    *base = memory;
+    *fd = file;
+    return CK_OK;
 }
 
-/* Memory that the daemon will not take still serves, through the socket. */
-static void share(cktile_client *client, ck_region *region, int fd)
+/* Puts shared memory in place of a region's own. What is not shared still serves, through the socket. */
+static void share(cktile_client *client, ck_region *region)
 {
     Ckwire__Share body = CKWIRE__SHARE__INIT;
     body.region = ++client->last_id;
@@ -61,9 +71,12 @@ static void share(cktile_client *client, ck_region *region, int fd)
     ck_call call;
     ck_call_init(&call, client);
     CK_CALL_BODY(&call, SHARE, share, &body);
-    const ck_status status = ck_call_open(&call, NULL, 0);
+    uint8_t *private = region->base;
+    ck_status status = ck_call_open(&call, NULL, 0);
     if (status == CK_OK)
-        call.request->passed_fd = fd;
+        status = ck_map_sealed("cktile", region->bytes, &region->base, &call.request->passed_fd, &call.error);
+    if (status == CK_OK)
+        munmap(private, region->bytes);
     if (ck_call_finish(&call, status, NULL) == CKTILE_OK)
         region->id = body.region;
 }
@@ -74,18 +87,9 @@ static ck_status map(cktile_client *client, ck_region *region, ck_error *error)
     region->base = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (region->base == MAP_FAILED)
         return ck_fail(error, CK_RESOURCE_EXHAUSTED, "cannot allocate %zu bytes: %m", region->bytes);
-    const int fd = client->transport.local ? make_sealed_file(region->bytes) : -1;
-    uint8_t *shared =
-        fd < 0 ? MAP_FAILED : mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (shared != MAP_FAILED) {
-        munmap(region->base, region->bytes);
-        region->base = shared;
-    }
     madvise(region->base, region->bytes, MADV_HUGEPAGE);
-    if (shared != MAP_FAILED)
-        share(client, region, fd);
-    if (fd >= 0)
-        close(fd);
+    if (client->transport.local)
+        share(client, region);
     return CK_OK;
 }
 

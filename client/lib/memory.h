@@ -15,6 +15,9 @@ typedef struct ck_region {
     bool freed;
 } ck_region;
 
+/* Maps a new memfd that the daemon will accept. The caller owns both; a failure sets neither. */
+ck_status ck_map_sealed(const char *name, size_t bytes, uint8_t **base, int *fd, ck_error *error);
+
 /* The region that holds all of [begin, end), or NULL. */
 ck_region *ck_region_find(const cktile_client *client, uintptr_t begin, uintptr_t end);
 

@@ -96,6 +96,11 @@ void ck_plane_gather(const ck_plane *plane, uint8_t *packed)
     move(plane, 0, plane->bytes, packed, true);
 }
 
+void ck_plane_scatter(const ck_plane *plane, const uint8_t *packed)
+{
+    move(plane, 0, plane->bytes, (uint8_t *)packed, false);
+}
+
 bool ck_span_init(ck_span *span, const ck_plane *plane, uint64_t offset, uint64_t row_bytes, uint64_t rows,
                   uint64_t pitch)
 {

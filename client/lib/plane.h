@@ -32,8 +32,9 @@ static inline bool ck_plane_is_contiguous(const ck_plane *plane)
 /* It touches no address outside [*begin, *end). */
 void ck_plane_extent(const ck_plane *plane, uintptr_t *begin, uintptr_t *end);
 
-/* Copies all of a plane to where it lies packed. */
+/* Each copies all of a plane, to or from where it lies packed. */
 void ck_plane_gather(const ck_plane *plane, uint8_t *packed);
+void ck_plane_scatter(const ck_plane *plane, const uint8_t *packed);
 
 typedef struct ck_span {
     const ck_plane *plane;

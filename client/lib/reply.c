@@ -95,10 +95,13 @@ void ck_reply_delivered(const ck_delivery *delivery)
                                                             delivery->lengths});
 }
 
-static ck_status complete_output(const ck_slot *slot, const Ckwire__Converted *converted, ck_error *error)
+static ck_status complete_output(const ck_bounce *bounce, const ck_slot *slot,
+                                 const Ckwire__Converted *converted, ck_error *error)
 {
     for (int p = 0; p < 2; p++)
-        if (slot->routes[p] == CK_STREAMED && slot->received[p] != slot->planes[p].bytes)
+        if (slot->routes[p] == CK_BOUNCED)
+            ck_plane_scatter(&slot->planes[p], bounce->base + slot->places[p]);
+        else if (slot->routes[p] == CK_STREAMED && slot->received[p] != slot->planes[p].bytes)
             return ck_fail(error, CK_DATA_LOSS,
                            "the daemon reported success, but sent %" PRId64 " of an output's %" PRId64
                            " bytes",
@@ -116,7 +119,7 @@ static ck_status complete(const cktile_request *request, const Ckwire__Done *don
 {
     for (size_t i = 0; i < request->slot_count; i++)
         if (request->slots[i].output)
-            CK_TRY(complete_output(&request->slots[i], done->converted, error));
+            CK_TRY(complete_output(&request->client->bounce, &request->slots[i], done->converted, error));
     return request->read_reply ? request->read_reply(request->reply_target, done, error) : CK_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/lib/client.h"
 
@@ -36,11 +37,15 @@ static void release_operands(cktile_request *request)
         free(request->slots[i].owned);
     }
     request->slot_count = 0;
+    ck_bounce_give_back(&request->client->bounce, request->bounce_pages);
+    request->bounce_pages = 0;
 }
 
 void ck_request_destroy(cktile_request *request)
 {
     release_operands(request);
+    if (request->passed_fd >= 0)
+        close(request->passed_fd);
     free(request->frame);
     free(request);
 }

@@ -19,6 +19,7 @@ typedef enum ck_route {
     CK_STREAMED, /* by Need and Data, or by Chunk */
     CK_INLINE_PAYLOAD,
     CK_SHARED,
+    CK_BOUNCED,
 } ck_route;
 
 /* A host operand. Its position in the request is its slot on the wire. */
@@ -26,7 +27,7 @@ typedef struct ck_slot {
     const cktile_operand *output; /* the caller's pointer, only to hand back; NULL for an input */
     ck_plane planes[2];           /* data and scales */
     ck_route routes[2];
-    int64_t places[2];             /* inline: where in the payload */
+    int64_t places[2];             /* where in the payload, or in the bounce region */
     ck_region *regions[2];         /* held, where a plane lies in memory from cktile_alloc */
     void *owned;                   /* an output's chain, or the copy of an input that an output overlaps */
     const struct ck_slot *updated; /* of a C that is its D: that slot */
@@ -70,7 +71,8 @@ struct cktile_request {
 
     uint8_t *frame; /* the prefix and the message */
     size_t frame_bytes, payload_bytes;
-    int passed_fd; /* or -1; not owned */
+    int passed_fd; /* or -1; owned until the sender takes it */
+    uint64_t bounce_pages;
 
     cktile_call_options options;
     ck_reply_reader *read_reply;

@@ -1,4 +1,4 @@
-/* How each plane of a request travels: in shared memory, in the request's own frame, or streamed. */
+/* How each plane of a request travels: shared, bounced, in the request's own frame, or streamed. */
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -62,31 +62,65 @@ static ck_status guard(const cktile_request *request, ck_slot *slot, ck_error *e
     return CK_OK;
 }
 
-/* Fills in the route, and where it is not streamed, the place. */
-static void choose_route(ck_call *call, ck_slot *slot, int p, Ckwire__Place *place)
+/* Also holds any memory from cktile_alloc that the plane lies in, shared or not. */
+static bool route_in_place(ck_call *call, ck_slot *slot, int p, Ckwire__Place *place)
 {
     const ck_plane *plane = &slot->planes[p];
-    const ck_limits *limits = &call->client->limits;
     uintptr_t begin, end;
     ck_plane_extent(plane, &begin, &end);
     ck_region *region = slot->regions[p] = ck_region_find(call->client, begin, end);
-    if (region)
-        region->holders++;
-
+    if (!region)
+        return false;
+    region->holders++;
     const ck_dtype dtype = (ck_dtype)call->hosts[slot - call->request->slots]->dtype;
     const uintptr_t alignment = p == 0 ? (uintptr_t)ck_dtype_bytes(dtype, 1) : 1;
-    const int64_t start = ck_round_up((int64_t)call->request->payload_bytes, INLINE_ALIGNMENT);
+    if (!region->id || !ck_plane_is_contiguous(plane) || (begin & (alignment - 1)) != 0)
+        return false;
+    slot->routes[p] = CK_SHARED;
+    place->region = region->id;
+    place->offset = begin - (uintptr_t)region->base;
+    return true;
+}
+
+static bool route_by_bounce(ck_call *call, ck_slot *slot, int p, Ckwire__Place *place)
+{
+    ck_bounce *bounce = &call->client->bounce;
+    if (!ck_bounce_take(bounce, slot->planes[p].bytes, &call->request->bounce_pages, &slot->places[p]))
+        return false;
+    if (!slot->output)
+        ck_plane_gather(&slot->planes[p], bounce->base + slot->places[p]);
+    slot->routes[p] = CK_BOUNCED;
+    place->region = bounce->id;
+    place->offset = (uint64_t)slot->places[p];
+    return true;
+}
+
+/* One that is bounced counts against the frame too, so that what is streamed does not depend on the load. */
+static void route_input(ck_call *call, ck_slot *slot, int p, Ckwire__Place *place)
+{
+    const ck_limits *limits = &call->client->limits;
     const uint64_t room = MIN(MIN(INLINE_BYTES, limits->max_payload_bytes), limits->max_queued_bytes / 2);
-    if (region && region->id && ck_plane_is_contiguous(plane) && (begin & (alignment - 1)) == 0) {
-        slot->routes[p] = CK_SHARED;
-        place->region = region->id;
-        place->offset = begin - (uintptr_t)region->base;
-    } else if (!slot->output && (uint64_t)(start + plane->bytes) <= room) {
-        slot->routes[p] = CK_INLINE_PAYLOAD;
-        slot->places[p] = start;
-        place->offset = (uint64_t)start;
-        call->request->payload_bytes = (size_t)(start + plane->bytes);
-    }
+    const int64_t total = ck_round_up(call->inline_bytes, INLINE_ALIGNMENT) + slot->planes[p].bytes;
+    if ((uint64_t)total > room)
+        return;
+    call->inline_bytes = total;
+    if (route_by_bounce(call, slot, p, place))
+        return;
+    slot->routes[p] = CK_INLINE_PAYLOAD;
+    slot->places[p] = ck_round_up((int64_t)call->request->payload_bytes, INLINE_ALIGNMENT);
+    place->offset = (uint64_t)slot->places[p];
+    call->request->payload_bytes = (size_t)(slot->places[p] + slot->planes[p].bytes);
+}
+
+/* A bounced output reaches the caller only at the end, which is too late for on_chunk. */
+static void choose_route(ck_call *call, ck_slot *slot, int p, Ckwire__Place *place)
+{
+    if (route_in_place(call, slot, p, place))
+        return;
+    if (!slot->output)
+        route_input(call, slot, p, place);
+    else if (!call->request->options.on_chunk)
+        route_by_bounce(call, slot, p, place);
 }
 
 static ck_status route_plane(ck_call *call, ck_slot *slot, int p, Ckwire__Place **encoded)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "client/lib/client.h"
 
@@ -47,8 +48,16 @@ static void drop_needs(ck_sender *sender, const cktile_request *request)
     }
 }
 
+static void close_passed_fd(ck_sender *sender)
+{
+    if (sender->passed_fd >= 0)
+        close(sender->passed_fd);
+    sender->passed_fd = -1;
+}
+
 void ck_sender_free(ck_sender *sender)
 {
+    close_passed_fd(sender);
     drop_needs(sender, NULL);
     free(sender->bytes);
 }
@@ -151,6 +160,7 @@ static void stage_request(cktile_client *client, cktile_request *request)
     sender->request_count++;
     if (request->passed_fd >= 0)
         sender->passed_fd = request->passed_fd;
+    request->passed_fd = -1;
     if (request->cancelled)
         stage_cancel(sender, request);
     request->state = CK_SENT;
@@ -244,7 +254,7 @@ bool ck_send(cktile_client *client)
         const size_t staged = MIN((size_t)written, sender->end - sender->begin);
         sender->begin += staged;
         sender->direct.position += written - (ssize_t)staged;
-        sender->passed_fd = -1;
+        close_passed_fd(sender);
         moved = true;
     }
     return moved;

@@ -8,7 +8,7 @@ typedef struct ck_sender {
     /* Whole frames, and then perhaps the head of a Data frame whose payload is `direct`. */
     uint8_t *bytes;
     size_t capacity, begin, end;
-    int passed_fd; /* goes with the next byte, unless it is -1 */
+    int passed_fd; /* owned; goes with the next byte, unless it is -1 */
 
     ck_span direct; /* written from the caller's memory; zeros once its request has ended */
     const cktile_request *direct_request;

@@ -153,7 +153,7 @@ void cktile_tensor_free(cktile_tensor *tensor)
     ck_call call;
     ck_call_init(&call, tensor->client);
     CK_CALL_BODY(&call, RELEASE, release, &release);
-    ck_call_post(&call);
+    ck_call_post(&call, ck_call_open(&call, NULL, 0));
     LIST_REMOVE(tensor, link);
     free(tensor);
 }

@@ -206,6 +206,45 @@ START_TEST(shared_memory_goes_by_place_and_outlasts_its_requests)
 }
 END_TEST
 
+static const Ckwire__Copy *send_copy(int32_t *target, int64_t count, cktile_request **request)
+{
+    ck_assert_int_eq(cktile_copy(m.client, &CKTILE_HOST(CKTILE_I32, numbers, count),
+                                 &CKTILE_HOST(CKTILE_I32, target, count), NULL, request),
+                     CKTILE_OK);
+    return mock_expect(&m, COPY)->copy;
+}
+
+START_TEST(small_operands_bounce_while_there_is_room)
+{
+    enum {
+        COUNT = 20000,
+        BYTES = 4 * COUNT
+    };
+    static int32_t target[COUNT], seen[COUNT];
+    cktile_request *request, *other;
+    send_copy(target, COUNT, &other);
+    ck_assert_uint_eq(m.payload_bytes, BYTES);
+    take_region(&m);
+    const uint64_t region = m.message->share->region;
+    ck_assert(mock_is_quiet(&m));
+
+    for (int round = 0; round < 2; round++) {
+        const Ckwire__Copy *copy = send_copy(target, COUNT, &request);
+        const Ckwire__Place *from = copy->source->host->data, *to = copy->target->host->data;
+        const uint64_t id = m.message->id;
+        ck_assert(m.payload_bytes == 0 && from->region == region && to->region == region);
+        /* Three of this size fit, so the output of another request finds no room. */
+        ck_assert(round > 0 || !send_copy(target, COUNT, &other)->target->host->data);
+
+        ck_assert(pread(m.passed_fd, seen, BYTES, (off_t)from->offset) == BYTES &&
+                  !memcmp(seen, numbers, BYTES));
+        ck_assert(pwrite(m.passed_fd, numbers + 1 + round, BYTES, (off_t)to->offset) == BYTES);
+        mock_done(&m, id, CKWIRE__STATUS__STATUS_OK, "");
+        ck_assert(cktile_wait(request) == CKTILE_OK && !memcmp(target, numbers + 1 + round, BYTES));
+    }
+}
+END_TEST
+
 static void refuse_region(mock *daemon)
 {
     mock_done(daemon, mock_expect(daemon, SHARE)->id, CKWIRE__STATUS__STATUS_RESOURCE_EXHAUSTED, "no room");
@@ -233,5 +272,6 @@ void add_wire(TCase *tests)
     ADD_TABLE_TEST(tests, a_sparse_view_streams_in_any_order, sparse);
     tcase_add_test(tests, an_input_outlasts_the_output_that_lands_on_it);
     tcase_add_test(tests, shared_memory_goes_by_place_and_outlasts_its_requests);
+    tcase_add_test(tests, small_operands_bounce_while_there_is_room);
     tcase_add_test(tests, memory_that_is_not_shared_takes_the_socket);
 }

@@ -39,14 +39,25 @@ int64_t resident_bytes(void)
     return kib * 1024;
 }
 
-int mapped_regions(void)
+static int count_mappings(const char *name)
 {
     char *maps = process_file("maps");
     int count = 0;
-    for (const char *at = strstr(maps, "/memfd:"); at; at = strstr(at + 1, "/memfd:"))
+    for (const char *at = strstr(maps, name); at; at = strstr(at + 1, name))
         count++;
     free(maps);
     return count;
+}
+
+/* The library shares one of its own for as long as it is connected. */
+static int bounce_regions(void)
+{
+    return count_mappings("/memfd:cktile-bounce");
+}
+
+int mapped_regions(void)
+{
+    return count_mappings("/memfd:") - bounce_regions();
 }
 
 int open_descriptors(void)
@@ -90,6 +101,7 @@ void await_baseline(void)
     AWAIT(info_of(client, 0)->memory_resident == 0);
     AWAIT(info_of(client, 0)->memory_working == 0);
     AWAIT(open_descriptors() == descriptors_at_start);
+    AWAIT(bounce_regions() <= 1);
     AWAIT(mapped_regions() == 0);
 }
 
