@@ -9,8 +9,11 @@
  * the call alone. An operand's data and scales must stay, unchanged by the caller, until its request ends.
  * A host output may overlap the host inputs of its request: they count as read first.
  *
- * Structs that a caller fills start with their size, and zero means the default, as does NULL for a struct
- * of options. Structs that the library hands out may grow at the end: never copy or allocate them.
+ * Growth. A struct that starts with its size may grow at the end. In one that a caller fills, zero means the
+ * default, as does NULL for a struct of options. One that the library hands out is never to be copied or
+ * allocated, and its size says which fields this library has. The other structs are fixed. Enums grow, and a
+ * later daemon may send values that this header lacks, so give each switch a default. Their *_32_BITS members
+ * only fix their width.
  *
  * Threads. One thread uses a client, with its tensors and requests, at a time. A forked child may only
  * disconnect its parent's client, which leaves the parent undisturbed, and connects anew.
@@ -25,6 +28,10 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Of this header. cktile_version() is that of the library that was loaded. */
+#define CKTILE_VERSION_MAJOR 0
+#define CKTILE_VERSION_MINOR 1
 
 #define CKTILE_API __attribute__((visibility("default")))
 
@@ -53,6 +60,7 @@ typedef enum cktile_status {
     CKTILE_UNAVAILABLE = 14, /* no daemon, or the connection is lost for good: connect anew */
     CKTILE_DATA_LOSS = 15,
     CKTILE_UNAUTHENTICATED = 16,
+    CKTILE_STATUS_32_BITS = 0x7FFFFFFF,
 } cktile_status;
 
 /* Where a call that has no client puts its sentence. It may be NULL. */
@@ -62,6 +70,7 @@ typedef struct cktile_error {
 
 /* How a request ended. */
 typedef struct cktile_result {
+    size_t size;
     cktile_status status;
     const char *message; /* names the cause; "" on success */
     const char *kernel;  /* "" where none ran */
@@ -95,6 +104,7 @@ typedef enum cktile_dtype {
     CKTILE_FP4 = 9,    /* E2M1 codes, the even element in the low nibble, times a tensor scale */
     CKTILE_MXFP4 = 10, /* codes, and an E8M0 scale for every 32 */
     CKTILE_NVFP4 = 11, /* codes, an E4M3 scale for every 16, and a tensor scale */
+    CKTILE_DTYPE_32_BITS = 0x7FFFFFFF,
 } cktile_dtype;
 
 /* The name of a type, as in "bf16"; NULL past the last one. */
@@ -112,6 +122,7 @@ typedef enum cktile_transform_kind {
     CKTILE_REPLICATE = 8,    /* n to 0  new dimensions of lengths[] that do not move the offset */
     CKTILE_MODULO = 9,       /* 1 to 1  l = u mod l's length; lengths[0] of them */
     CKTILE_XOR = 10,         /* 2 to 2  l[0] = u[0], l[1] = u[1] ^ (u[0] mod l[1]'s length) */
+    CKTILE_TRANSFORM_KIND_32_BITS = 0x7FFFFFFF,
 } cktile_transform_kind;
 
 /*
@@ -178,6 +189,7 @@ typedef enum cktile_view_kind {
     CKTILE_VIEW_TILE =
         7, /* tile lengths t[] for the last dimensions: [.., a, b] to [.., a/t0, b/t1, t0, t1] */
     CKTILE_VIEW_WINDOW = 8, /* dimension, length[, stride[, dilation]]: it becomes [windows, length] */
+    CKTILE_VIEW_KIND_32_BITS = 0x7FFFFFFF,
 } cktile_view_kind;
 
 typedef struct cktile_view_step {
@@ -191,6 +203,7 @@ CKTILE_API cktile_status cktile_view(const cktile_operand *base, const cktile_vi
                                      cktile_operand **view, cktile_error *error);
 
 typedef struct cktile_description {
+    size_t size;
     cktile_dtype dtype;
     size_t rank;
     const int64_t *lengths; /* after the transforms */
@@ -246,15 +259,18 @@ typedef struct cktile_limit {
 } cktile_limit;
 
 typedef struct cktile_kernel_info {
+    size_t size;
     const char *name, *instruction;
     cktile_dtype a, b, c; /* c is the type of the sums */
     int tf32;             /* runs only with allow_tf32 */
     int32_t threads;
     int32_t block_tile[3], waves[3], wave_tile[3]; /* M, N, K */
     int32_t max_m;                                 /* 0: any */
+    uint32_t unused;                               /* as in cktile_result */
 } cktile_kernel_info;
 
 typedef struct cktile_tensor_info {
+    size_t size;
     const char *name;
     cktile_dtype dtype;
     size_t rank;
@@ -265,6 +281,7 @@ typedef struct cktile_tensor_info {
 } cktile_tensor_info;
 
 typedef struct cktile_info {
+    size_t size;
     const char *address, *version, *tenant;
     const char *device, *arch, *runtime;
     int gpu;
@@ -296,6 +313,7 @@ CKTILE_API void cktile_free(cktile_client *client, void *memory);
 
 /* A piece of a host output that now holds its result: a box of the output's view. */
 typedef struct cktile_chunk {
+    size_t size;
     const cktile_operand
         *output; /* the pointer that the call was given, to tell outputs apart; not to read */
     size_t rank;
@@ -398,6 +416,7 @@ typedef enum cktile_rule {
     CKTILE_RULE_CEIL = 4,
     CKTILE_RULE_BEST = 5, /* either format */
     CKTILE_RULE_MAX = 6,  /* NVFP4 */
+    CKTILE_RULE_32_BITS = 0x7FFFFFFF,
 } cktile_rule;
 
 typedef struct cktile_convert_options {
@@ -422,6 +441,7 @@ typedef enum cktile_activation {
     CKTILE_ACT_RELU = 1,
     CKTILE_ACT_GELU = 2, /* the erf form */
     CKTILE_ACT_SILU = 3,
+    CKTILE_ACTIVATION_32_BITS = 0x7FFFFFFF,
 } cktile_activation;
 
 typedef struct cktile_gemm_options {
@@ -452,7 +472,10 @@ typedef struct cktile_product {
     const cktile_operand *c, *bias, *scale_a, *scale_b; /* NULL: that of the options, if any */
 } cktile_product;
 
-/* Products of many shapes in one launch. Each operand has one type throughout, and is in all or in none. */
+/*
+ * Products of many shapes in one launch. Each operand has one type throughout, and is in all or in none.
+ * The first product's size is the distance from each to the next.
+ */
 CKTILE_API cktile_status cktile_gemm_grouped(cktile_client *client, const cktile_product *products,
                                              size_t count, const cktile_gemm_options *options,
                                              cktile_request **request);

@@ -33,7 +33,8 @@ void ck_bounce_offer(cktile_client *client)
     CK_CALL_BODY(&call, SHARE, share, &body);
     ck_status status = ck_call_open_for_reply(&call, read_acceptance, bounce);
     if (status == CK_OK)
-        status = ck_map_sealed("cktile-bounce", REGION_BYTES, &bounce->base, &call.request->passed_fd, &call.error);
+        status = ck_map_sealed("cktile-bounce", REGION_BYTES, &bounce->base, &call.request->passed_fd,
+                               &call.error);
     ck_call_post(&call, status);
 }
 

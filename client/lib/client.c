@@ -34,7 +34,8 @@ cktile_status ck_client_report(cktile_client *client, const ck_error *error)
 
 const cktile_result *cktile_last_result(const cktile_client *client)
 {
-    static const cktile_result none = {CKTILE_INVALID_ARGUMENT, "the client is NULL", .kernel = ""};
+    static const cktile_result none = {sizeof none, CKTILE_INVALID_ARGUMENT, "the client is NULL",
+                                       .kernel = ""};
     return client ? &client->last.result : &none;
 }
 

@@ -31,6 +31,7 @@ static ck_status describe(const cktile_operand *given, cktile_description **desc
     ck_desc_extent(ck_operand_base(&operand), &begin, &end);
     end = ck_round_up(end, per_block);
     block->description = (cktile_description){
+        .size = sizeof(cktile_description),
         .dtype = (cktile_dtype)operand.dtype,
         .rank = (size_t)view->rank,
         .lengths = block->lengths,

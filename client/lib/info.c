@@ -37,6 +37,7 @@ static void copy_triple(int32_t to[3], const int32_t *from, size_t count)
 static const cktile_kernel_info *keep_kernel(block *b, const Ckwire__KernelInfo *from)
 {
     cktile_kernel_info kernel = {
+        .size = sizeof kernel,
         .a = (cktile_dtype)from->a,
         .b = (cktile_dtype)from->b,
         .c = (cktile_dtype)from->c,
@@ -55,6 +56,7 @@ static const cktile_kernel_info *keep_kernel(block *b, const Ckwire__KernelInfo 
 static const cktile_tensor_info *keep_tensor(block *b, const Ckwire__TensorInfo *from)
 {
     cktile_tensor_info tensor = {
+        .size = sizeof tensor,
         .dtype = (cktile_dtype)from->dtype,
         .rank = from->n_shape,
         .bytes = from->bytes,
@@ -95,6 +97,7 @@ static void keep_info(block *b, const Ckwire__Info *from, const char *address)
 {
     cktile_info *first = take(b, sizeof *first);
     cktile_info info = {
+        .size = sizeof info,
         .gpu = from->gpu,
         .memory_budget = from->memory_budget,
         .memory_resident = from->memory_resident,

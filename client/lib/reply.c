@@ -77,7 +77,8 @@ static void report_pixels(const ck_delivery *delivery)
             lengths[1] = MIN(height - begin[1], (end - row) / width);
         if (lengths[2] == width && lengths[1] == height)
             lengths[0] = (end - row) / width / height;
-        options->on_chunk(options->context, &(cktile_chunk){delivery->finished->output, 4, begin, lengths});
+        options->on_chunk(options->context, &(cktile_chunk){sizeof(cktile_chunk), delivery->finished->output,
+                                                            4, begin, lengths});
         row += lengths[0] * lengths[1] * lengths[2];
     }
 }
@@ -91,8 +92,9 @@ void ck_reply_delivered(const ck_delivery *delivery)
     if (slot->image[0])
         report_pixels(delivery);
     else
-        options->on_chunk(options->context, &(cktile_chunk){slot->output, (size_t)slot->rank, delivery->begin,
-                                                            delivery->lengths});
+        options->on_chunk(options->context,
+                          &(cktile_chunk){sizeof(cktile_chunk), slot->output, (size_t)slot->rank,
+                                          delivery->begin, delivery->lengths});
 }
 
 static ck_status complete_output(const ck_bounce *bounce, const ck_slot *slot,

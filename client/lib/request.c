@@ -17,8 +17,10 @@ void ck_outcome_set(ck_outcome *outcome, ck_status status, const char *message, 
 {
     copy_text(outcome->message, sizeof outcome->message, message);
     copy_text(outcome->kernel, sizeof outcome->kernel, kernel);
-    outcome->result = (cktile_result){
-        .status = (cktile_status)status, .message = outcome->message, .kernel = outcome->kernel};
+    outcome->result = (cktile_result){.size = sizeof(cktile_result),
+                                      .status = (cktile_status)status,
+                                      .message = outcome->message,
+                                      .kernel = outcome->kernel};
 }
 
 cktile_request *ck_request_create(cktile_client *client, size_t slots)

@@ -1,4 +1,6 @@
 /* What needs no daemon: views, descriptions, packing, and the sizes of structs. */
+#include <stdio.h>
+
 #include "tests/client/cases.h"
 #include "tests/support/random.h"
 
@@ -174,6 +176,15 @@ START_TEST(structs_of_other_versions_are_read_by_their_size)
 }
 END_TEST
 
+START_TEST(the_header_and_the_library_have_one_version)
+{
+    char start[32];
+    snprintf(start, sizeof start, "%d.%d.", CKTILE_VERSION_MAJOR, CKTILE_VERSION_MINOR);
+    ck_assert_msg(strncmp(cktile_version(), start, strlen(start)) == 0, "the library is %s",
+                  cktile_version());
+}
+END_TEST
+
 void add_local(TCase *tests)
 {
     ADD_TABLE_TEST(tests, each_view_holds_what_it_should, views);
@@ -181,5 +192,6 @@ void add_local(TCase *tests)
     tcase_add_test(tests, reshaping_keeps_the_order_of_any_strides);
     tcase_add_test(tests, a_description_counts_whole_blocks);
     tcase_add_test(tests, packing_rounds_once_and_pads_rows);
+    tcase_add_test(tests, the_header_and_the_library_have_one_version);
     tcase_add_test(tests, structs_of_other_versions_are_read_by_their_size);
 }

@@ -57,14 +57,14 @@ static bool map_down(const cktile_transform *t, shape upper, const int64_t *u, s
     case CKTILE_FREEZE:
         l[0] = t->values[0];
         break;
-    case CKTILE_REPLICATE:
-        break;
     case CKTILE_MODULO:
         l[0] = u[0] % lower.lengths[0]; // NOLINT(clang-analyzer-core.DivideZero): the transform is valid
         break;
     case CKTILE_XOR:
         l[0] = u[0];
         l[1] = u[1] ^ (u[0] % lower.lengths[1]); // NOLINT(clang-analyzer-core.DivideZero): as above
+        break;
+    default: /* a replicate has no lower index */
         break;
     }
     return true;

@@ -62,20 +62,19 @@ static cli_status read_inputs(cli_context *cli, arguments *args)
 
 /* The daemon's account of the product, kept past the calls that follow it. */
 typedef struct account {
-    cktile_result result;
+    uint64_t total_ns, queue_ns, transfer_ns, kernel_ns;
     cli_label kernel;
 } account;
 
 static cli_status print_json(const arguments *args, const account *run, const cli_verdict *verdict)
 {
     const cktile_description *d = args->product.d->is;
-    const cktile_result *result = &run->result;
     return cli_print_json(
         json_pack("{so ss so so sI sI sI sI so*}", "output", cli_json_text(args->output), "dtype",
                   cli_dtype_name(d->dtype), "shape", cli_json_shape(d->rank, d->lengths), "kernel",
-                  cli_json_text(run->kernel.text), "total_ns", (json_int_t)result->total_ns, "queue_ns",
-                  (json_int_t)result->queue_ns, "transfer_ns", (json_int_t)result->transfer_ns, "kernel_ns",
-                  (json_int_t)result->kernel_ns, "check", args->check ? cli_json_verdict(verdict) : NULL));
+                  cli_json_text(run->kernel.text), "total_ns", (json_int_t)run->total_ns, "queue_ns",
+                  (json_int_t)run->queue_ns, "transfer_ns", (json_int_t)run->transfer_ns, "kernel_ns",
+                  (json_int_t)run->kernel_ns, "check", args->check ? cli_json_verdict(verdict) : NULL));
 }
 
 static void print_text(const arguments *args, const account *run, const cli_verdict *verdict)
@@ -83,7 +82,7 @@ static void print_text(const arguments *args, const account *run, const cli_verd
     const cli_tensor *d = args->product.d;
     cli_put_text(stdout, args->output);
     printf(": %s %s in %s", cli_dtype_name(d->is->dtype), cli_shape_of(d).text,
-           cli_duration((double)run->result.total_ns * 1e-9).text);
+           cli_duration((double)run->total_ns * 1e-9).text);
     if (run->kernel.text[0]) {
         printf(", by ");
         cli_put_text(stdout, run->kernel.text);
@@ -107,8 +106,9 @@ static cli_status multiply(cli_context *cli, arguments *args)
     if (args->check && p->beta != 0)
         CLI_TRY(cli_localize(cli, &before.c));
     CLI_TRY(cli_call(cli, cli_multiply(cli->client, p, NULL, NULL)));
-    account run = {.result = *cktile_last_result(cli->client)};
-    snprintf(run.kernel.text, sizeof run.kernel.text, "%s", run.result.kernel);
+    const cktile_result *result = cktile_last_result(cli->client);
+    account run = {result->total_ns, result->queue_ns, result->transfer_ns, result->kernel_ns, {""}};
+    snprintf(run.kernel.text, sizeof run.kernel.text, "%s", result->kernel);
 
     cli_verdict verdict = {0};
     if (args->check)
