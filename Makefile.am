@@ -30,6 +30,7 @@ include client/lib/local.am
 include client/blas/local.am
 include client/cli/files/local.am
 include client/cli/local.am
+include client/python/local.am
 include examples/local.am
 include completion/local.am
 include tests/local.am

@@ -1,0 +1,42 @@
+"""Matrix products and FP4 conversion on a GPU that cktiled shares.
+
+with cktile.connect() as c:
+    d = c.matmul(a, b)
+"""
+
+from ._client import Client, Info, connect
+from ._connection import Future, Report
+from ._errors import (
+    CancelledError,
+    DeadlineExceededError,
+    Error,
+    InvalidArgumentError,
+    LibraryNotFoundError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from ._quantized import Quantized
+from ._tensor import Tensor
+
+__all__ = [
+    "CancelledError",
+    "Client",
+    "DeadlineExceededError",
+    "Error",
+    "Future",
+    "Info",
+    "InvalidArgumentError",
+    "LibraryNotFoundError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Quantized",
+    "Report",
+    "ResourceExhaustedError",
+    "Tensor",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "connect",
+]

@@ -1,0 +1,271 @@
+"""The operations, each of which queues a request. Client's methods are these, waited for."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from . import _c, _host
+from ._connection import Connection, Future, Handle
+from ._quantized import Quantized
+from ._tensor import Tensor
+from ._types import BLOCK, Activation, Format, Rule, Type, of_product, parse, parse_format
+from ._view import Shape, View, as_shape
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+Pair = int | Sequence[int]
+
+
+class _Argument(NamedTuple):
+    value: Any
+    operand: _c.Operand
+    type: Type
+    shape: Shape
+
+
+def product_shape(a: Shape, b: Shape) -> Shape:
+    if not a or not b:
+        raise ValueError("matmul takes no scalars")
+    if a[-1] != b[-2 if len(b) > 1 else 0]:
+        raise ValueError(f"matmul: the inner lengths of {a} and {b} differ")
+    batch = np.broadcast_shapes(a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
+    return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _pair(name: str, value: Pair, least: int) -> Shape:
+    pair = as_shape(value)
+    if len(pair) not in (1, 2) or min(pair) < least:
+        raise ValueError(f"{name} must be one or two integers of at least {least}, not {value}")
+    return (pair * 2)[:2]
+
+
+def _unsigned(name: str, value: int) -> int:
+    if not 0 <= operator.index(value) < 2**64:
+        raise ValueError(f"{name} must be from 0 to 2**64 - 1, not {value}")
+    return operator.index(value)
+
+
+def _call_options(deadline: float | None) -> Any:
+    return None if deadline is None else ctypes.pointer(_c.CallOptions(deadline_ms=_c.milliseconds(deadline)))
+
+
+class Operations:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._connection: Connection = client._connection
+        self._library = self._connection.library
+
+    def matmul(
+        self,
+        a: Any,
+        b: Any,
+        out: Any = None,
+        *,
+        dtype: Any = None,
+        alpha: float = 1.0,
+        c: Any = None,
+        beta: float = 1.0,
+        bias: Any = None,
+        scale_a: Any = None,
+        scale_b: Any = None,
+        activation: Activation | None = None,
+        allow_tf32: bool = False,
+        kernel: str | None = None,
+        deadline: float | None = None,
+    ) -> Future[Any]:
+        """activation(alpha * scale_a * scale_b * (a @ b) + beta * c + bias), shaped as in NumPy."""
+        a, b = self._argument(a), self._argument(b)
+        terms = self._terms(c=c, bias=bias, scale_a=scale_a, scale_b=scale_b)
+        options = _gemm_options(terms, alpha, beta, activation, allow_tf32, deadline)
+        options.kernel = _c.encode(kernel)
+        kind = _product_type(a, b, options, terms["c"].type if "c" in terms else None)
+        d = self._output(out, dtype, kind, product_shape(a.shape, b.shape), a, b)
+        return self._start(self._library.cktile_gemm, [a, b], d, options, keep=terms)
+
+    def conv2d(
+        self,
+        x: Any,
+        w: Any,
+        out: Any = None,
+        *,
+        stride: Pair = 1,
+        padding: Pair = 0,
+        dilation: Pair = 1,
+        dtype: Any = None,
+        bias: Any = None,
+        activation: Activation | None = None,
+        allow_tf32: bool = False,
+        deadline: float | None = None,
+    ) -> Future[Any]:
+        """x is [N, H, W, C], w is [K, Y, X, C] and the result [N, Ho, Wo, K]. Pairs are along H, then W."""
+        x, w = self._argument(x), self._argument(w)
+        if len(x.shape) != 4 or len(w.shape) != 4:
+            raise ValueError(f"conv2d takes [N, H, W, C] and [K, Y, X, C], not {x.shape} and {w.shape}")
+        steps, pads, gaps = (
+            _pair("stride", stride, 1),
+            _pair("padding", padding, 0),
+            _pair("dilation", dilation, 1),
+        )
+        room = [x.shape[1 + i] + 2 * pads[i] - gaps[i] * (w.shape[1 + i] - 1) for i in (0, 1)]
+        if min(room) < 1:
+            raise ValueError(f"conv2d: the filter {w.shape} is larger than the padded image {x.shape}")
+        shape = (x.shape[0], *((room[i] - 1) // steps[i] + 1 for i in (0, 1)), w.shape[0])
+
+        terms = self._terms(bias=bias)
+        gemm = _gemm_options(terms, 1, 0, activation, allow_tf32, deadline)
+        options = _c.Conv2dOptions(
+            gemm=ctypes.pointer(gemm), stride=_c.int64s(steps), dilation=_c.int64s(gaps)
+        )
+        options.pad_before = options.pad_after = _c.int64s(pads)
+        y = self._output(out, dtype, _product_type(x, w, gemm), shape, x, w)
+        return self._start(self._library.cktile_conv2d, [x, w], y, options, keep=terms)
+
+    def quantize(
+        self,
+        x: Any,
+        format: Format,
+        out: Any = None,
+        *,
+        rule: Rule | None = None,
+        scale: float | None = None,
+        seed: int | None = None,
+        first_index: int = 0,
+        measure: bool = False,
+        deadline: float | None = None,
+    ) -> Future[Any]:
+        """To FP4, in blocks along the last axis: a Quantized, or a Tensor if x is one.
+
+        `scale` supplies the tensor scale. A `seed` makes the rounding stochastic, and `first_index` tells
+        where x starts in a larger tensor. With `measure`, the future's report has the squared error.
+        """
+        options = _c.ConvertOptions(
+            call=_call_options(deadline),
+            rule=_c.choice("rule", rule, _c.RULES),
+            scale=scale or 0,
+            measure=bool(measure),
+            stochastic=seed is not None,
+            seed=_unsigned("seed", seed or 0),
+            first_index=_unsigned("first_index", first_index),
+        )
+        if scale is not None and not options.scale > 0:
+            raise ValueError(f"scale must be a float32 above 0, not {scale}")
+        x, kind = self._argument(x), parse_format(format)
+        target = self._output(out, format, kind, x.shape, x)
+        return self._start(self._library.cktile_convert, [x], target, options)
+
+    def dequantize(self, x: Any, dtype: Any = None, out: Any = None) -> Future[Any]:
+        """To float32 unless told otherwise: an array, or a Tensor if x is one."""
+        x = self._argument(x)
+        if x.type not in BLOCK:
+            raise TypeError(f"dequantize takes an FP4 tensor, not {x.type.name}")
+        return self._transfer(x, self._output(out, dtype, Type.f32, x.shape, x))
+
+    def copy(self, source: Any, out: Any) -> Future[Any]:
+        """Between any two arrays or tensors of one shape. Within one type it keeps the bits."""
+        return self._transfer(self._argument(source), self._argument(out, output=True))
+
+    def put(self, x: Any, dtype: Any = None) -> Future[Tensor]:
+        """Makes a resident tensor of x, converted on the way if a type or an FP4 format is given."""
+        source = self._argument(x)
+        kind = source.type if dtype is None else parse(dtype)
+        if kind in BLOCK and kind == source.type:
+            return self._move_blocks(x, self._create(kind, x._whole.shape, x._tensor_scale_count))
+        return self._transfer(source, self._argument(self._create(kind, source.shape)))
+
+    def get(self, x: Tensor) -> Future[Any]:
+        """Downloads a resident tensor bit for bit, as a NumPy array or a Quantized."""
+        if not isinstance(x, Tensor):
+            raise TypeError(f"get takes a resident tensor, not {type(x).__name__}")
+        if x._type in BLOCK:
+            return self._move_blocks(x, Quantized._empty(x._type, x._whole.shape, x._tensor_scale_count))
+        return self.copy(x, _host.empty(None, x._type, x.shape))
+
+    def _largest(self, x: Any) -> Future[None]:
+        operand = self._argument(x).operand
+        function = self._library.cktile_convert
+        return self._connection.start(function, self._connection.pointer, operand, None, None, value=None)
+
+    def _argument(self, value: Any, output: bool = False) -> _Argument:
+        if isinstance(value, Tensor):
+            if value._handle.connection is not self._connection:
+                raise ValueError("the tensor belongs to another client: name it there, and open it here")
+            return _Argument(value, value._operand(), value._type, value.shape)
+        operand = _host.operand(value, output)
+        return _Argument(value, operand, Type(operand.dtype), tuple(operand.lengths[: operand.rank]))
+
+    def _terms(self, **values: Any) -> dict[str, _Argument]:
+        return {
+            name: self._argument(float(value) if isinstance(value, int) else value)
+            for name, value in values.items()
+            if value is not None
+        }
+
+    def _output(self, out: Any, dtype: Any, default: Type, shape: Shape, *inputs: _Argument) -> _Argument:
+        """A new one is resident if all inputs are, a PyTorch tensor if any is, and otherwise NumPy's."""
+        kind = default if dtype is None else parse(dtype)
+        if out is None and all(isinstance(each.value, Tensor) for each in inputs):
+            out = self._create(kind, shape)
+        elif out is None:
+            out = _host.empty(next((x.value for x in inputs if _host.is_torch(x.value)), None), kind, shape)
+        output = self._argument(out, output=True)
+        if dtype is not None and output.type != kind:
+            raise TypeError(f"out is {output.type.name}, not {kind.name}")
+        return output
+
+    def _create(self, kind: Type, shape: Shape, scale_count: int = 1) -> Tensor:
+        connection, handle = self._connection, Handle(self._connection)
+        options = _c.TensorOptions(tensor_scale_count=scale_count if scale_count > 1 else 0)
+        arguments = (connection.pointer, kind, len(shape), _c.int64s(shape), options, handle.pointer)
+        handle.created = connection.start(self._library.cktile_tensor_create, *arguments, value=None)
+        return Tensor(self._client, handle, kind, shape, scale_count)
+
+    def _transfer(self, source: _Argument, target: _Argument) -> Future[Any]:
+        function = self._library.cktile_copy if source.type == target.type else self._library.cktile_convert
+        return self._start(function, [source], target, None)
+
+    def _move_blocks(self, source: View, target: View) -> Future[Any]:
+        """A view of FP4 may cut through blocks, so the whole tensor moves and is then viewed alike."""
+        future = self.copy(source._through(source._whole), target)
+        future._value = target._through(source._layout)
+        return future
+
+    def _start(
+        self, function: Any, inputs: list[_Argument], output: _Argument, options: object, keep: object = None
+    ) -> Future[Any]:
+        operands = [each.operand for each in (*inputs, output)]
+        cause = output.value._handle.created if isinstance(output.value, Tensor) else None
+        return self._connection.start(
+            function, self._connection.pointer, *operands, options, value=output.value, keep=keep, cause=cause
+        )
+
+
+def _gemm_options(
+    terms: dict[str, _Argument],
+    alpha: float,
+    beta: float,
+    activation: Activation | None,
+    allow_tf32: bool,
+    deadline: float | None,
+) -> _c.GemmOptions:
+    return _c.GemmOptions(
+        call=_call_options(deadline),
+        alpha=None if alpha == 1 else ctypes.pointer(ctypes.c_double(alpha)),
+        beta=beta if "c" in terms else 0,
+        activation=_c.choice("activation", activation, _c.ACTIVATIONS),
+        allow_tf32=bool(allow_tf32),
+        **{name: ctypes.pointer(term.operand) for name, term in terms.items()},
+    )
+
+
+def _product_type(a: _Argument, b: _Argument, options: _c.GemmOptions, c: Type | None = None) -> Type:
+    """Integer sums that are scaled or shifted are finished in float32."""
+    kind = of_product(a.type, b.type)
+    finished = options.alpha or options.bias or options.scale_a or options.scale_b or options.activation
+    adds_floats = options.beta != 0 and (options.beta != 1 or c != Type.i32)
+    return Type.f32 if kind == Type.i32 and (finished or adds_floats) else kind
