@@ -14,14 +14,13 @@
 
 /* What Hopper's FP8 instructions add to the bounds (docs/numerics.md): on random data, and on any. */
 #define FP8_SLACK 0x1p-9
-#define FP8_WORST_SLACK 0x1p-6
+#define FP8_WORST_SLACK 0x1p-4
 
 #define PICK(choices) (choices)[random_between(&dice, 0, CK_COUNT(choices) - 1)]
 
 static const ck_dtype type_pairs[][2] = {
-    {CK_BF16, CK_BF16},     {CK_F16, CK_F16},       {CK_BF16, CK_MXFP4},    {CK_F16, CK_NVFP4},
-    {CK_F8E4M3, CK_F8E4M3}, {CK_BF16, CK_NVFP4},    {CK_F16, CK_MXFP4},     {CK_BF16, CK_FP4},
-    {CK_F16, CK_FP4},       {CK_F8E4M3, CK_F8E5M2}, {CK_F8E5M2, CK_F8E4M3}, {CK_F8E5M2, CK_F8E5M2},
+    {CK_BF16, CK_BF16},  {CK_F16, CK_F16},   {CK_BF16, CK_MXFP4}, {CK_F16, CK_NVFP4}, {CK_F8E4M3, CK_F8E4M3},
+    {CK_BF16, CK_NVFP4}, {CK_F16, CK_MXFP4}, {CK_BF16, CK_FP4},   {CK_F16, CK_FP4},   {CK_F8E5M2, CK_F8E5M2},
 };
 
 static test_rig rig;
@@ -42,6 +41,8 @@ static void fail(const test_problem *problem, const char *kernel, const char *wh
 
 static bool is_for(const ck_kernel_info *kernel, const test_problem *problem, int64_t rows)
 {
+    /* The planner joins batches that share their weights. */
+    rows *= problem->b.batch == 1 ? problem->d.batch : 1;
     return strcmp(kernel->instruction, "wgmma") == 0 && kernel->a == problem->a.type &&
            kernel->b == problem->b.type && (kernel->max_m == 0 || rows <= kernel->max_m);
 }
@@ -111,6 +112,10 @@ static test_tensor maybe_operand(int64_t batch, int64_t rows, int64_t columns)
     static const ck_dtype types[] = {CK_F32, CK_BF16, CK_F16};
     test_tensor tensor = matrix(one_in(2) ? PICK(types) : CK_NONE, rows, columns);
     scramble(&tensor, batch);
+    if (!one_in(4)) {
+        tensor.transposed = false;
+        tensor.layout = one_in(2) ? PACKED : SHIFTED;
+    }
     return tensor;
 }
 
@@ -227,18 +232,21 @@ static void check_scale_bytes(const ck_dtype types[2], int first_byte, int64_t r
     check_every_kernel(&problem);
 }
 
-/* In each 128 of K, one large product and then many small ones: row r's are 2^-r of it, or nearly. */
-static void check_fp8_truncation(void)
+/*
+ * Each 128 of K has one large product, then many small ones for the instruction to drop. It aligns them by
+ * exponent, so the worst case is a large product with a subnormal factor.
+ */
+static void check_fp8_truncation(double large_factor)
 {
     static const ck_dtype types[] = {CK_F8E4M3, CK_F8E4M3};
-    const int64_t m = 15, k = 512;
-    test_problem problem = plain_problem(types, m, 8, k);
+    const int64_t m = 14, n = 16, k = 512;
+    test_problem problem = plain_problem(types, m, n, k);
     problem.slack = FP8_WORST_SLACK;
     problem_create(&problem, &dice);
     for (int64_t i = 0; i < m * k; i++)
-        oracle_store(CKTILE_F8E4M3, problem.a.bytes, i, i % 128 ? ldexp(240, (int)-(i / k)) : 256);
-    for (int64_t i = 0; i < 8 * k; i++)
-        oracle_store(CKTILE_F8E4M3, problem.b.bytes, i, 1);
+        oracle_store(CKTILE_F8E4M3, problem.a.bytes, i, i % 128 ? ldexp(240, (int)-(i / k)) : large_factor);
+    for (int64_t i = 0; i < n * k; i++)
+        oracle_store(CKTILE_F8E4M3, problem.b.bytes, i, i % 128 ? ldexp(64, (int)-(i / k)) : 256);
     check_every_kernel(&problem);
 }
 
@@ -268,7 +276,8 @@ int main(void)
             check_merging(types, 2304, 544);
         }
     }
-    check_fp8_truncation();
+    check_fp8_truncation(256);
+    check_fp8_truncation(0x1p-9);
     rig_close(&rig);
     printf("%d products, %d wrong\n", runs, failures);
     return failures == 0 && runs > 0 ? EXIT_SUCCESS : EXIT_FAILURE;

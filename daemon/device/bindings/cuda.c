@@ -43,6 +43,7 @@ enum {
 };
 enum {
     CU_MAP_INTERLEAVE_NONE = 0,
+    CU_MAP_L2_PROMOTION_128B = 2,
     CU_MAP_L2_PROMOTION_256B = 3,
     CU_MAP_FILL_ZEROS = 0
 };
@@ -273,7 +274,8 @@ static hipError_t encode_tensor_map(void *map, const ck_tensor_map_spec *spec)
     _Alignas(128) unsigned char aligned[CK_TENSOR_MAP_BYTES] = {0}; /* the driver insists on the alignment */
     hipError_t code = cu.TensorMapEncodeTiled(
         aligned, type, spec->rank, spec->data, spec->lengths, spec->stride_bytes + 1, spec->box, steps,
-        CU_MAP_INTERLEAVE_NONE, swizzle, CU_MAP_L2_PROMOTION_256B, CU_MAP_FILL_ZEROS);
+        CU_MAP_INTERLEAVE_NONE, swizzle,
+        spec->reads_ahead ? CU_MAP_L2_PROMOTION_256B : CU_MAP_L2_PROMOTION_128B, CU_MAP_FILL_ZEROS);
     memcpy(map, aligned, sizeof aligned);
     return code;
 }

@@ -56,8 +56,7 @@ static int list_routes(const ck_gpu *gpu, const ck_job *job, type_pair *routes)
     const ck_dtype least_a = least_holder(gpu, job, CK_ROLE_A);
     const ck_dtype dense = common_type(least_a, least_holder(gpu, job, CK_ROLE_B));
     int count = 0;
-    const bool both_fp8 = ck_dtype_bits(a) == 8 && ck_dtype_bits(b) == 8 && a != CK_I8;
-    if ((a == b || both_fp8) && a != dense &&
+    if (a == b && a != dense &&
         (!ck_is_fp4(a) || (stays_packed(job, CK_ROLE_A) && stays_packed(job, CK_ROLE_B))))
         routes[count++] = (type_pair){a, b};
     /* Not for an MXFP4 A: its largest values would overflow a sum whose small scale is yet to come. */

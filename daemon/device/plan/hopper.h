@@ -25,20 +25,31 @@ bool ck_hopper_can_map(ck_hopper_tensor tensor);
 void ck_hopper_map(ck_launcher *launcher, ck_tensor_map *map, ck_hopper_tensor tensor, int box_rows,
                    int box_row_bytes);
 
-/* What a launch has to do, before K is split. */
+/* Whether the kernels' own epilogues read and write it. */
+bool ck_hopper_is_usual_type(ck_dtype type);
+
+/* What a launch has to do before K is split, and what that costs. Times are in clocks of a multiprocessor. */
 typedef struct ck_hopper_work {
-    int64_t batch, rows, columns; /* in a cluster's tiles */
-    int64_t steps;
-    int64_t clusters; /* that the device runs at once */
+    uint32_t batch, rows, columns; /* in a cluster's tiles */
+    uint32_t steps;
+    uint32_t clusters; /* that the device runs at once */
+
+    double step;         /* if nothing else holds it up */
+    double crowded_step; /* what L2 needs for it when all clusters run */
+    double store;        /* of a tile of D */
+    double part_store;   /* of a tile of partial sums */
+    double memory_bytes; /* that must cross device memory */
+    double output_elements;
 } ck_hopper_work;
 
 ck_hopper_schedule ck_hopper_schedule_of(const ck_hopper_work *work, int64_t splits, int64_t band);
 
-/* The time of a product, given its splits. `context` is the caller's. */
-typedef double ck_hopper_cost(const void *context, int64_t splits);
+double ck_hopper_seconds(const ck_gpu *gpu, const ck_hopper_work *work, int64_t splits);
 
 /* The request's own split, or else the cheapest of those that fill the device. */
-int64_t ck_hopper_splits(const ck_hopper_work *work, const ck_gemm_hints *hints, ck_hopper_cost *cost,
-                         const void *context);
+int64_t ck_hopper_splits(const ck_gpu *gpu, const ck_hopper_work *work, const ck_gemm_hints *hints);
+
+/* The bytes of an operand's distinct matrices, each [rows, K]. */
+double ck_hopper_bytes(const ck_gemm_args *args, const ck_matrix *operand, int64_t rows);
 
 #endif

@@ -3,38 +3,37 @@
 
 #include <math.h>
 
-/* The machine as the cost model sees it, in clocks of a multiprocessor at its highest rate. */
+/* Clocks of a multiprocessor at its highest rate, fitted to timings on an H100. A row is one of a box. */
 #define MULTIPLY_ADDS_PER_CLOCK 1650.0 /* 16-bit, sustained; FP8 does twice as many */
-#define SHARED_BYTES_PER_CLOCK 110.0
-#define L2_BYTES_PER_CLOCK 3400.0  /* to all multiprocessors together */
-#define BLOCK_BYTES_PER_CLOCK 45.0 /* to one of them */
-#define STORE_BYTES_PER_CLOCK 24.0
-#define GENERAL_STORE_CLOCKS 0.4 /* an element */
-#define JOB_CLOCKS 400.0
-#define MEMORY_SHARE 0.9
+#define ROW_CLOCKS 2.5                 /* to arrive */
+#define CROWDED_ROW_CLOCKS 2.7 /* to leave L2, when all multiprocessors ask and the row is a cache line */
+#define STRADDLE_CLOCKS 0.95   /* more, each time that the rows' alignment halves */
+#define PAIR_CLOCKS 50.0       /* that a step waits for the other block */
+#define STORE_BYTES_PER_CLOCK 48.0
+#define FUSED_CLOCKS 0.15  /* for an element with an epilogue */
+#define GENERAL_CLOCKS 0.5 /* for one that goes through the general store */
 
 /* The jobs in flight read least when they cover a square, of about this many rows. */
 #define BAND_ROWS 2048
 
 /* The kernel that stands for all of them where they must agree on the splits. */
 #define REFERENCE_TILE_N 64
-#define REFERENCE_ROWS 16
 
-#define DENSE_KERNEL(width, types, a_type, b_type, m, n, cluster)                                            \
+#define DENSE_KERNEL(width, type_name, type, m, n, cluster)                                                  \
     {                                                                                                        \
         .symbol = "ck_hopper_" width "_" #m "x" #n "x" #cluster,                                             \
         .targets = CK_SM90A,                                                                                 \
         .shared_bytes = CK_HOPPER_SHARED_BYTES,                                                              \
         .overlaps = true,                                                                                    \
-        .info = {.name = "wgmma_" types "_" #m "x" #n NAME_OF_CLUSTER_##cluster,                             \
+        .info = {.name = "wgmma_" type_name "_" #m "x" #n NAME_OF_CLUSTER_##cluster,                         \
                  .instruction = "wgmma",                                                                     \
-                 .a = (a_type),                                                                              \
-                 .b = (b_type),                                                                              \
+                 .a = (type),                                                                                \
+                 .b = (type),                                                                                \
                  .c = CK_F32,                                                                                \
                  .threads = CK_HOPPER_DENSE_THREADS(m),                                                      \
-                 .block_tile = {m, n, STEP_K(a_type)},                                                       \
+                 .block_tile = {m, n, STEP_K(type)},                                                         \
                  .waves = {(m) / 16, 1, 1},                                                                  \
-                 .wave_tile = {16, n, STEP_K(a_type) / 4}},                                                  \
+                 .wave_tile = {16, n, STEP_K(type) / 4}},                                                    \
     },
 #define NAME_OF_CLUSTER_1 ""
 #define NAME_OF_CLUSTER_2 "_pair"
@@ -42,20 +41,18 @@
 
 static const ck_kernel kernels[] = {
 #define CK_HOPPER_16BIT(m, n, cluster)                                                                       \
-    DENSE_KERNEL("16bit", "bf16", CK_BF16, CK_BF16, m, n, cluster)                                           \
-    DENSE_KERNEL("16bit", "f16", CK_F16, CK_F16, m, n, cluster)
+    DENSE_KERNEL("16bit", "bf16", CK_BF16, m, n, cluster)                                                    \
+    DENSE_KERNEL("16bit", "f16", CK_F16, m, n, cluster)
 #define CK_HOPPER_FP8(m, n, cluster)                                                                         \
-    DENSE_KERNEL("fp8", "f8e4m3", CK_F8E4M3, CK_F8E4M3, m, n, cluster)                                       \
-    DENSE_KERNEL("fp8", "f8e5m2", CK_F8E5M2, CK_F8E5M2, m, n, cluster)                                       \
-    DENSE_KERNEL("fp8", "f8e4m3_f8e5m2", CK_F8E4M3, CK_F8E5M2, m, n, cluster)                                \
-    DENSE_KERNEL("fp8", "f8e5m2_f8e4m3", CK_F8E5M2, CK_F8E4M3, m, n, cluster)
+    DENSE_KERNEL("fp8", "f8e4m3", CK_F8E4M3, m, n, cluster)                                                  \
+    DENSE_KERNEL("fp8", "f8e5m2", CK_F8E5M2, m, n, cluster)
 #include "kernels/gpu/hopper/instances.def"
 };
 
 /* The blocks of each kernel's clusters. */
 static const uint8_t cluster_sizes[] = {
 #define CK_HOPPER_16BIT(m, n, cluster) cluster, cluster,
-#define CK_HOPPER_FP8(m, n, cluster) cluster, cluster, cluster, cluster,
+#define CK_HOPPER_FP8(m, n, cluster) cluster, cluster,
 #include "kernels/gpu/hopper/instances.def"
 };
 _Static_assert(CK_COUNT(cluster_sizes) == CK_COUNT(kernels), "one for each kernel");
@@ -67,29 +64,28 @@ typedef enum layout {
 } layout;
 
 typedef struct dense_plan {
-    const ck_gpu *gpu;
-    const ck_kernel *kernel;
-    const ck_gemm_args *args;
     int tile_m, tile_n, cluster;
     bool share_a; /* a cluster's tiles lie in a row; else in a column, and share B */
     layout a, b;
     int64_t splits;
+    double seconds;
 } dense_plan;
 
-/* `operand` is [rows, K]. */
+/* ---- Operands. Each is taken as [rows, K]. ---- */
+
 static ck_hopper_tensor tensor_of(const ck_gemm_args *args, ck_matrix operand, int64_t rows, layout how)
 {
     return how == TRANSPOSED ? (ck_hopper_tensor){ck_matrix_transposed(operand), args->batch, args->k, rows}
                              : (ck_hopper_tensor){operand, args->batch, rows, args->k};
 }
 
-static layout layout_of(const ck_gemm_args *args, ck_matrix operand, int64_t rows, int tile)
+static layout layout_of(const ck_gemm_args *args, ck_matrix operand, int64_t rows)
 {
     if (ck_hopper_can_map(tensor_of(args, operand, rows, ALONG_K)))
         return ALONG_K;
-    const bool kernel_transposes = ck_dtype_bits(operand.dtype) == 16 && tile % 64 == 0;
-    return kernel_transposes && ck_hopper_can_map(tensor_of(args, operand, rows, TRANSPOSED)) ? TRANSPOSED
-                                                                                              : REPACKED;
+    return ck_dtype_bits(operand.dtype) == 16 && ck_hopper_can_map(tensor_of(args, operand, rows, TRANSPOSED))
+               ? TRANSPOSED
+               : REPACKED;
 }
 
 static ck_hopper_tensor output_of(const ck_gemm_args *args, int64_t splits)
@@ -97,87 +93,68 @@ static ck_hopper_tensor output_of(const ck_gemm_args *args, int64_t splits)
     return (ck_hopper_tensor){args->epilogue.d, args->batch * splits, args->m, args->n};
 }
 
-static ck_hopper_store store_of(const dense_plan *plan, const ck_gemm_args *args, int64_t splits)
+static bool is_usual(const ck_matrix *operand)
 {
-    const ck_matrix *d = &args->epilogue.d;
-    const bool narrow = (d->dtype == CK_F16 || d->dtype == CK_BF16) && plan->tile_n % 64 == 0;
-    if (!ck_epilogue_is_plain(&args->epilogue) || !(narrow || d->dtype == CK_F32))
+    return operand->dtype == CK_NONE || (ck_hopper_is_usual_type(operand->dtype) &&
+                                         (operand->col_stride == 0 || operand->col_stride == 1));
+}
+
+static ck_hopper_store store_of(const ck_gemm_args *args, int64_t splits)
+{
+    const ck_epilogue_args *epilogue = &args->epilogue;
+    const ck_matrix *d = &epilogue->d;
+    if (!is_usual(d) || !is_usual(&epilogue->c) || !is_usual(&epilogue->bias) ||
+        !is_usual(&epilogue->scale_a) || !is_usual(&epilogue->scale_b) || epilogue->tensor_a.values)
         return CK_HOPPER_STORE_GENERAL;
-    /* The copy engine is not trusted with a row that ends inside 16 bytes. */
-    if (ck_hopper_can_map(output_of(args, splits)) && ck_dtype_bytes(d->dtype, args->n) % 16 == 0)
+    /* Only whole pieces of 16 bytes are left to the copy engine. */
+    if (ck_dtype_bytes(d->dtype, args->n) % 16 == 0 && ck_hopper_can_map(output_of(args, splits)))
         return CK_HOPPER_STORE_BOXES;
-    return narrow && d->col_stride == 1 ? CK_HOPPER_STORE_ROWWISE : CK_HOPPER_STORE_GENERAL;
-}
-
-static ck_hopper_work work_of(const dense_plan *plan, const ck_gemm_args *args)
-{
-    return (ck_hopper_work){
-        .batch = args->batch,
-        .rows = ck_ceil_div(args->m, plan->tile_m * (plan->share_a ? 1 : plan->cluster)),
-        .columns = ck_ceil_div(args->n, plan->tile_n * (plan->share_a ? plan->cluster : 1)),
-        .steps = ck_ceil_div(ck_dtype_bytes(args->a.dtype, args->k), CK_HOPPER_ROW_BYTES),
-        .clusters = ck_max(plan->gpu->units / plan->cluster, 1),
-    };
-}
-
-/* The rows of an operand's tile that are worth loading. Half of them is still a whole swizzle pattern. */
-static int loaded_rows(int64_t rows, int tile, layout how)
-{
-    return how == TRANSPOSED ? tile : ck_min(tile, ck_round_up(rows, 16));
+    return d->dtype == CK_F32 ? CK_HOPPER_STORE_GENERAL : CK_HOPPER_STORE_ROWWISE;
 }
 
 /* ---- The cost model ---- */
 
-/* A step takes as long as the slowest of the tensor cores, shared memory and L2. */
-static double step_clocks(const dense_plan *plan, double blocks)
+static double crowded_row_clocks(ck_matrix operand, layout how)
 {
-    const double m = plan->tile_m, n = plan->tile_n;
-    const double a_rows = loaded_rows(plan->args->m, plan->tile_m, plan->a);
-    const double from_l2 =
-        CK_HOPPER_ROW_BYTES * (plan->share_a ? a_rows / plan->cluster + n : a_rows + n / plan->cluster);
-    const double tensor = m * n * 64 / MULTIPLY_ADDS_PER_CLOCK;
-    const double shared = CK_HOPPER_ROW_BYTES * (m + m / 64 * n) / SHARED_BYTES_PER_CLOCK;
-    const double load = fmax(from_l2 * blocks / L2_BYTES_PER_CLOCK,
-                             CK_HOPPER_ROW_BYTES * (a_rows + n) / BLOCK_BYTES_PER_CLOCK);
-    return fmax(fmax(tensor, shared), load);
+    if (how == REPACKED)
+        return CROWDED_ROW_CLOCKS;
+    const int64_t pitch =
+        ck_dtype_bytes(operand.dtype, how == TRANSPOSED ? operand.col_stride : operand.row_stride);
+    const int halvings = 7 - __builtin_ctzll((uintptr_t)operand.data | (uint64_t)pitch | CK_HOPPER_ROW_BYTES);
+    return CROWDED_ROW_CLOCKS + STRADDLE_CLOCKS * halvings;
 }
 
-static double store_clocks(const dense_plan *plan, int64_t splits)
+/* For one element of D. */
+static double store_clocks(const ck_gemm_args *args)
 {
-    const ck_gemm_args *args = plan->args;
-    const double elements = (double)ck_min(plan->tile_m, args->m) * plan->tile_n;
-    if (splits > 1)
-        return elements * sizeof(float) / STORE_BYTES_PER_CLOCK;
-    const ck_hopper_store store = store_of(plan, args, 1);
+    const ck_hopper_store store = store_of(args, 1);
     if (store == CK_HOPPER_STORE_GENERAL)
-        return elements * GENERAL_STORE_CLOCKS;
-    return elements * ck_dtype_bytes(args->epilogue.d.dtype, store == CK_HOPPER_STORE_BOXES ? 1 : 2) /
-           STORE_BYTES_PER_CLOCK;
+        return GENERAL_CLOCKS;
+    const double bytes = ck_dtype_bytes(args->epilogue.d.dtype, store == CK_HOPPER_STORE_BOXES ? 1 : 3);
+    return bytes / STORE_BYTES_PER_CLOCK + (ck_epilogue_is_plain(&args->epilogue) ? 0 : FUSED_CLOCKS);
 }
 
-static double memory_bytes(const ck_gemm_args *args)
+static ck_hopper_work work_of(const ck_gpu *gpu, const dense_plan *plan, const ck_gemm_args *args)
 {
-    const double a = (double)args->m * (args->a.batch_stride ? args->batch : 1);
-    const double b = (double)args->n * (args->b.batch_stride ? args->batch : 1);
-    return (a + b) * ck_dtype_bytes(args->a.dtype, args->k) +
-           (double)args->batch * args->m * ck_dtype_bytes(args->epilogue.d.dtype, args->n);
-}
-
-static double product_seconds(const void *context, int64_t splits)
-{
-    const dense_plan *plan = context;
-    const ck_gpu *gpu = plan->gpu;
-    const ck_hopper_work work = work_of(plan, plan->args);
-    const ck_hopper_schedule schedule = ck_hopper_schedule_of(&work, splits, 1);
-    const double rounds = ck_ceil_div(schedule.jobs, schedule.clusters);
-    const double loop =
-        ck_ceil_div(work.steps, splits) * step_clocks(plan, schedule.clusters * plan->cluster);
-    const double store = store_clocks(plan, splits) + JOB_CLOCKS;
-    const double busy = (rounds * (loop + store) - store) / gpu->clock_hz;
-    const double memory = memory_bytes(plan->args) / (MEMORY_SHARE * gpu->bytes_per_second);
-    /* A smooth maximum: where both limits are near, each gets in the other's way. */
-    const double overlapped = sqrt(hypot(busy * busy, memory * memory));
-    return CK_LAUNCH_SECONDS + overlapped + store / gpu->clock_hz + ck_split_seconds(gpu, plan->args, splits);
+    const int across = plan->share_a ? plan->cluster : 1, down = plan->share_a ? 1 : plan->cluster;
+    const double m = ck_min(plan->tile_m, args->m), n = ck_min(plan->tile_n, args->n);
+    const double elements = (double)args->batch * (double)args->m * (double)args->n;
+    return (ck_hopper_work){
+        .batch = args->batch,
+        .rows = ck_ceil_div(args->m, plan->tile_m * down),
+        .columns = ck_ceil_div(args->n, plan->tile_n * across),
+        .steps = ck_ceil_div(ck_dtype_bytes(args->a.dtype, args->k), CK_HOPPER_ROW_BYTES),
+        .clusters = plan->cluster > 1 ? gpu->units / 2 : gpu->units,
+        .step = fmax(plan->tile_m * plan->tile_n * 64 / MULTIPLY_ADDS_PER_CLOCK, (m + n) * ROW_CLOCKS) +
+                (plan->cluster - 1) * PAIR_CLOCKS,
+        .crowded_step = m / across * crowded_row_clocks(args->a, plan->a) +
+                        n / down * crowded_row_clocks(ck_matrix_transposed(args->b), plan->b),
+        .store = m * n * store_clocks(args),
+        .part_store = m * n * sizeof(float) / STORE_BYTES_PER_CLOCK,
+        .memory_bytes = ck_hopper_bytes(args, &args->a, args->m) + ck_hopper_bytes(args, &args->b, args->n) +
+                        elements * ck_dtype_bytes(args->epilogue.d.dtype, 1),
+        .output_elements = elements,
+    };
 }
 
 /* ---- Planning ---- */
@@ -185,94 +162,95 @@ static double product_seconds(const void *context, int64_t splits)
 /* The splits of a product that may be merged with others: a function of B and the batch alone. */
 static int64_t mergeable_splits(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
 {
-    ck_gemm_args model = *args;
-    model.m = REFERENCE_ROWS;
-    model.a.batch_stride = 0;
-    model.epilogue = (ck_epilogue_args){.d = {.col_stride = 1, .dtype = CK_BF16}, .alpha = 1};
-    const dense_plan plan = {
-        .gpu = gpu, .args = &model, .tile_m = 64, .tile_n = REFERENCE_TILE_N, .cluster = 1};
-    const ck_hopper_work work = work_of(&plan, &model);
-    return ck_hopper_splits(&work, hints, product_seconds, &plan);
+    static const dense_plan reference = {64, REFERENCE_TILE_N, 1, .a = REPACKED, .b = REPACKED};
+    const ck_gemm_args typical = ck_typical_merge(args);
+    const ck_hopper_work work = work_of(gpu, &reference, &typical);
+    return ck_hopper_splits(gpu, &work, hints);
 }
 
-static double choose_splits(dense_plan *plan, const ck_gemm_hints *hints)
+static dense_plan timed(const ck_gpu *gpu, dense_plan plan, const ck_gemm_args *args,
+                        const ck_gemm_hints *hints)
 {
-    const ck_hopper_work work = work_of(plan, plan->args);
-    plan->splits = plan->args->m <= CK_MERGE_ROWS ? mergeable_splits(plan->gpu, plan->args, hints)
-                                                  : ck_hopper_splits(&work, hints, product_seconds, plan);
-    return product_seconds(plan, plan->splits);
+    const ck_hopper_work work = work_of(gpu, &plan, args);
+    plan.splits =
+        args->m <= CK_MERGE_ROWS ? mergeable_splits(gpu, args, hints) : ck_hopper_splits(gpu, &work, hints);
+    plan.seconds =
+        ck_hopper_seconds(gpu, &work, plan.splits) +
+        (plan.a == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->a, args->m)) : 0) +
+        (plan.b == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->b, args->n)) : 0);
+    return plan;
+}
+
+static dense_plan faster(dense_plan first, dense_plan second)
+{
+    return second.seconds < first.seconds ? second : first;
 }
 
 static dense_plan plan_of(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                           const ck_gemm_hints *hints)
 {
-    const int32_t *tile = kernel->info.block_tile;
     dense_plan plan = {
-        .gpu = gpu,
-        .kernel = kernel,
-        .args = args,
-        .tile_m = tile[0],
-        .tile_n = tile[1],
+        .tile_m = kernel->info.block_tile[0],
+        .tile_n = kernel->info.block_tile[1],
         .cluster = cluster_sizes[kernel - kernels],
-        .a = layout_of(args, args->a, args->m, tile[0]),
-        .b = layout_of(args, ck_matrix_transposed(args->b), args->n, tile[1]),
+        .share_a = true,
+        .a = layout_of(args, args->a, args->m),
+        .b = layout_of(args, ck_matrix_transposed(args->b), args->n),
     };
-    const double seconds = choose_splits(&plan, hints);
-    dense_plan across = plan;
-    across.share_a = true;
-    return plan.cluster > 1 && choose_splits(&across, hints) < seconds ? across : plan;
+    const dense_plan across = timed(gpu, plan, args, hints);
+    if (plan.cluster == 1 || args->m <= plan.tile_m)
+        return across;
+    plan.share_a = false;
+    return faster(timed(gpu, plan, args, hints), across);
 }
 
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
-    if (args->a.dtype != kernel->info.a || args->b.dtype != kernel->info.b || !ck_hopper_can_count(args))
-        return INFINITY;
-    const dense_plan plan = plan_of(gpu, kernel, args, hints);
-    return product_seconds(&plan, plan.splits) +
-           (plan.a == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->a, args->m)) : 0) +
-           (plan.b == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->b, args->n)) : 0);
+    const bool able =
+        args->a.dtype == kernel->info.a && args->b.dtype == kernel->info.b && ck_hopper_can_count(args);
+    return able ? plan_of(gpu, kernel, args, hints).seconds : INFINITY;
 }
 
 /* ---- Launching ---- */
 
-static void map_operand(ck_launcher *launcher, ck_tensor_map *map, const ck_gemm_args *args, ck_matrix matrix,
-                        int64_t rows, const ck_hopper_operand *operand)
+/* The operand's `length`, `transposed` and `shared` are set. */
+static void map_operand(ck_launcher *launcher, ck_hopper_operand *operand, const ck_gemm_args *args,
+                        ck_matrix matrix, int tile)
 {
-    const int box_rows = operand->transposed ? 64 : operand->rows;
-    ck_hopper_map(launcher, map, tensor_of(args, matrix, rows, operand->transposed ? TRANSPOSED : ALONG_K),
-                  operand->shared ? box_rows / 2 : box_rows, CK_HOPPER_ROW_BYTES);
+    const ck_hopper_tensor tensor =
+        tensor_of(args, matrix, operand->length, operand->transposed ? TRANSPOSED : ALONG_K);
+    const int box_rows = (operand->transposed ? 64 : tile) / (operand->shared ? 2 : 1);
+    operand->batched = matrix.batch_stride != 0;
+    if (operand->transposed || operand->length >= box_rows)
+        ck_hopper_map(launcher, &operand->map, tensor, box_rows, CK_HOPPER_ROW_BYTES);
+    if (!operand->transposed && operand->length % box_rows != 0)
+        ck_hopper_map(launcher, &operand->edge_map, tensor, operand->length % box_rows, CK_HOPPER_ROW_BYTES);
 }
 
-static void launch_kernel(ck_launcher *launcher, const dense_plan *plan, const ck_gemm_args *args)
+static void launch_kernel(ck_launcher *launcher, const ck_kernel *kernel, const dense_plan *plan,
+                          const ck_gemm_args *args)
 {
-    const ck_hopper_work work = work_of(plan, args);
-    const int64_t band = BAND_ROWS / (plan->tile_m * (plan->share_a ? 1 : plan->cluster));
+    const ck_hopper_work work = work_of(launcher->gpu, plan, args);
+    const bool pair = plan->cluster > 1;
+    const int band = BAND_ROWS / (plan->tile_m * (plan->share_a ? 1 : plan->cluster));
     ck_hopper_dense_args launch = {
-        .schedule = ck_hopper_schedule_of(&work, plan->splits, band),
-        .a = {.dtype = args->a.dtype,
-              .rows = loaded_rows(args->m, plan->tile_m, plan->a),
-              .transposed = plan->a == TRANSPOSED,
-              .shared = plan->cluster > 1 && plan->share_a,
-              .batched = args->a.batch_stride != 0},
-        .b = {.dtype = args->b.dtype,
-              .rows = plan->tile_n,
+        .a = {.length = args->m, .transposed = plan->a == TRANSPOSED, .shared = pair && plan->share_a},
+        .b = {.length = args->n,
               .transposed = plan->b == TRANSPOSED,
-              .shared = plan->cluster > 1 && !plan->share_a,
-              .batched = args->b.batch_stride != 0,
+              .shared = pair && !plan->share_a,
               .once = work.rows == 1},
-        .store = store_of(plan, args, plan->splits),
-        .m = args->m,
-        .n = args->n,
+        .schedule = ck_hopper_schedule_of(&work, plan->splits, band),
+        .type = args->a.dtype,
+        .store = store_of(args, plan->splits),
         .epilogue = args->epilogue,
     };
-    map_operand(launcher, &launch.a_map, args, args->a, args->m, &launch.a);
-    map_operand(launcher, &launch.b_map, args, ck_matrix_transposed(args->b), args->n, &launch.b);
+    map_operand(launcher, &launch.a, args, args->a, plan->tile_m);
+    map_operand(launcher, &launch.b, args, ck_matrix_transposed(args->b), plan->tile_n);
     if (launch.store == CK_HOPPER_STORE_BOXES)
         ck_hopper_map(launcher, &launch.d_map, output_of(args, plan->splits), CK_HOPPER_STORE_ROWS,
                       CK_HOPPER_ROW_BYTES);
-    launcher->launch(launcher, plan->kernel, launch.schedule.clusters * plan->cluster, &launch,
-                     sizeof launch);
+    launcher->launch(launcher, kernel, launch.schedule.clusters * plan->cluster, &launch, sizeof launch);
 }
 
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
@@ -284,11 +262,12 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         ck_repack_a(launcher, &readable);
     if (plan.b == REPACKED)
         ck_repack_b(launcher, &readable);
-    while (args->m > CK_MERGE_ROWS && !hints->split_k && plan.splits > 1 &&
+    const bool splits_are_free = args->m > CK_MERGE_ROWS && !hints->split_k;
+    while (splits_are_free && plan.splits > 1 &&
            ck_split_bytes(args, plan.splits) > ck_scratch_room(launcher))
         plan.splits /= 2;
     const ck_gemm_args parts = ck_split_begin(launcher, &readable, plan.splits);
-    launch_kernel(launcher, &plan, &parts);
+    launch_kernel(launcher, kernel, &plan, &parts);
     ck_split_finish(launcher, &readable, &parts, plan.splits);
 }
 

@@ -4,14 +4,11 @@
 
 #include <math.h>
 
-/* A step, in clocks of a multiprocessor at its highest rate: decoding, and more for each row of A. */
-#define STEP_CLOCKS 800.0
+/* Clocks of a multiprocessor at its highest rate, from timings on an H100. */
+#define STEP_CLOCKS 950.0 /* to decode */
 #define STEP_CLOCKS_PER_ROW 12.0
-#define JOB_CLOCKS 1000.0
-#define MEMORY_SHARE 0.9
-
-/* The product that stands for all of them in the choice of splits. */
-#define REFERENCE_ROWS 16
+#define STORE_CLOCKS 600.0
+#define STORE_CLOCKS_PER_ROW 20.0
 
 #define FP4_KERNEL(types, a_type, b_type, m)                                                                 \
     {                                                                                                        \
@@ -41,12 +38,6 @@ static const ck_kernel kernels[] = {
     FP4_KERNEL("f16_fp4", CK_F16, CK_FP4, m)
 #include "kernels/gpu/hopper/instances.def"
 };
-
-typedef struct fp4_plan {
-    const ck_gpu *gpu;
-    const ck_gemm_args *args;
-    int tile_m;
-} fp4_plan;
 
 /* ---- Operands. The codes and the scales are each a matrix of bytes, [N, K / elements]. ---- */
 
@@ -97,34 +88,28 @@ static void map_or_repack(ck_launcher *launcher, ck_tensor_map *map, ck_hopper_t
 
 /* ---- Planning ---- */
 
-static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args)
+static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, int tile_m)
 {
-    return (ck_hopper_work){args->batch, 1, ck_ceil_div(args->n, CK_HOPPER_FP4_ROWS),
-                            ck_ceil_div(args->k, CK_HOPPER_FP4_STEP), gpu->units};
-}
-
-static double product_seconds(const void *context, int64_t splits)
-{
-    const fp4_plan *plan = context;
-    const ck_gemm_args *args = plan->args;
-    const ck_hopper_work work = work_of(plan->gpu, args);
-    const ck_hopper_schedule schedule = ck_hopper_schedule_of(&work, splits, 1);
-    const double job =
-        JOB_CLOCKS + ck_ceil_div(work.steps, splits) * (STEP_CLOCKS + STEP_CLOCKS_PER_ROW * plan->tile_m);
-    const double busy = ck_ceil_div(schedule.jobs, schedule.clusters) * job / plan->gpu->clock_hz;
-    const double bytes =
-        (double)args->n * ck_dtype_bytes(args->b.dtype, args->k) * (args->b.batch_stride ? args->batch : 1);
-    const double memory = bytes / (MEMORY_SHARE * plan->gpu->bytes_per_second);
-    return CK_LAUNCH_SECONDS + sqrt(hypot(busy * busy, memory * memory)) +
-           ck_split_seconds(plan->gpu, args, splits);
+    const double store = STORE_CLOCKS + STORE_CLOCKS_PER_ROW * tile_m;
+    return (ck_hopper_work){
+        .batch = args->batch,
+        .rows = 1,
+        .columns = ck_ceil_div(args->n, CK_HOPPER_FP4_ROWS),
+        .steps = ck_ceil_div(args->k, CK_HOPPER_FP4_STEP),
+        .clusters = gpu->units,
+        .step = STEP_CLOCKS + STEP_CLOCKS_PER_ROW * tile_m,
+        .store = store,
+        .part_store = store,
+        .memory_bytes = ck_hopper_bytes(args, &args->b, args->n),
+        .output_elements = (double)args->batch * (double)args->m * (double)args->n,
+    };
 }
 
 static int64_t splits_of(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
 {
-    ck_gemm_args model = *args;
-    model.m = REFERENCE_ROWS;
-    const ck_hopper_work work = work_of(gpu, args);
-    return ck_hopper_splits(&work, hints, product_seconds, &(fp4_plan){gpu, &model, REFERENCE_ROWS});
+    const ck_gemm_args typical = ck_typical_merge(args);
+    const ck_hopper_work work = work_of(gpu, &typical, typical.m);
+    return ck_hopper_splits(gpu, &work, hints);
 }
 
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
@@ -135,17 +120,25 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
         return INFINITY;
     const int64_t repacked = repack_bytes(rows_of(args)) + repack_bytes(codes_of(args)) +
                              (ck_has_block_scales(args->b.dtype) ? repack_bytes(scales_of(args)) : 0);
-    return product_seconds(&(fp4_plan){gpu, args, kernel->info.max_m}, splits_of(gpu, args, hints)) +
+    const ck_hopper_work work = work_of(gpu, args, kernel->info.max_m);
+    return ck_hopper_seconds(gpu, &work, splits_of(gpu, args, hints)) +
            (repacked > 0 ? ck_repack_seconds(gpu, repacked) : 0);
 }
 
 /* ---- Launching ---- */
 
+static bool is_in_whole_runs(const ck_gemm_args *args)
+{
+    const ck_matrix *d = &args->epilogue.d;
+    return ck_epilogue_is_plain(&args->epilogue) && ck_hopper_is_usual_type(d->dtype) && args->n % 4 == 0 &&
+           ck_rows_are_aligned(d, ck_dtype_bytes(d->dtype, 4));
+}
+
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
                    const ck_gemm_hints *hints)
 {
     const int64_t splits = splits_of(launcher->gpu, args, hints);
-    const ck_hopper_work work = work_of(launcher->gpu, args);
+    const ck_hopper_work work = work_of(launcher->gpu, args, kernel->info.max_m);
     const ck_gemm_args parts = ck_split_begin(launcher, args, splits);
     ck_hopper_fp4_args launch = {
         .schedule = ck_hopper_schedule_of(&work, splits, 1),
@@ -153,11 +146,12 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         .b_type = args->b.dtype,
         .a_batched = args->a.batch_stride != 0,
         .b_batched = args->b.batch_stride != 0,
+        .in_whole_runs = is_in_whole_runs(&parts),
         .m = args->m,
         .n = args->n,
         .epilogue = parts.epilogue,
     };
-    map_or_repack(launcher, &launch.a_map, rows_of(args), kernel->info.max_m, CK_HOPPER_ROW_BYTES);
+    map_or_repack(launcher, &launch.a_map, rows_of(args), args->m, CK_HOPPER_ROW_BYTES);
     map_or_repack(launcher, &launch.code_map, codes_of(args), CK_HOPPER_FP4_ROWS, CK_HOPPER_ROW_BYTES);
     if (ck_has_block_scales(args->b.dtype))
         map_or_repack(launcher, &launch.scale_map, scales_of(args), CK_HOPPER_FP4_ROWS,

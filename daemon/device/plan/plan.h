@@ -56,6 +56,7 @@ typedef struct ck_tensor_map_spec {
     int32_t element_bytes, rank, swizzle_bytes;
     int64_t lengths[5], stride_bytes[5]; /* stride_bytes[0] is not used */
     int32_t box[5];
+    bool reads_ahead; /* L2 fetches 256 bytes at a time, not 128 */
 } ck_tensor_map_spec;
 
 typedef struct ck_launcher ck_launcher;

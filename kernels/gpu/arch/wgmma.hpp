@@ -26,10 +26,17 @@ template <bool Transposed> struct SharedMatrix {
         descriptor = swizzle_128 << 62 | eight_rows << 32 | next_64 << 16 | (address & 0x3FFFF) / 16;
     }
 
+    CK_DEVICE SharedMatrix moved(uint32_t bytes) const
+    {
+        SharedMatrix further = *this;
+        further.descriptor += bytes / 16;
+        return further;
+    }
+
     /* The operand of instruction `step` along K, of the four that a box holds. */
     CK_DEVICE uint64_t operator[](int step) const
     {
-        return descriptor + step * (Transposed ? 16 * 128 : 32) / 16;
+        return moved(step * (Transposed ? 16 * 128 : 32)).descriptor;
     }
 };
 
@@ -100,19 +107,15 @@ template <int Count> CK_DEVICE void pin(uint32_t (&values)[Count])
 
 /* d = A.B, plus d if `keep`. Both operands are in shared memory; only 16-bit ones may be transposed. */
 #define CK_WGMMA_SHARED(n, count, operands, keep_name, transposes)                                           \
-    template <ck_dtype A, ck_dtype B, bool TransposeA, bool TransposeB>                                      \
+    template <ck_dtype Type, bool TransposeA, bool TransposeB>                                               \
     CK_DEVICE void wgmma(float(&d)[count], uint64_t a, uint64_t b, int keep)                                 \
     {                                                                                                        \
-        if constexpr (A == CK_F16)                                                                           \
+        if constexpr (Type == CK_F16)                                                                        \
             CK_WGMMA(n, count, "k16.f32.f16.f16", operands, keep_name, transposes, CK_SHARED_INPUTS);        \
-        else if constexpr (A == CK_BF16)                                                                     \
+        else if constexpr (Type == CK_BF16)                                                                  \
             CK_WGMMA(n, count, "k16.f32.bf16.bf16", operands, keep_name, transposes, CK_SHARED_INPUTS);      \
-        else if constexpr (A == CK_F8E4M3 && B == CK_F8E4M3)                                                 \
+        else if constexpr (Type == CK_F8E4M3)                                                                \
             CK_WGMMA(n, count, "k32.f32.e4m3.e4m3", operands, keep_name, "", CK_SHARED_INPUTS);              \
-        else if constexpr (A == CK_F8E4M3)                                                                   \
-            CK_WGMMA(n, count, "k32.f32.e4m3.e5m2", operands, keep_name, "", CK_SHARED_INPUTS);              \
-        else if constexpr (B == CK_F8E4M3)                                                                   \
-            CK_WGMMA(n, count, "k32.f32.e5m2.e4m3", operands, keep_name, "", CK_SHARED_INPUTS);              \
         else                                                                                                 \
             CK_WGMMA(n, count, "k32.f32.e5m2.e5m2", operands, keep_name, "", CK_SHARED_INPUTS);              \
     }
@@ -129,7 +132,6 @@ template <int Count> CK_DEVICE void pin(uint32_t (&values)[Count])
     }
 #define CK_REGISTER_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(1)
 
-CK_WGMMA_SHARED(32, 16, "%16, %17", "%18", ", %19, %20")
 CK_WGMMA_SHARED(64, 32, "%32, %33", "%34", ", %35, %36")
 CK_WGMMA_SHARED(128, 64, "%64, %65", "%66", ", %67, %68")
 CK_WGMMA_SHARED(192, 96, "%96, %97", "%98", ", %99, %100")

@@ -169,8 +169,8 @@ template <class T, int N> CK_DEVICE void activate(ck_activation activation, Vec<
 }
 
 /* The scales, C and the bias, in that order. One rolled loop reads them all, which keeps the code short. */
-template <class T, int N>
-CK_DEVICE void apply_operands(const ck_epilogue_args &epilogue, const Place &place, Vec<T, N> &run)
+template <class T, int N, class Read>
+CK_DEVICE void apply_operands(const ck_epilogue_args &epilogue, Vec<T, N> &run, Read read)
 {
     unsigned waiting = (epilogue.scale_a.dtype ? 1 : 0) | (epilogue.scale_b.dtype ? 2 : 0) |
                        (epilogue.c.dtype ? 4 : 0) | (epilogue.bias.dtype ? 8 : 0);
@@ -180,7 +180,7 @@ CK_DEVICE void apply_operands(const ck_epilogue_args &epilogue, const Place &pla
                                   : waiting & 2 ? epilogue.scale_b
                                   : waiting & 4 ? epilogue.c
                                                 : epilogue.bias;
-        const Vec<T, N> operand = read_run<T, N>(matrix, place);
+        const Vec<T, N> operand = read(matrix);
         const T weight = waiting & 4 ? static_cast<T>(epilogue.beta) : 1;
         CK_UNROLL
         for (int i = 0; i < N; i++)
@@ -218,7 +218,8 @@ CK_DEVICE Vec<Real<Sum>, N> evaluate_run(const ck_epilogue_args &epilogue, const
     CK_UNROLL
     for (int i = 0; i < N; i++)
         run[i] = static_cast<T>(sums[i]) * first * second;
-    detail::apply_operands(epilogue, place, run);
+    detail::apply_operands(epilogue, run,
+                           [&](const ck_matrix &matrix) { return detail::read_run<T, N>(matrix, place); });
     detail::activate(epilogue.activation, run);
     return run;
 }

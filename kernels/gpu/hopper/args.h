@@ -34,26 +34,28 @@ enum {
 #define CK_HOPPER_DENSE_THREADS(tile_m) (128 + 2 * (tile_m))
 
 typedef struct ck_hopper_operand {
-    ck_dtype dtype;
-    int32_t rows;    /* of M or N that a stage receives; the rest of a tile is never stored */
-    bool transposed; /* runs along M or N */
-    bool shared;     /* both blocks of a cluster need the same tile, and each loads half for both */
-    bool batched;    /* else one matrix serves every batch */
-    bool once;       /* only one job reads each tile */
+    ck_tensor_map map;
+    ck_tensor_map edge_map; /* for the last box of M or N, if that is short and not transposed */
+    int32_t length;         /* M or N */
+    bool transposed;        /* runs along M or N */
+    bool shared;            /* both blocks of a cluster need the same tile, and each loads half for both */
+    bool batched;           /* else one matrix serves every batch */
+    bool once;              /* only one job reads each tile */
 } ck_hopper_operand;
 
+/* All but the first need D and the epilogue's operands in f32, f16 or bf16, with column strides of 0 or 1. */
 typedef enum ck_hopper_store {
     CK_HOPPER_STORE_GENERAL, /* the shared epilogue */
-    CK_HOPPER_STORE_BOXES,   /* a plain epilogue in f32, f16 or bf16, through the map of D */
-    CK_HOPPER_STORE_ROWWISE, /* the same in f16 or bf16, for contiguous rows at any address */
+    CK_HOPPER_STORE_BOXES,   /* through the map of D */
+    CK_HOPPER_STORE_ROWWISE, /* f16 or bf16, in contiguous rows at any address */
 } ck_hopper_store;
 
 typedef struct ck_hopper_dense_args {
-    ck_tensor_map a_map, b_map, d_map;
-    ck_hopper_schedule schedule;
     ck_hopper_operand a, b;
+    ck_tensor_map d_map;
+    ck_hopper_schedule schedule;
+    ck_dtype type; /* of A and B */
     ck_hopper_store store;
-    int32_t m, n;
     ck_epilogue_args epilogue;
 } ck_hopper_dense_args;
 
@@ -62,6 +64,7 @@ typedef struct ck_hopper_fp4_args {
     ck_hopper_schedule schedule;
     ck_dtype a_type, b_type;
     bool a_batched, b_batched;
+    bool in_whole_runs; /* a plain epilogue, and a D in f32, f16 or bf16 that is all aligned runs of four */
     int32_t m, n;
     ck_epilogue_args epilogue;
 } ck_hopper_fp4_args;

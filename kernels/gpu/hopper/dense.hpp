@@ -1,7 +1,8 @@
 /*
- * The dense product on Hopper. One thread of the first warp group feeds a ring of stages through the copy
- * engine, and runs ahead into the next tile while this one is stored. Each other warp group multiplies 64
- * rows of the tile. In a cluster of two, the blocks' tiles lie side by side and share one operand.
+ * The dense product on Hopper. Two threads of the first warp group feed A and B to a ring of stages through
+ * the copy engine, and run ahead into the next tile while this one is stored. Each other warp group
+ * multiplies 64 rows of the tile. In a cluster of two, the blocks' tiles lie side by side and share one
+ * operand.
  */
 #ifndef CK_GPU_HOPPER_DENSE_HPP
 #define CK_GPU_HOPPER_DENSE_HPP
@@ -37,51 +38,88 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
         return (Cluster > 1 && other.shared ? index * Cluster + rank() : index) * tile;
     }
 
-    /* ---- Producer ---- */
+    /* ---- Producers ---- */
 
-    template <int Rows>
-    static CK_DEVICE void load(const ck_tensor_map &map, const ck_hopper_operand &operand, uint32_t to,
-                               int first, int k, int batch, uint32_t barrier)
+    /*
+     * What this block loads of one operand's tile. It asks for no rows outside the matrix: the copy engine is
+     * slow to fill them with zeros, and what they hold goes only into sums that are not stored.
+     */
+    template <int Rows> class Source
     {
-        const bool shared = Cluster > 1 && operand.shared;
-        const Eviction eviction = operand.once ? Eviction::first : Eviction::normal;
-        batch = operand.batched ? batch : 0;
-        if (ElementBytes == 2 && operand.transposed) {
-            const int skip = rank() * step_k / 2;
-            CK_UNROLL
-            for (int row = 0; row < Rows; row += 64) {
-                const uint32_t box = to + row * CK_HOPPER_ROW_BYTES;
-                if (shared)
-                    load_box_to_pair(box + skip * CK_HOPPER_ROW_BYTES, &map, {first + row, k + skip, batch},
-                                     barrier);
-                else
-                    load_box(box, &map, {first + row, k, batch}, barrier, eviction);
-            }
-        } else if (shared) {
-            const int skip = rank() * (operand.rows / 2);
-            load_box_to_pair(to + skip * CK_HOPPER_ROW_BYTES, &map, {k, first + skip, batch}, barrier);
-        } else {
-            load_box(to, &map, {k, first, batch}, barrier, eviction);
+        const ck_hopper_operand &operand;
+        const ck_tensor_map *map;
+        int first, batch, rows, skip;
+
+        CK_DEVICE bool is_shared() const
+        {
+            return Cluster > 1 && operand.shared;
         }
-    }
+        CK_DEVICE bool is_transposed() const
+        {
+            return ElementBytes == 2 && operand.transposed;
+        }
+        CK_DEVICE void load_part(uint32_t to, Coordinate at, uint32_t barrier) const
+        {
+            to += skip * CK_HOPPER_ROW_BYTES;
+            at.outer += skip;
+            if (is_shared())
+                load_box_to_pair(to, map, at, barrier);
+            else
+                load_box(to, map, at, barrier, operand.once ? Eviction::first : Eviction::normal);
+        }
 
-    static CK_DEVICE void produce(const Args &args)
+      public:
+        CK_DEVICE Source(const ck_hopper_operand &operand, int first, int batch)
+            : operand(operand), first(first), batch(operand.batched ? batch : 0),
+              rows(max(min(operand.length - first, Rows), 0))
+        {
+            const int box_rows = (is_transposed() ? step_k : Rows) / (is_shared() ? 2 : 1);
+            skip = is_shared() ? rank() * box_rows : 0;
+            map = is_transposed() || rows - skip >= box_rows ? &operand.map : &operand.edge_map;
+            if (is_transposed())
+                rows = (rows + 63) / 64 * 64;
+        }
+
+        CK_DEVICE void prefetch() const
+        {
+            if (is_transposed() || rows > skip)
+                prefetch_map(map);
+        }
+
+        /* Of a step, from both blocks together. */
+        CK_DEVICE int bytes() const
+        {
+            return rows * CK_HOPPER_ROW_BYTES;
+        }
+
+        CK_DEVICE void load(uint32_t to, int k, uint32_t barrier) const
+        {
+            if (is_transposed()) {
+                CK_NO_UNROLL
+                for (int row = 0; row < rows; row += 64)
+                    load_part(to + row * CK_HOPPER_ROW_BYTES, {first + row, k, batch}, barrier);
+            } else if (rows > skip) {
+                load_part(to, {k, first, batch}, barrier);
+            }
+        }
+    };
+
+    template <bool IsB> static CK_DEVICE void produce(const Args &args)
     {
-        const int bytes = (args.a.rows + args.b.rows) * CK_HOPPER_ROW_BYTES;
+        constexpr int tile = IsB ? TileN : TileM;
+        const ck_hopper_operand &operand = IsB ? args.b : args.a, &other = IsB ? args.a : args.b;
         Stage stage;
         for (uint32_t index = block_id() / Cluster; index < args.schedule.jobs;
              index += args.schedule.clusters) {
             const Job job(args.schedule, index);
-            const int row = origin(job.row, TileM, args.b), column = origin(job.column, TileN, args.a);
+            const Source<tile> source(operand, origin(IsB ? job.column : job.row, tile, other), job.batch);
+            source.prefetch();
             await_earlier_kernels();
             CK_NO_UNROLL
-            for (int step = 0; step < job.steps; step++, stage.advance()) {
-                const int k = (job.first_step + step) * step_k;
-                const uint32_t to = shared_address(stage.data());
+            for (int step = job.first_step; step < job.first_step + job.steps; step++, stage.advance()) {
                 stage.wait_until_empty();
-                barrier_arrive_expecting(stage.full(), bytes);
-                load<TileN>(args.b_map, args.b, to + a_bytes, column, k, job.batch, stage.full());
-                load<TileM>(args.a_map, args.a, to, row, k, job.batch, stage.full());
+                barrier_arrive_expecting(stage.full(), source.bytes());
+                source.load(shared_address(stage.data()) + (IsB ? a_bytes : 0), step * step_k, stage.full());
             }
         }
         /* The block must live until its partner has signalled its barriers for the last time. */
@@ -105,7 +143,7 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
             barrier_arrive(empty);
     }
 
-    template <ck_dtype A, ck_dtype B, bool TransposeA, bool TransposeB, int Count>
+    template <ck_dtype Type, bool TransposeA, bool TransposeB, int Count>
     static CK_DEVICE void start_step(float (&sums)[Count], uint32_t a_address, uint32_t b_address, bool keep)
     {
         const SharedMatrix<TransposeA> a(a_address);
@@ -113,7 +151,7 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
         wgmma_begin();
         CK_UNROLL
         for (int i = 0; i < 4; i++)
-            wgmma<A, B, TransposeA, TransposeB>(sums, a[i], b[i], keep || i > 0);
+            wgmma<Type, TransposeA, TransposeB>(sums, a[i], b[i], keep || i > 0);
         wgmma_commit();
     }
 
@@ -127,7 +165,7 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
         for (int step = 0; step < steps; step++, stage.advance()) {
             const uint32_t data = shared_address(stage.data());
             stage.wait_until_full();
-            start_step<Type, Type, TransposeA, TransposeB>(sums, data + a_offset, data + a_bytes, step > 0);
+            start_step<Type, TransposeA, TransposeB>(sums, data + a_offset, data + a_bytes, step > 0);
             wgmma_wait<1>();
             if (step > 0)
                 release(previous);
@@ -142,12 +180,11 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
     static CK_DEVICE void multiply_layouts(const Args &args, Sums &sums, Stage &stage, int a_offset,
                                            int steps)
     {
-        constexpr bool may_transpose_b = TileN % 64 == 0;
-        if (may_transpose_b && args.b.transposed) {
+        if (args.b.transposed) {
             if (args.a.transposed)
-                multiply_16bit<Type, true, may_transpose_b>(sums, stage, a_offset, steps);
+                multiply_16bit<Type, true, true>(sums, stage, a_offset, steps);
             else
-                multiply_16bit<Type, false, may_transpose_b>(sums, stage, a_offset, steps);
+                multiply_16bit<Type, false, true>(sums, stage, a_offset, steps);
         } else if (args.a.transposed) {
             multiply_16bit<Type, true, false>(sums, stage, a_offset, steps);
         } else {
@@ -159,7 +196,7 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
      * The FP8 instructions keep too few bits for a long sum, so each step starts from zero and is added in
      * f32. Registers allow that for 128 columns at a time. While one warp group adds, the other multiplies.
      */
-    template <ck_dtype A, ck_dtype B>
+    template <ck_dtype Type>
     static CK_DEVICE void multiply_fp8(Sums &sums, Stage &stage, int a_offset, int steps)
     {
         constexpr int width = 128;
@@ -174,7 +211,7 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
             CK_UNROLL
             for (int column = 0; column < TileN; column += width) {
                 pin(part);
-                start_step<A, B, false, false>(part, data + a_offset,
+                start_step<Type, false, false>(part, data + a_offset,
                                                data + a_bytes + column * CK_HOPPER_ROW_BYTES, false);
                 wgmma_wait<0>();
                 pin(part);
@@ -190,19 +227,14 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
     static CK_DEVICE void multiply(const Args &args, Sums &sums, Stage &stage, int a_offset, int steps)
     {
         if constexpr (ElementBytes == 2) {
-            if (args.a.dtype == CK_BF16)
+            if (args.type == CK_BF16)
                 multiply_layouts<CK_BF16>(args, sums, stage, a_offset, steps);
             else
                 multiply_layouts<CK_F16>(args, sums, stage, a_offset, steps);
-        } else if (args.a.dtype == CK_F8E4M3) {
-            if (args.b.dtype == CK_F8E4M3)
-                multiply_fp8<CK_F8E4M3, CK_F8E4M3>(sums, stage, a_offset, steps);
-            else
-                multiply_fp8<CK_F8E4M3, CK_F8E5M2>(sums, stage, a_offset, steps);
-        } else if (args.b.dtype == CK_F8E4M3) {
-            multiply_fp8<CK_F8E5M2, CK_F8E4M3>(sums, stage, a_offset, steps);
+        } else if (args.type == CK_F8E4M3) {
+            multiply_fp8<CK_F8E4M3>(sums, stage, a_offset, steps);
         } else {
-            multiply_fp8<CK_F8E5M2, CK_F8E5M2>(sums, stage, a_offset, steps);
+            multiply_fp8<CK_F8E5M2>(sums, stage, a_offset, steps);
         }
     }
 
@@ -227,14 +259,10 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
     static CK_DEVICE void run(const Args &args)
     {
         const int warp = uniform_warp_id();
-        if (warp == 0 && elect_one()) {
-            prefetch_map(&args.a_map);
-            prefetch_map(&args.b_map);
-            if (args.store == CK_HOPPER_STORE_BOXES)
-                prefetch_map(&args.d_map);
-        }
+        if (warp == 0 && args.store == CK_HOPPER_STORE_BOXES && elect_one())
+            prefetch_map(&args.d_map);
         if (warp == 1)
-            Stage::set_up(1, consumer_warps * Cluster);
+            Stage::set_up(2, consumer_warps * Cluster);
         barrier();
         if (Cluster > 1)
             cluster_barrier();
@@ -245,7 +273,9 @@ template <int ElementBytes, int TileM, int TileN, int Cluster> class Dense
             if constexpr (TileM > 64)
                 shrink_registers<40>();
             if (warp == 0 && elect_one())
-                produce(args);
+                produce<false>(args);
+            else if (warp == 1 && elect_one())
+                produce<true>(args);
         } else {
             if constexpr (TileM > 64)
                 grow_registers<232>();

@@ -4,7 +4,7 @@
  * The product is computed transposed: weights are decoded into wgmma's register operand, and the rows of A
  * are its columns. A tile is 128 rows of weights, and a step is 256 of K. Four warp groups share a step, by
  * halves of the rows and halves of K. A lane decodes 32 neighbouring codes, which is not wgmma's order along
- * K, so three more warps put A in the same order once it has landed.
+ * K, so up to three more warps put A in the same order once it has landed.
  *
  * What is added to a sum, and when, depends on the weights alone: every instance gives the same bits.
  */
@@ -24,7 +24,8 @@ template <int TileM> class Fp4Weights
     typedef Vec<uint32_t, 4> Words;
 
     static constexpr int tile_n = CK_HOPPER_FP4_ROWS, step_k = CK_HOPPER_FP4_STEP;
-    static constexpr int consumer_warps = 16, consumers = consumer_warps * wave_size, reorder_warps = 3;
+    static constexpr int consumer_warps = 16, consumers = consumer_warps * wave_size;
+    static constexpr int reorder_warps = TileM < 24 ? TileM / 8 : 3;
     static_assert(consumers + warp_group_size == CK_HOPPER_FP4_THREADS, "the planner launches so many");
 
     /* A stage: the codes, their scales, and four boxes of A. */
@@ -37,7 +38,9 @@ template <int TileM> class Fp4Weights
     static constexpr int meeting_rows = TileM < 16 ? TileM : 16;
     typedef float Meeting[2][meeting_rows][tile_n + 4];
 
-    typedef Ring<stages_that_fit(stage_bytes, sizeof(Meeting)), stage_bytes> Stage;
+    /* More stages would only delay the first data: memory serves all that is asked for at once. */
+    typedef Ring<4, stage_bytes> Stage;
+    static_assert(stages_that_fit(stage_bytes, sizeof(Meeting)) >= 4, "shared memory");
 
     /* Where piece 0 to 15, of eight elements, lies in a stage, for a row of A and a half of the step. */
     static CK_DEVICE int a_piece(int half, int row, int piece)
@@ -45,12 +48,18 @@ template <int TileM> class Fp4Weights
         return a_offset + (2 * half + piece / 8) * a_box_bytes + swizzled(row, piece % 8);
     }
 
+    /* The last tile moves back over its neighbour, since rows outside the matrix are slow to load. */
+    static CK_DEVICE int origin(const Args &args, const Job &job)
+    {
+        return min(job.column * tile_n, max(args.n - tile_n + 3, 0) / 4 * 4);
+    }
+
     /* ---- Producer ---- */
 
     /* A box of MXFP4 scales covers two steps, and each loads all of it. */
     static CK_DEVICE int first_scale(const Args &args, int step)
     {
-        return (args.b_type == CK_MXFP4 ? step / 2 : step) * CK_HOPPER_FP4_SCALE_BYTES;
+        return (args.b_type == CK_MXFP4 ? step >> 1 : step) * CK_HOPPER_FP4_SCALE_BYTES;
     }
 
     static CK_DEVICE void produce(const Args &args)
@@ -59,24 +68,24 @@ template <int TileM> class Fp4Weights
         Stage stage;
         for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
             const Job job(args.schedule, index);
-            const int row = job.column * tile_n;
+            const int row = origin(args, job);
             const int a_batch = args.a_batched ? job.batch : 0, b_batch = args.b_batched ? job.batch : 0;
             await_earlier_kernels();
             CK_NO_UNROLL
             for (int step = job.first_step; step < job.first_step + job.steps; step++, stage.advance()) {
                 const uint32_t to = shared_address(stage.data());
                 stage.wait_until_empty();
+                barrier_arrive_expecting(stage.landed(), 4 * args.m * CK_HOPPER_ROW_BYTES);
+                CK_UNROLL
+                for (int box = 0; box < 4; box++)
+                    load_box(to + a_offset + box * a_box_bytes, &args.a_map,
+                             {step * step_k + 64 * box, 0, a_batch}, stage.landed());
                 barrier_arrive_expecting(stage.full(), code_bytes + (scaled ? scale_bytes : 0));
                 load_box(to, &args.code_map, {step * (step_k / 2), row, b_batch}, stage.full(),
                          Eviction::first);
                 if (scaled)
                     load_box(to + code_bytes, &args.scale_map, {first_scale(args, step), row, b_batch},
                              stage.full());
-                barrier_arrive_expecting(stage.landed(), 4 * a_box_bytes);
-                CK_UNROLL
-                for (int box = 0; box < 4; box++)
-                    load_box(to + a_offset + box * a_box_bytes, &args.a_map,
-                             {step * step_k + 64 * box, 0, a_batch}, stage.landed());
             }
         }
     }
@@ -85,37 +94,43 @@ template <int TileM> class Fp4Weights
 
     /*
      * Lane t of a quad makes pair i of its word j from the codes 32t + 8j + i and 4 further on. wgmma wants
-     * their partners as word t of piece 4j + i. A warp does eight rows of one half, in place.
+     * their partners as word t of piece 4j + i. A warp does eight rows, in place.
      */
-    static CK_DEVICE void reorder_rows(char *data, int half, int first_row)
+    static CK_DEVICE void reorder_rows(char *rows)
     {
-        const int row = first_row + lane_id() % 8, j = lane_id() / 8;
-        Words from[4];
+        const int row = lane_id() % 8, j = lane_id() / 8;
+        Words from[2][4];
         CK_UNROLL
-        for (int t = 0; t < 4; t++)
-            from[t] = load<Words>(data + a_piece(half, row, 4 * t + j));
+        for (int i = 0; i < 8; i++)
+            from[i / 4][i % 4] = load<Words>(rows + a_piece(0, row, i % 2 * 4 + j) + i / 2 * a_box_bytes);
         warp_barrier();
         CK_UNROLL
         for (int i = 0; i < 4; i++) {
-            Words to;
+            char *piece = rows + a_piece(0, row, 4 * j + i);
             CK_UNROLL
-            for (int t = 0; t < 4; t++)
-                to[t] = permute_bytes(from[t][i / 2], from[t][i / 2 + 2], i % 2 ? 0x7632 : 0x5410);
-            store(data + a_piece(half, row, 4 * j + i), to);
+            for (int half = 0; half < 2; half++) {
+                Words to;
+                CK_UNROLL
+                for (int t = 0; t < 4; t++)
+                    to[t] = permute_bytes(from[half][t][i / 2], from[half][t][i / 2 + 2],
+                                          i % 2 ? 0x7632 : 0x5410);
+                store(piece + 2 * half * a_box_bytes, to);
+            }
         }
     }
 
     static CK_DEVICE void reorder(const Args &args, int warp)
     {
-        const int pieces = 2 * ((args.m + 7) / 8);
+        if (warp >= reorder_warps)
+            return;
         Stage stage;
         for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
             CK_NO_UNROLL
             for (int left = Job(args.schedule, index).steps; left > 0; left--, stage.advance()) {
                 stage.wait_until_landed();
                 CK_NO_UNROLL
-                for (int i = warp; i < pieces; i += reorder_warps)
-                    reorder_rows(stage.data(), i % 2, i / 2 * 8);
+                for (int row = 8 * warp; row < args.m; row += 8 * reorder_warps)
+                    reorder_rows(stage.data() + row * CK_HOPPER_ROW_BYTES);
                 publish_shared();
                 warp_barrier();
                 if (lane_id() == 0)
@@ -153,69 +168,105 @@ template <int TileM> class Fp4Weights
         }
     };
 
-    /* The register operands of a step's eight instructions. */
-    template <ck_dtype Type>
-    static CK_DEVICE void decode_row(uint32_t (&weights)[32], int r, const Words &codes,
-                                     Vec<uint32_t, 2> factors)
-    {
-        CK_UNROLL
-        for (int j = 0; j < 4; j++) {
-            const Words pairs = Fp4Decoder<Type>::decode(codes[j], factors[j / 2]);
-            CK_UNROLL
-            for (int i = 0; i < 4; i++)
-                weights[8 * j + 2 * i + r] = pairs[i];
-        }
-    }
+    /* A lane's codes of a step, by row, and what they are multiplied by. */
+    struct Weights {
+        Words codes[2];
+        Vec<uint32_t, 2> factors[2]; /* for each 16 codes */
+        int mx_scales[2];
+        bool unusual; /* the warp has MXFP4 scales that one factor cannot apply */
+    };
 
-    /* Blocks whose values the type cannot hold come out as zeros. Returns whether the warp met any. */
     template <ck_dtype Type>
-    static CK_DEVICE bool decode_mx(uint32_t (&weights)[32], const Share &share, const char *data, int step)
+    static CK_DEVICE void read_mx_scales(Weights &weights, const Share &share, const char *data, int step)
     {
         typedef Fp4Decoder<Type> Decoder;
-        const Words codes[] = {share.codes(data, 0, share.t), share.codes(data, 1, share.t)};
-        const int scales[] = {share.mx_scale(data, step, 0, share.t), share.mx_scale(data, step, 1, share.t)};
-        uint32_t factors[] = {Decoder::mx_factor(scales[0]), Decoder::mx_factor(scales[1])};
-        const bool unusual = any_lane(!Decoder::mx_is_direct(scales[0]) || !Decoder::mx_is_direct(scales[1]));
-        bool left_out = false;
-        if (unusual) {
-            CK_UNROLL
-            for (int r = 0; r < 2; r++) {
-                const bool fits = Decoder::mx_fits(scales[r]);
-                const bool zeros = (codes[r][0] | codes[r][1] | codes[r][2] | codes[r][3]) == 0;
-                factors[r] = fits ? Decoder::mx_factor(min(scales[r], Decoder::mx_direct)) : 0;
-                left_out |= any_lane(!fits && (!zeros || ck_fp4_scale_is_nan(CK_MXFP4, scales[r])));
-            }
-        }
+        int(&scales)[2] = weights.mx_scales;
         CK_UNROLL
-        for (int r = 0; r < 2; r++)
-            decode_row<Type>(weights, r, codes[r], {{factors[r], factors[r]}});
-        if (unusual) {
-            CK_UNROLL
-            for (int i = 0; i < 32; i++)
-                weights[i] = multiply_pairs<Type>(weights[i], Decoder::mx_second_factor(scales[i % 2]));
+        for (int r = 0; r < 2; r++) {
+            scales[r] = share.mx_scale(data, step, r, share.t);
+            weights.factors[r][0] = weights.factors[r][1] = Decoder::mx_factor(scales[r]);
         }
-        return left_out;
+        weights.unusual = any_lane(!Decoder::mx_is_direct(scales[0]) || !Decoder::mx_is_direct(scales[1]));
+        if (!weights.unusual)
+            return;
+        CK_UNROLL
+        for (int r = 0; r < 2; r++) {
+            /* Blocks whose values the type cannot hold decode as zeros. */
+            const bool fits = Decoder::mx_fits(scales[r]);
+            weights.factors[r][0] = weights.factors[r][1] =
+                fits ? Decoder::mx_factor(min(scales[r], Decoder::mx_direct)) : 0;
+        }
     }
 
     template <ck_dtype Type, ck_dtype Format>
-    static CK_DEVICE bool decode(uint32_t (&weights)[32], const Share &share, const char *data, int step)
+    static CK_DEVICE Weights read_weights(const Share &share, const char *data, int step)
     {
         typedef Fp4Decoder<Type> Decoder;
-        if constexpr (Format == CK_MXFP4) {
-            return decode_mx<Type>(weights, share, data, step);
-        } else {
+        Weights weights = {};
+        CK_UNROLL
+        for (int r = 0; r < 2; r++) {
+            weights.codes[r] = share.codes(data, r, share.t);
+            weights.factors[r] = {{Decoder::plain_factor, Decoder::plain_factor}};
+            if constexpr (Format == CK_NVFP4)
+                weights.factors[r] = Decoder::nv_factors(share.nv_scales(data, r));
+        }
+        if constexpr (Format == CK_MXFP4)
+            read_mx_scales<Type>(weights, share, data, step);
+        return weights;
+    }
+
+    /* The register operands of a step's eight instructions: two for each word of codes. */
+    template <ck_dtype Type> static CK_DEVICE void decode(uint32_t (&operands)[32], const Weights &weights)
+    {
+        typedef Fp4Decoder<Type> Decoder;
+        CK_UNROLL
+        for (int word = 0; word < 8; word++) {
+            const int r = word % 2, j = word / 2;
+            const Words pairs = Decoder::decode(weights.codes[r][j], weights.factors[r][j / 2]);
             CK_UNROLL
-            for (int r = 0; r < 2; r++) {
-                Vec<uint32_t, 2> factors = {{Decoder::plain_factor, Decoder::plain_factor}};
-                if constexpr (Format == CK_NVFP4)
-                    factors = Decoder::nv_factors(share.nv_scales(data, r));
-                decode_row<Type>(weights, r, share.codes(data, r, share.t), factors);
-            }
-            return false;
+            for (int i = 0; i < 4; i++)
+                operands[8 * j + 2 * i + r] = pairs[i];
+        }
+        if (weights.unusual) {
+            CK_UNROLL
+            for (int i = 0; i < 32; i++)
+                operands[i] =
+                    multiply_pairs<Type>(operands[i], Decoder::mx_second_factor(weights.mx_scales[i % 2]));
         }
     }
 
-    /* The MXFP4 blocks that decode_mx left out, one element at a time, scaled in f32. Slow, and rare. */
+    template <ck_dtype Type>
+    static CK_DEVICE void add_step(Sums &sums, const Weights &weights, SharedMatrix<false> a)
+    {
+        uint32_t operands[32];
+        decode<Type>(operands, weights);
+        pin(operands);
+        pin(sums);
+        wgmma_begin();
+        CK_UNROLL
+        for (int i = 0; i < 8; i++)
+            wgmma<Type>(sums, operands + 4 * i, a.moved(i / 4 * a_box_bytes)[i % 4]);
+        wgmma_commit();
+        wgmma_wait<0>();
+        pin(sums);
+    }
+
+    /* Whether any of the warp's blocks that decoded as zeros was something else. */
+    template <ck_dtype Type>
+    static CK_DEVICE bool any_left_out(const Share &share, const char *data, int step)
+    {
+        bool left_out = false;
+        CK_UNROLL
+        for (int r = 0; r < 2; r++) {
+            const int scale = share.mx_scale(data, step, r, share.t);
+            const Words codes = share.codes(data, r, share.t);
+            const bool zeros = (codes[0] | codes[1] | codes[2] | codes[3]) == 0;
+            left_out |= !Fp4Decoder<Type>::mx_fits(scale) && (!zeros || ck_fp4_scale_is_nan(CK_MXFP4, scale));
+        }
+        return any_lane(left_out);
+    }
+
+    /* Those blocks, one element at a time, scaled in f32. Slow, and rare. */
     template <ck_dtype Type>
     static CK_DEVICE void add_left_out(Sums &sums, const Share &share, const char *data, int step)
     {
@@ -247,27 +298,17 @@ template <int TileM> class Fp4Weights
     template <ck_dtype Type, ck_dtype Format>
     static CK_DEVICE void multiply(Sums &sums, Stage &stage, const Share &share, const Job &job)
     {
+        const SharedMatrix<false> first_a(shared_address(Stage().data()) + a_piece(share.half, 0, 0));
         CK_NO_UNROLL
         for (int step = job.first_step; step < job.first_step + job.steps; step++, stage.advance()) {
             const char *data = stage.data();
-            const uint32_t a = shared_address(data) + a_piece(share.half, 0, 0);
-            uint32_t weights[32];
             stage.wait_until_full();
-            const bool left_out = decode<Type, Format>(weights, share, data, step);
-            pin(weights);
-            pin(sums);
-            wgmma_begin();
-            CK_UNROLL
-            for (int i = 0; i < 8; i++)
-                wgmma<Type>(sums, weights + 4 * i,
-                            SharedMatrix<false>(a)[i % 4] + i / 4 * (a_box_bytes / 16));
-            wgmma_commit();
-            wgmma_wait<0>();
-            pin(sums);
-            if (Format == CK_MXFP4 && left_out)
+            const Weights weights = read_weights<Type, Format>(share, data, step);
+            add_step<Type>(sums, weights, first_a.moved(stage.stage * stage_bytes));
+            if (weights.unusual && any_left_out<Type>(share, data, step))
                 add_left_out<Type>(sums, share, data, step);
             warp_barrier();
-            if (lane_id() == 0)
+            if (elect_one())
                 barrier_arrive(stage.empty());
         }
         if constexpr (Format == CK_NVFP4) {
@@ -289,12 +330,28 @@ template <int TileM> class Fp4Weights
             multiply<Type, CK_FP4>(sums, stage, share, job);
     }
 
+    static CK_DEVICE void store_sums(const Args &args, const Place &place, Vec<float, 4> run, float factor)
+    {
+        if (!args.in_whole_runs)
+            return finish_run(args.epilogue, place, run);
+        const ck_matrix &d = args.epilogue.d;
+        const int64_t offset = offset_of(d, place.batch, place.row, place.col);
+        CK_UNROLL
+        for (float &sum : run.v)
+            sum *= factor;
+        if (d.dtype == CK_F32)
+            store_run(static_cast<float *>(d.data) + offset, run);
+        else
+            store_run(static_cast<uint16_t *>(d.data) + offset, narrow_run(d.dtype, run));
+    }
+
     /* Adds the halves of K. A warp then finishes one row of D. */
     static CK_DEVICE void finish(const Args &args, const Sums &sums, const Share &share, const Job &job,
-                                 int warp)
+                                 int warp, float factor)
     {
         Meeting &meeting = *reinterpret_cast<Meeting *>(Stage::rest());
-        const int column = job.column * tile_n + 4 * lane_id();
+        const int column = origin(args, job) + 4 * lane_id();
+        const bool mine = column >= job.column * tile_n && column < args.n;
         CK_NO_UNROLL
         for (int first = 0; first < args.m; first += meeting_rows) {
             partial_barrier<consumers>();
@@ -304,13 +361,13 @@ template <int TileM> class Fp4Weights
                     meeting[share.half][i / 4 * 8 % meeting_rows + 2 * share.t + i % 2]
                            [share.row + i % 4 / 2 * 8] = sums[i];
             partial_barrier<consumers>();
-            if (first + warp < args.m && column < args.n) {
+            if (first + warp < args.m && mine) {
                 auto run = load<Vec<float, 4>>(&meeting[0][warp][4 * lane_id()]);
                 const auto rest = load<Vec<float, 4>>(&meeting[1][warp][4 * lane_id()]);
                 CK_UNROLL
                 for (int i = 0; i < 4; i++)
                     run[i] += rest[i];
-                finish_run(args.epilogue, place_of<4>(job.output_batch, first + warp, column, args.n), run);
+                store_sums(args, place_of<4>(job.output_batch, first + warp, column, args.n), run, factor);
             }
         }
     }
@@ -322,12 +379,13 @@ template <int TileM> class Fp4Weights
         await_earlier_kernels();
         for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
             const Job job(args.schedule, index);
+            const float factor = plain_factor(args.epilogue, job.output_batch);
             Sums sums = {};
             if (args.a_type == CK_BF16)
                 multiply_formats<CK_BF16>(args.b_type, sums, stage, share, job);
             else
                 multiply_formats<CK_F16>(args.b_type, sums, stage, share, job);
-            finish(args, sums, share, job, warp);
+            finish(args, sums, share, job, warp, factor);
         }
     }
 
@@ -346,7 +404,7 @@ template <int TileM> class Fp4Weights
         barrier();
         admit_next_kernel();
 
-        if (warp > reorder_warps)
+        if (warp >= 4)
             consume(args, warp - 4);
         else if (warp > 0)
             reorder(args, warp - 1);
