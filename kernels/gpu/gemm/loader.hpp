@@ -60,13 +60,13 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
     static constexpr int row_chunks = depth / run, rows_at_once = Threads / row_chunks;
     static constexpr int chunks = rows / rows_at_once; /* for each thread */
     /* Across K, a thread takes `run` rows by `stack` of K, and stores each row's piece at once. */
-    static constexpr int stack = chunks < run ? chunks : run, stacks = depth / stack;
+    static constexpr int stack = chunks < run ? chunks : run, stacks = depth / stack,
+                         line_chunks = rows / run;
     static constexpr bool transposes = Known != Layouts::basic,
                           windows = Known == Layouts::transposed_and_window;
     static_assert(rows % rows_at_once == 0 && rows_at_once % 8 == 0 && Threads % depth == 0,
                   "the threads cover the tile");
-    static_assert(!has_async_copies || !transposes || (stacks % 8 == 0 && Threads % (rows / run) == 0),
-                  "a tile can land across K");
+    static_assert(!has_async_copies || !transposes || Threads % line_chunks == 0, "a tile can land across K");
 
     enum class Held {
         nothing,
@@ -211,16 +211,15 @@ template <class TileType, int ElementBytes, int Threads, Layouts Known> struct L
         return thread % stacks * stack + i % stack;
     }
 
-    /* Where a chunk across K waits to be transposed. Neither its writers nor its readers share a bank. */
+    /* Where a chunk across K waits to be transposed. Lines stay whole, or the copies would crawl. */
     static CK_DEVICE char *landing(TileType tile, unsigned chunk, unsigned k)
     {
-        const int place = (k % stack * (rows / run) + chunk) * stacks + (k / stack ^ chunk % 8);
+        const int place = k * line_chunks + (chunk ^ k / stack % (line_chunks < 8 ? line_chunks : 8));
         return shared_memory() + (tile.offset + place * CK_CHUNK_BYTES);
     }
 
     CK_DEVICE void start_across_k(TileType tile, const Element *first, int valid, unsigned thread)
     {
-        constexpr int line_chunks = rows / run;
         CK_UNROLL
         for (int i = 0; i < chunks; i++) {
             const int row = has_async_copies ? thread % line_chunks * run : stack_row(thread, i);
