@@ -86,7 +86,7 @@ class ConvOptions(ctypes.Structure):
 
 
 class Result(ctypes.Structure):
-    _fields_ = (("status", c_int), ("message", c_char_p), ("kernel", c_char_p))
+    _fields_ = (("size", c_size_t), ("status", c_int), ("message", c_char_p), ("kernel", c_char_p))
 
 
 class Error(ctypes.Structure):
