@@ -3,7 +3,6 @@
 #include <cblas.h>
 #include <cktile.h>
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
@@ -26,7 +25,7 @@
 static const problem small = {SHAPE(33, 20, 17), .alpha = 2, .beta = -3};
 static test_daemon server;
 static char said_path[PATH_MAX];
-static int real_stderr;
+static FILE *real_stderr;
 
 static void start_server(const char *const *arguments)
 {
@@ -43,15 +42,16 @@ static void set_up(void)
     setenv("CKTILE_SERVER", address, 1);
     setenv("CKTILE_BLAS_MIN_FLOPS", "0", 1);
     snprintf(said_path, sizeof said_path, "%s/stderr", folder);
-    real_stderr = dup(STDERR_FILENO);
-    const int said = open(said_path, O_WRONLY | O_CREAT | O_APPEND, 0600);
-    dup2(said, STDERR_FILENO);
-    close(said);
+    /* The stream and not the descriptor, so that a sanitizer's report still shows. */
+    real_stderr = stderr;
+    stderr = fopen(said_path, "ae");
+    setvbuf(stderr, NULL, _IONBF, 0);
 }
 
 static void tear_down(void)
 {
-    dup2(real_stderr, STDERR_FILENO);
+    fclose(stderr);
+    stderr = real_stderr;
     if (server.folder[0])
         daemon_stop(&server);
 }
