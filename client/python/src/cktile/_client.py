@@ -6,7 +6,7 @@ import ctypes
 import math
 import os
 from collections.abc import Callable
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -155,7 +155,7 @@ class Client:
         """Abandons what is under way, and frees the resident tensors that have no name."""
         self._connection.close()
 
-    def __enter__(self) -> Client:  # noqa: PYI034 (Python 3.10 has no Self)
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -8,7 +8,7 @@ import ctypes
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self, SupportsIndex, TypeVar
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from ._types import BLOCK, NUMPY, Type
 
 Shape = tuple[int, ...]
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
-V = TypeVar("V", bound="View")
 
 
 def as_shape(shape: ShapeLike) -> Shape:
