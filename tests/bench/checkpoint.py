@@ -9,7 +9,6 @@ import shutil
 import struct
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "interop"))
@@ -17,7 +16,7 @@ from service import Service, parser, serve
 
 GIB = 1 << 30
 MEMORY_BOUND = GIB
-GROWTH_BOUND = 1.5  # of the time for a GiB, from the smallest checkpoint to the largest
+GROWTH_BOUND = 1.5  # of the CPU time for a GiB, from the smallest checkpoint to the largest
 
 # One layer of bf16 weights is one shard of 1 GiB.
 LAYER = {
@@ -52,14 +51,14 @@ def write_shard(path: Path, layer: int, data: bytes) -> list[str]:
     return list(header)
 
 
-def measure(service: Service, *words: object) -> tuple[float, int]:
-    """The seconds and the peak resident bytes, shared memory included, of one command."""
-    start = time.perf_counter()
+def measure(service: Service, *words: object) -> tuple[float, float, int]:
+    """The wall seconds, the CPU seconds and the client's peak resident bytes, shared memory included, of one command."""
+    start = service.clocks()
     with subprocess.Popen(service.command(*words), stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"cktile-cli ended with wait status {status}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+    return *service.elapsed(start), usage.ru_maxrss * 1024
 
 
 def measure_sizes(service: Service, sizes: list[int]) -> dict[str, list[tuple[float, int]]]:
@@ -67,7 +66,7 @@ def measure_sizes(service: Service, sizes: list[int]) -> dict[str, list[tuple[fl
     model.mkdir()
     weight_map: dict[str, str] = {}
     results: dict[str, list[tuple[float, int]]] = {"mxfp4": [], "nvfp4": []}
-    print("| size | format | time | for each GiB | peak client memory |\n|---|---|---|---|---|")
+    print("| size | format | wall | CPU | peak client memory |\n|---|---|---|---|---|")
     for size in range(1, sizes[-1] + 1):
         shard = f"model-{size:05}.safetensors"
         weight_map |= dict.fromkeys(write_shard(model / shard, size - 1, data), shard)
@@ -75,11 +74,11 @@ def measure_sizes(service: Service, sizes: list[int]) -> dict[str, list[tuple[fl
             continue
         (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
         for form, rows in results.items():
-            seconds, peak = measure(service, "quantize", model, "-o", packed, "--format", form)
+            wall, cpu, peak = measure(service, "quantize", model, "-o", packed, "--format", form)
             shutil.rmtree(packed)
-            rows.append((seconds / size, peak))
+            rows.append((cpu / size, peak))
             print(
-                f"| {size} GiB | {form} | {seconds:.1f} s | {seconds / size:.2f} s | {peak >> 20} MiB |",
+                f"| {size} GiB | {form} | {wall:.1f} s | {cpu:.1f} s | {peak >> 20} MiB |",
                 flush=True,
             )
     return results

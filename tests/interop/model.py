@@ -6,7 +6,6 @@ import os
 import shutil
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -89,27 +88,24 @@ def quantize_with_torchao(source: Path, target: Path, form: str, names: set[str]
             os.fsync(file.fileno())
 
 
-def seconds(work: Callable[[], object], output: Path) -> float:
-    start = time.perf_counter()
+def seconds(service: Service, work: Callable[[], object], output: Path) -> tuple[float, float]:
+    start = service.clocks()
     work()
-    elapsed = time.perf_counter() - start
+    elapsed = service.elapsed(start)
     shutil.rmtree(output)
     return elapsed
 
 
 def time_both(service: Service, source: Path) -> None:
-    print("\n| format | cktile-cli | torchao |\n|---|---|---|")
+    print("\n| format | cktile-cli, wall | CPU | torchao, wall | CPU |\n|---|---|---|---|---|")
     packed = service.folder / "packed"
     for form in RULES:
         ours = partial(service.report, "quantize", source, "-o", packed, "--format", form)
         names = {tensor["name"] for tensor in ours()["tensors"]}
         shutil.rmtree(packed)
         theirs = partial(quantize_with_torchao, source, packed, form, names)
-        runs = [(seconds(ours, packed), seconds(theirs, packed)) for _ in range(REPEATS)]
-        print(
-            f"| {form} | {min(run[0] for run in runs):.2f} s | {min(run[1] for run in runs):.2f} s |",
-            flush=True,
-        )
+        runs = [seconds(service, ours, packed) + seconds(service, theirs, packed) for _ in range(REPEATS)]
+        print(f"| {form} |", *(f"{min(column):.2f} s |" for column in zip(*runs, strict=True)), flush=True)
 
 
 def main() -> int:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -16,6 +17,7 @@ from typing import Any
 class Service:
     programs: Path
     folder: Path  # for scratch files; it goes with the daemon
+    daemon_pid: int = 0
 
     @property
     def address(self) -> str:
@@ -29,6 +31,16 @@ class Service:
 
     def report(self, *words: object) -> dict[str, Any]:
         return dict(json.loads(self.run(*words, "--json")))
+
+    def clocks(self) -> tuple[float, float]:
+        """Wall seconds, and the CPU seconds of this script, its ended children and the daemon."""
+        fields = Path(f"/proc/{self.daemon_pid}/stat").read_text().rpartition(")")[2].split()
+        daemon = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return time.perf_counter(), sum(os.times()[:4]) + daemon
+
+    def elapsed(self, start: tuple[float, float]) -> tuple[float, float]:
+        wall, cpu = self.clocks()
+        return wall - start[0], cpu - start[1]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -47,6 +59,7 @@ def serve(options: argparse.Namespace) -> Iterator[Service]:
         log = service.folder / "daemon.log"
         command = [f"{service.programs}/cktiled", "--listen", service.address, "--device", options.device]
         with log.open("w") as stream, subprocess.Popen(command, stderr=stream) as daemon:
+            service.daemon_pid = daemon.pid
             try:
                 while "ready" not in log.read_text():
                     if daemon.poll() is not None:
