@@ -99,20 +99,49 @@ void ck_engine_abort(ck_engine *engine, const ck_error *why)
 
 /* ---- Time ---- */
 
+static bool is_other(const ck_job *job, const ck_job *other, bool other_tenant)
+{
+    return other_tenant ? other->session->tenant != job->session->tenant : other->session != job->session;
+}
+
+/* Whether a job of another session, or of another tenant, waits for its memory or its tensors. */
+static bool is_waited_for(const ck_job *job, bool by_other_tenant)
+{
+    ck_job *in_line = job->stream ? TAILQ_FIRST(&job->session->engine->short_of_memory) : NULL;
+    for (; (in_line = ck_schedule_in_line(in_line)); in_line = TAILQ_NEXT(in_line, queue_link))
+        if (is_other(job, in_line, by_other_tenant))
+            return true;
+    for (const ck_access *own = job->accesses; own < job->accesses + job->access_count; own++)
+        for (const ck_access *other = TAILQ_FIRST(&own->tensor->waiting); own->granted && other;
+             other = TAILQ_NEXT(other, link))
+            if (is_other(job, other->job, by_other_tenant))
+                return true;
+    return false;
+}
+
 static bool holds_others_up(const ck_session *session)
 {
-    for (const ck_job *job = TAILQ_FIRST(&session->jobs); job; job = TAILQ_NEXT(job, session_link)) {
-        for (const ck_job *other = TAILQ_FIRST(&session->engine->short_of_memory); job->stream && other;
-             other = TAILQ_NEXT(other, queue_link))
-            if (other->session != session)
-                return true;
-        for (size_t i = 0; i < job->access_count; i++)
-            for (const ck_access *other = TAILQ_FIRST(&job->accesses[i].tensor->waiting);
-                 job->accesses[i].granted && other; other = TAILQ_NEXT(other, link))
-                if (other->job->session != session)
-                    return true;
-    }
+    for (const ck_job *job = TAILQ_FIRST(&session->jobs); job; job = TAILQ_NEXT(job, session_link))
+        if (is_waited_for(job, false))
+            return true;
     return false;
+}
+
+/* A request may run for as long as it needs, but not at another tenant's cost. */
+static void stop_overlong(ck_session *session, int64_t now)
+{
+    const int64_t timeout_ms = session->engine->limits.run_timeout_ms;
+    for (ck_job *job = TAILQ_FIRST(&session->jobs), *next = NULL; job; job = next) {
+        next = TAILQ_NEXT(job, session_link);
+        if (now - job->received_ns >= timeout_ms * MS && is_waited_for(job, true)) {
+            ck_error why;
+            ck_error_set(&why, CK_DEADLINE_EXCEEDED,
+                         "the request was under way for run_timeout_ms, %" PRId64
+                         ", and another tenant waited for it",
+                         timeout_ms);
+            ck_job_stop(job, &why);
+        }
+    }
 }
 
 /* A client may take its time, as long as nobody else waits for the memory or the tensors that it holds. */
@@ -120,6 +149,7 @@ static void stop_stalled(ck_engine *engine, int64_t now)
 {
     const int64_t timeout_ms = engine->limits.stall_timeout_ms;
     for (ck_session *session = TAILQ_FIRST(&engine->sessions); session; session = TAILQ_NEXT(session, link)) {
+        stop_overlong(session, now);
         if (!ck_transfer_is_stalled(session)) {
             session->stalled_ns = 0;
         } else if (!session->stalled_ns) {
@@ -137,8 +167,8 @@ static void stop_stalled(ck_engine *engine, int64_t now)
 
 static int64_t next_stall_check(const ck_engine *engine)
 {
-    return engine->usage.queued > 0 ? engine->stalls_checked_ns + engine->limits.stall_timeout_ms * MS / 4
-                                    : INT64_MAX;
+    const int64_t shortest_ms = ck_min(engine->limits.stall_timeout_ms, engine->limits.run_timeout_ms);
+    return engine->usage.queued > 0 ? engine->stalls_checked_ns + shortest_ms * MS / 4 : INT64_MAX;
 }
 
 static int64_t next_deadline(const ck_engine *engine)

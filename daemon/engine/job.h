@@ -256,6 +256,9 @@ void ck_schedule(ck_engine *engine);
 /* Starts a job, or has it wait for memory, or ends it. */
 void ck_schedule_start(ck_job *job);
 
+/* From this one on in short_of_memory, the first job that waits for working memory, or NULL. */
+ck_job *ck_schedule_in_line(ck_job *from);
+
 /* Has the next ck_schedule look at the session. */
 void ck_session_rouse(ck_session *session);
 

@@ -41,6 +41,7 @@ const ck_limit_key ck_limit_keys[] = {
     {KEY(hello_timeout_ms), CK_UNIT_COUNT, 10000, 1, DAY_MS, "for a new connection to say hello"},
     {KEY(frame_timeout_ms), CK_UNIT_COUNT, 60000, 1, DAY_MS, "for more of a frame that has begun"},
     {KEY(stall_timeout_ms), CK_UNIT_COUNT, 30000, 1, DAY_MS, "for a stalled client that others wait for"},
+    {KEY(run_timeout_ms), CK_UNIT_COUNT, 120000, 1, DAY_MS, "for a request that another tenant waits for"},
     {KEY(drain_timeout_ms), CK_UNIT_COUNT, 10000, 0, DAY_MS, "for requests to end after SIGTERM"},
 };
 const size_t ck_limit_key_count = CK_COUNT(ck_limit_keys);

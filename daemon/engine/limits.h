@@ -18,7 +18,7 @@ typedef struct ck_limits {
     int64_t max_connections, max_requests, max_queued_bytes, max_queued_operands;
     int64_t max_message_bytes, max_payload_bytes, max_products, max_handles, max_regions;
     int64_t tenant_memory, tenant_shared_bytes, tenant_connections, tenant_queued_bytes, tenant_names;
-    int64_t hello_timeout_ms, frame_timeout_ms, stall_timeout_ms, drain_timeout_ms;
+    int64_t hello_timeout_ms, frame_timeout_ms, stall_timeout_ms, run_timeout_ms, drain_timeout_ms;
 } ck_limits;
 
 typedef enum ck_unit {

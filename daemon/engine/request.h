@@ -50,7 +50,6 @@ typedef struct ck_operand_spec {
     const char *name;
 
     ck_tensor_spec host;
-    uint32_t slot;
     ck_place_spec places[CK_PLANES];
     const float *tensor_scales; /* host.scale_count of them, or NULL */
 

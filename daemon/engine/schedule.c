@@ -39,6 +39,27 @@ void ck_schedule_leave(ck_job *job)
     ck_session_rouse(job->session);
 }
 
+/* A tensor that waits for a freed one to go is not held up by working memory, so it stands aside. */
+static bool waits_for_room(const ck_job *job)
+{
+    const ck_tensor *tensor = job->kind == CK_REQUEST_CREATE ? job->accesses[0].tensor : NULL;
+    ck_error unused;
+    return tensor && ck_tensor_check_room(tensor, false, &unused) != CK_OK &&
+           ck_tensor_check_room(tensor, true, &unused) == CK_OK;
+}
+
+ck_job *ck_schedule_in_line(ck_job *from)
+{
+    while (from && waits_for_room(from))
+        from = TAILQ_NEXT(from, queue_link);
+    return from;
+}
+
+static ck_job *first_in_line(const ck_engine *engine)
+{
+    return ck_schedule_in_line(TAILQ_FIRST(&engine->short_of_memory));
+}
+
 /* Returns false where it may wait, and lacks memory that other jobs may give back. */
 static bool try_start(ck_job *job, bool may_wait)
 {
@@ -64,7 +85,7 @@ static bool try_start(ck_job *job, bool may_wait)
 void ck_schedule_start(ck_job *job)
 {
     ck_engine *engine = job->session->engine;
-    const bool may_try = TAILQ_EMPTY(&engine->short_of_memory) || (job->direct && engine->streaming > 0);
+    const bool may_try = !first_in_line(engine) || (job->direct && engine->streaming > 0);
     if (!may_try || !try_start(job, true))
         ck_job_queue(job, &engine->short_of_memory);
 }
@@ -127,8 +148,7 @@ static void start_merged(ck_engine *engine)
         ck_job *jobs[CK_MERGE_ROWS], *before = TAILQ_PREV(first, ck_job_list, queue_link);
         ck_error error;
         const int count = ck_merge_gather(first, jobs);
-        if (count == 1 || !TAILQ_EMPTY(&engine->short_of_memory) ||
-            ck_direct_start(jobs, count, &error) != CK_OK)
+        if (count == 1 || first_in_line(engine) || ck_direct_start(jobs, count, &error) != CK_OK)
             ck_schedule_start(first);
         first = before ? TAILQ_NEXT(before, queue_link) : TAILQ_FIRST(&engine->to_merge);
     }
@@ -145,8 +165,7 @@ static void start_all(ck_engine *engine)
         if (!engine->changed)
             continue;
         engine->changed = false;
-        while (!TAILQ_EMPTY(&engine->short_of_memory) &&
-               try_start(TAILQ_FIRST(&engine->short_of_memory), true))
+        for (ck_job *first; (first = first_in_line(engine)) && try_start(first, true);)
             continue;
         start_merged(engine);
     }

@@ -13,8 +13,9 @@ manager=$!
 eventually test -S notify
 
 : >"$daemon_log"
+journal=$(stat -c %d:%i "$daemon_log")
 setpriv --pdeathsig KILL systemd-socket-activate --listen "$scratch/activated" --setenv "NOTIFY_SOCKET=$scratch/notify" \
-    --setenv WATCHDOG_USEC=30000 --setenv "JOURNAL_STREAM=$(stat -c %d:%i "$daemon_log")" --setenv OPENBLAS_CORETYPE \
+    --setenv WATCHDOG_USEC=30000 --setenv "JOURNAL_STREAM=$journal" --setenv OPENBLAS_CORETYPE \
     "$CKTILE_TEST_BUILD/cktiled" --device cpu --set threads=1 --set slice_us=100000000 2>>"$daemon_log" &
 daemon_pid=$!
 eventually test -S activated

@@ -55,6 +55,9 @@ typedef struct gate {
 gate *gate_close(shape of);
 void gate_open(gate *closed);
 
+/* Both operands repeat the first f32 of the tensor, so it costs no memory, and it would run for hours. */
+cktile_request *endless_product_of(cktile_tensor *tensor, uint32_t deadline_ms);
+
 /* Returns once the daemon has read every request that `client` has made. */
 void synchronize(void);
 

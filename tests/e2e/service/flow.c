@@ -48,17 +48,21 @@ START_TEST(deep_pipelines_do_not_deadlock)
 }
 END_TEST
 
-/* Its operands are one stored number each, so it costs no memory, and it would run for hours. */
-static cktile_request *endless_product(uint32_t deadline_ms)
+cktile_request *endless_product_of(cktile_tensor *tensor, uint32_t deadline_ms)
 {
-    array *one = array_of(CKTILE_F32, SHAPE(1, 1), AT(RESIDENT), NUMBERS(1));
     int64_t k = INT64_C(1) << 40;
     cktile_request *request = NULL;
-    EXPECT_OK(cktile_gemm(client, viewed(one, CKTILE_STEP(CKTILE_VIEW_BROADCAST, 16, k)),
-                          viewed(one, CKTILE_STEP(CKTILE_VIEW_BROADCAST, k, 16)),
-                          operand(array_new(CKTILE_F32, SHAPE(16, 16), PACKED)),
+    cktile_operand a = {.size = sizeof a, .tensor = tensor, .rank = 2, .strides = (int64_t[]){0, 0}}, b = a;
+    a.lengths = (int64_t[]){16, k};
+    b.lengths = (int64_t[]){k, 16};
+    EXPECT_OK(cktile_gemm(client, &a, &b, operand(array_new(CKTILE_F32, SHAPE(16, 16), PACKED)),
                           OPTIONS(gemm, .call = OPTIONS(call, .deadline_ms = deadline_ms)), &request));
     return request;
+}
+
+static cktile_request *endless_product(uint32_t deadline_ms)
+{
+    return endless_product_of(tensor_new(CKTILE_F32, 0, NULL, 0), deadline_ms);
 }
 
 START_TEST(a_deadline_ends_a_request_that_waits_or_runs)

@@ -44,6 +44,51 @@ START_TEST(names_are_private_unless_published_and_then_read_only)
 }
 END_TEST
 
+START_TEST(an_endless_reader_does_not_keep_the_owner_from_writing)
+{
+    serve(ARGUMENTS("--listen", "tcp:127.0.0.1:0", "--set", "slice_us=5000", "--set", "run_timeout_ms=100"));
+    cktile_client *owner = stranger();
+    cktile_tensor *owned = NULL;
+    array *one = array_of(CKTILE_F32, SHAPE(1, 1), PACKED, NUMBERS(1));
+    EXPECT_OK_ON(owner, cktile_tensor_create(owner, CKTILE_F32, 2, one->shape.lengths, NULL, &owned, NULL));
+    EXPECT_OK_ON(owner, cktile_tensor_name(owned, "w", CKTILE_NAME_PUBLISH, NULL));
+    cktile_tensor *seen = NULL;
+    EXPECT_OK(cktile_tensor_open(client, "w", &seen));
+    session_defer(free_tensor, seen);
+    cktile_request *endless = endless_product_of(seen, 0);
+    synchronize();
+    EXPECT_OK_ON(owner, cktile_copy(owner, operand(one), &CKTILE_RESIDENT(owned), NULL, NULL));
+    EXPECT_FAILURE(cktile_wait(endless), CKTILE_DEADLINE_EXCEEDED, "run_timeout_ms");
+    EXPECT_OK_ON(owner, cktile_tensor_remove(owner, "w", NULL));
+}
+END_TEST
+
+START_TEST(a_tensor_that_waits_for_its_tenant_s_quota_holds_up_nobody)
+{
+    serve(ARGUMENTS("--listen", "tcp:127.0.0.1:0", "--set", "slice_us=5000", "--set", "tenant_memory=1M"));
+    const int64_t count = 175000;
+    cktile_tensor *leaving = NULL, *coming = NULL;
+    cktile_request *create = NULL;
+    EXPECT_OK(cktile_tensor_create(client, CKTILE_F32, 1, &count, NULL, &leaving, NULL));
+    cktile_request *endless = endless_product_of(leaving, 0);
+    cktile_tensor_free(leaving);
+    EXPECT_OK(cktile_tensor_create(client, CKTILE_F32, 1, &count, NULL, &coming, &create));
+    session_defer(free_tensor, coming);
+    synchronize();
+
+    cktile_client *other = stranger();
+    float *streamed_values = NEW(float, count);
+    streamed_values[count - 1] = 3;
+    EXPECT_OK_ON(other,
+                 cktile_convert(other, &CKTILE_HOST(CKTILE_F32, streamed_values, count), NULL, NULL, NULL));
+    ck_assert_float_eq(cktile_last_result(other)->largest, 3);
+
+    cktile_cancel(endless);
+    EXPECT_FAILURE(cktile_wait(endless), CKTILE_CANCELLED, "cancel");
+    EXPECT_OK(cktile_wait(create));
+}
+END_TEST
+
 START_TEST(a_tenant_at_its_memory_limit_leaves_room_for_another)
 {
     serve(ARGUMENTS("--listen", "tcp:127.0.0.1:0", "--set", "tenant_memory=1M"));
@@ -127,6 +172,8 @@ void add_tenants(Suite *suite)
 {
     TCase *tcase = service_case(suite, "tenants");
     tcase_add_test(tcase, names_are_private_unless_published_and_then_read_only);
+    tcase_add_test(tcase, an_endless_reader_does_not_keep_the_owner_from_writing);
+    tcase_add_test(tcase, a_tensor_that_waits_for_its_tenant_s_quota_holds_up_nobody);
     tcase_add_test(tcase, a_tenant_at_its_memory_limit_leaves_room_for_another);
     tcase_add_test(tcase, what_a_request_makes_the_daemon_hold_counts_against_its_tenant);
     tcase_add_test(tcase, many_connections_that_never_read_share_one_bound);
