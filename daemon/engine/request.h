@@ -46,6 +46,7 @@ typedef struct ck_operand_spec {
         CK_SPEC_ID,
         CK_SPEC_NAME
     } kind;
+    uint32_t slot; /* of a host tensor */
     uint64_t id;
     const char *name;
 

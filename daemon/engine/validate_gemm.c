@@ -134,7 +134,7 @@ static ck_status fit_shapes(ck_operand *const *product, ck_error *error)
 {
     const ck_desc *a = &product[CK_ROLE_A]->desc, *b = &product[CK_ROLE_B]->desc,
                   *d = &product[CK_ROLE_D]->desc;
-    extents full = {0};
+    extents full = {.rank = 2};
     uint32_t added = 0;
     CK_TRY(find_result(a, b, &full, &added, error));
     const extents result = without(&full, added);

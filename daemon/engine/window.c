@@ -96,7 +96,8 @@ bool ck_window_equal(const ck_window *a, const ck_window *b)
 
 ck_region ck_window_region(const ck_window *window, ck_dtype dtype, int plane, int64_t position, int64_t most)
 {
-    const int64_t run_bytes = ck_plane_bytes(dtype, plane, window->run), within = position % run_bytes;
+    const int64_t run_bytes = ck_max(ck_plane_bytes(dtype, plane, window->run), 1);
+    const int64_t within = position % run_bytes;
     int64_t element = window->begin, row = position / run_bytes;
     const int64_t rows_left = window->levels ? window->counts[0] - row % window->counts[0] : 1;
     for (int level = 0; level < window->levels; level++) {
