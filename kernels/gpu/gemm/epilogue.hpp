@@ -46,7 +46,8 @@ template <class T = float> CK_DEVICE T plain_factor(const ck_epilogue_args &epil
 template <class T, int N> CK_DEVICE void store_run(void *address, const Vec<T, N> &run)
 {
     constexpr int piece_bytes = sizeof run < 16 ? sizeof run : 16;
-    const auto pieces = bit_cast<Vec<Vec<uint8_t, piece_bytes>, sizeof run / piece_bytes>>(run);
+    const auto pieces =
+        bit_cast<Vec<typename detail::Access<piece_bytes>::type, sizeof run / piece_bytes>>(run);
     CK_UNROLL
     for (int i = 0; i < int{sizeof run} / piece_bytes; i++)
         store(static_cast<char *>(address) + i * piece_bytes, pieces[i]);
@@ -55,15 +56,16 @@ template <class T, int N> CK_DEVICE void store_run(void *address, const Vec<T, N
 /* Rounds to CK_F16 or CK_BF16. */
 template <int N> CK_DEVICE Vec<uint16_t, N> narrow_run(ck_dtype type, const Vec<float, N> &run)
 {
-    Vec<uint16_t, N> bits;
+    Vec<uint32_t, (N + 1) / 2> pairs;
     CK_UNROLL
     for (int i = 0; i < N; i += 2) {
-        const int next = N > 1 ? i + 1 : i;
-        const uint32_t pair = type == CK_F16 ? pack_f16(run[i], run[next]) : pack_bf16(run[i], run[next]);
-        bits[next] = pair >> 16;
-        bits[i] = pair;
+        const float next = run[N > 1 ? i + 1 : i];
+        pairs[i / 2] = type == CK_F16 ? pack_f16(run[i], next) : pack_bf16(run[i], next);
     }
-    return bits;
+    if constexpr (N == 1)
+        return {{static_cast<uint16_t>(pairs[0])}};
+    else
+        return bit_cast<Vec<uint16_t, N>>(pairs);
 }
 
 namespace detail
