@@ -230,6 +230,8 @@ static cktile_transform random_step(shape of, step_room *room)
     case CKTILE_MODULO:
         step.length_count = 1, room->lengths[0] = pick(1, length + 5);
         break;
+    default:
+        break;
     }
     return fits ? step : (cktile_transform){0};
 }
