@@ -1,11 +1,14 @@
 #include "daemon/service.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #include "config.h"
 #include "daemon/log.h"
@@ -46,8 +49,11 @@ static ck_status bind_default(service *self, ck_error *error)
     char address[256] = "unix:" CK_SYSTEM_SOCKET;
     if (runtime && *runtime)
         snprintf(address, sizeof address, "unix:%s/" CK_SOCKET_NAME, runtime);
-    else
-        mkdir(CK_SYSTEM_FOLDER, 0755);
+    else if ((mkdir(CK_SYSTEM_FOLDER, 0755) != 0 && errno != EEXIST) || access(CK_SYSTEM_FOLDER, W_OK) != 0)
+        return ck_fail(error, CK_FAILED_PRECONDITION,
+                       "cannot write to " CK_SYSTEM_FOLDER " (%s); set XDG_RUNTIME_DIR to a folder of your "
+                       "own, or give --listen",
+                       strerror(errno));
     return ck_sockets_bind(&self->sockets, address, self->settings->socket_mode, error);
 }
 

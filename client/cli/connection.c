@@ -53,6 +53,10 @@ cli_status cli_connect(cli_context *cli)
         return cli_fail("%s; start a daemon with 'cktiled &' or 'systemctl start cktiled', or name one with "
                         "--server",
                         error.message);
+    case CKTILE_PERMISSION_DENIED:
+        return cli_fail("%s; the system's daemon admits the group cktile", error.message);
+    case CKTILE_UNAUTHENTICATED:
+        return cli_fail("%s; check --token-file and --ca-file", error.message);
     default:
         return cli_fail("%s", error.message);
     }

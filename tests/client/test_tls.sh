@@ -39,7 +39,7 @@ refuses 1 "missing.pem: No such file" info --token-file token --ca-file missing.
 export CKTILE_CA_FILE=by_address.pem
 refuses 1 "hostname mismatch" info --token-file token --server "tls:localhost:$tls_port"
 refuses 1 "no TLS 1.3 handshake" info --token-file token --server "tls:127.0.0.1:$tcp_port"
-refuses 1 "token" info
+refuses 1 "asks for a token); check --token-file" info
 refuses 1 "tokens must hold one token" info --token-file tokens
 export CKTILE_TOKEN="x$token"
 refuses 1 "token" info

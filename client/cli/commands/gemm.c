@@ -24,7 +24,7 @@ static cli_status parse(cli_context *cli, arguments *args, const cli_option *own
         {"c", "C", "is added, stretched to the output's shape", .text = &args->c},
         {"beta", "X", "multiplies C; by default 1", .real = &p->beta, .given = &args->beta_given},
         {"bias", "V", "is added: one value for each column", .text = &args->bias},
-        {"scale-a", "V", "multiplies the product: one value, or one for each row", .text = &args->scale_a},
+        {"scale-a", "V", "a tensor of one factor, or of one for each row", .text = &args->scale_a},
         {"scale-b", "V", "the same for each column", .text = &args->scale_b},
         {"act", NULL, "the activation, applied last", .choice = &p->activation, .choices = activations},
         {"tf32", NULL, "let f32 inputs be rounded to TF32", .flag = &p->tf32},
