@@ -8,12 +8,13 @@
 /* For one multiprocessor. */
 #define SHARED_BYTES_PER_CYCLE 128.0
 #define L2_BYTES_PER_CYCLE 41.0
-#define CODES_PER_CYCLE 14.0 /* decoded */
+#define CODES_PER_CYCLE 12.0 /* decoded */
 #define FMA_PER_CYCLE 128.0
 #define OUTPUTS_PER_CYCLE 8.0
 #define GATHERED_PER_CYCLE 6.0
 
 #define LOAD_CYCLES 700.0      /* from a request to its data */
+#define GATHER_CYCLES 950.0    /* for each four elements that a thread gathers */
 #define UNSTEADY_CYCLES 1500.0 /* more, for a turn that tests how to load */
 #define TURN_CYCLES 250.0      /* a barrier, and starting the next loads */
 #define BLOCK_CYCLES 5000.0    /* finding its tile, the first load, and the last store */
@@ -50,7 +51,7 @@ static void add_access(turn *cost, const ck_instance *instance, ck_access access
     const double elements = (double)rows * info->block_tile[2];
     if (is_gathered(access)) {
         cost->busy += elements / GATHERED_PER_CYCLE;
-        cost->stalled += LOAD_CYCLES * ceil(elements / info->threads / 4) / 2;
+        cost->stalled += GATHER_CYCLES * ceil(elements / info->threads / 4);
     } else if (access == CK_ACCESS_ACROSS_K) {
         cost->busy += 2 * elements * ck_dtype_bits(info->a) / 8 / SHARED_BYTES_PER_CYCLE;
         cost->stalled += TURN_CYCLES;
