@@ -118,7 +118,10 @@ refuses 2 "--scale is for fp4" convert a.npy -o out.npy --to f32 --scale 2
 
 cli put a.npy @a
 cli put w.safetensors:w @w
+cli get @a -o back.safetensors:w
 cli get @w -o back.safetensors:w
+refuses 1 "other tensors would be lost" get @w -o back.safetensors:v
+refuses 1 "other tensors would be lost" dequantize w.safetensors -o back.safetensors:v
 cmp w.safetensors back.safetensors || fail "a quantized tensor came back changed"
 cli gemm @a b.npy -o @d >stdout
 says "check passed" gemm '@a[1:]' b.npy --c '@d[:1]' -o '@d[:1]' --check

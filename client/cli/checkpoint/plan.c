@@ -36,7 +36,8 @@ static bool check_output(const ck_plan *plan, cktile_error *error)
     if (to_folder && is_inside(path, shards->folder))
         return ck_refuse(error, "%s: the output may not be inside the input folder", path);
     return (to_folder || ck_container_check(plan->container, path, plan->settings->dtype, error)) &&
-           ck_output_check(path, to_folder, error);
+           ck_output_check(path, to_folder, error) &&
+           ck_model_check_replacement(path, plan->output.tensor, error);
 }
 
 /* A new config.json would no longer describe what we cannot read, so such a model must not pass. */

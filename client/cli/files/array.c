@@ -163,6 +163,7 @@ bool ck_array_check_output(const char *name, cktile_dtype dtype, const char *con
     for (size_t i = 0; fine && i < count; i++)
         if (inputs[i] && ck_path_exists(target.path) && is_input(target.path, inputs[i]))
             fine = ck_refuse(error, "%s: the output may not be one of the inputs", target.path);
+    fine = fine && ck_model_check_replacement(target.path, target.tensor, error);
     free(target.path);
     return fine;
 }

@@ -39,6 +39,7 @@ bool ck_array_peek(const char *name, cktile_dtype from, ck_array **array, cktile
 /*
  * Before the work: whether `name` can be written, can hold `dtype` (0: not known yet) and is none of the
  * files that `inputs` name. Entries of `inputs` that are NULL or name no file, such as `@w`, are passed over.
+ * `file.safetensors:tensor` is refused where that file holds other tensors.
  */
 bool ck_array_check_output(const char *name, cktile_dtype dtype, const char *const *inputs, size_t count,
                            cktile_error *error);

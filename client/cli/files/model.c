@@ -241,6 +241,19 @@ bool ck_model_pick(const ck_model *model, const char *name, ck_weight **weight, 
     return ck_blame(error, model->path);
 }
 
+bool ck_model_check_replacement(const char *path, const char *name, cktile_error *error)
+{
+    if (!name)
+        return true;
+    ck_model model;
+    cktile_error ignored;
+    const bool loses =
+        ck_model_open(path, &model, &ignored) && model.count > (ck_model_find(&model, name) ? 1 : 0);
+    ck_model_close(&model);
+    return !loses ||
+           ck_refuse(error, "%s: its other tensors would be lost; remove it or choose another file", path);
+}
+
 const ck_shard *ck_model_shard(const ck_weight *weight)
 {
     _Static_assert(offsetof(ck_shard, file) == 0, "a shard starts with its file");

@@ -26,6 +26,9 @@ ck_weight *ck_model_find(const ck_model *model, const char *name);
 /* The weight that a user means: NULL stands for the only one. An error lists some of the names. */
 bool ck_model_pick(const ck_model *model, const char *name, ck_weight **weight, cktile_error *error);
 
+/* An output FILE:NAME replaces the whole file, so refuses one with other weights. A NULL name passes. */
+bool ck_model_check_replacement(const char *path, const char *name, cktile_error *error);
+
 /* The shard with a weight's elements. */
 const ck_shard *ck_model_shard(const ck_weight *weight);
 
