@@ -133,7 +133,8 @@ static void add_epilogue(test_problem *problem)
 
 static void check_random_problem(const ck_dtype types[2])
 {
-    static const int few_rows[] = {1, 3, 8, 9, 16, 17, 32, 41, 64}, rows[] = {1, 7, 64, 65, 128, 130, 264};
+    static const int few_rows[] = {1, 3, 8, 9, 16, 17, 32, 41, 64, 65, 150},
+                     rows[] = {1, 7, 64, 65, 128, 130, 264};
     static const int columns[] = {1, 8, 33, 64, 130, 200, 264, 520};
     static const int depths[] = {1, 16, 32, 133, 256, 328, 512, 800};
     static const ck_dtype outputs[] = {CK_F32, CK_BF16, CK_F16, CK_F32, CK_BF16, CK_F16, CK_F64, CK_F8E5M2};

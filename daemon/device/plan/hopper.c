@@ -145,6 +145,15 @@ int64_t ck_hopper_splits(const ck_gpu *gpu, const ck_hopper_work *work, const ck
     return best;
 }
 
+int64_t ck_hopper_fit_splits(const ck_launcher *launcher, const ck_gemm_args *args,
+                             const ck_gemm_hints *hints, int64_t splits)
+{
+    const bool fixed = args->m <= CK_MERGE_ROWS || hints->split_k > 0;
+    while (!fixed && splits > 1 && ck_split_bytes(args, splits) > ck_scratch_room(launcher))
+        splits /= 2;
+    return splits;
+}
+
 double ck_hopper_bytes(const ck_gemm_args *args, const ck_matrix *operand, int64_t rows)
 {
     return (double)(operand->batch_stride ? args->batch : 1) * (double)rows *

@@ -7,7 +7,7 @@
 
 /* f16, bf16 and FP8. */
 extern const ck_gemm_family ck_hopper_dense_family;
-/* Up to CK_MERGE_ROWS rows of f16 or bf16 times FP4 weights. */
+/* f16 or bf16 times FP4 weights. */
 extern const ck_gemm_family ck_hopper_fp4_family;
 
 /* Whether the kernels' 32-bit coordinates and job numbers can count this product. */
@@ -48,6 +48,10 @@ double ck_hopper_seconds(const ck_gpu *gpu, const ck_hopper_work *work, int64_t 
 
 /* The request's own split, or else the cheapest of those that fill the device. */
 int64_t ck_hopper_splits(const ck_gpu *gpu, const ck_hopper_work *work, const ck_gemm_hints *hints);
+
+/* Fewer splits if scratch is short, unless the request or merging has fixed them. */
+int64_t ck_hopper_fit_splits(const ck_launcher *launcher, const ck_gemm_args *args,
+                             const ck_gemm_hints *hints, int64_t splits);
 
 /* The bytes of an operand's distinct matrices, each [rows, K]. */
 double ck_hopper_bytes(const ck_gemm_args *args, const ck_matrix *operand, int64_t rows);

@@ -4,11 +4,12 @@
 #include <math.h>
 
 /* Clocks of a multiprocessor at its highest rate, fitted to timings on an H100. A row is one of a box. */
-#define MULTIPLY_ADDS_PER_CLOCK 1650.0 /* 16-bit, sustained; FP8 does twice as many */
-#define ROW_CLOCKS 2.5                 /* to arrive */
-#define CROWDED_ROW_CLOCKS 2.7 /* to leave L2, when all multiprocessors ask and the row is a cache line */
-#define STRADDLE_CLOCKS 0.95   /* more, each time that the rows' alignment halves */
-#define PAIR_CLOCKS 50.0       /* that a step waits for the other block */
+#define MULTIPLY_ADDS_PER_CLOCK 2150.0 /* 16-bit; FP8 does twice as many */
+#define POWER_CLOCKS 0.8               /* that a row costs in power, and so in clock rate */
+#define ROW_CLOCKS 2.5                 /* for a row to arrive */
+#define CROWDED_ROW_CLOCKS 3.0         /* for one cache line to leave L2, when all multiprocessors ask */
+#define STRADDLE_CLOCKS 0.95           /* more, each time that the rows' alignment halves */
+#define PAIR_CLOCKS 100.0              /* that a step waits for the other block */
 #define STORE_BYTES_PER_CLOCK 48.0
 #define FUSED_CLOCKS 0.15  /* for an element with an epilogue */
 #define GENERAL_CLOCKS 0.5 /* for one that goes through the general store */
@@ -145,7 +146,9 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const dense_plan *plan, const c
         .columns = ck_ceil_div(args->n, plan->tile_n * across),
         .steps = ck_ceil_div(ck_dtype_bytes(args->a.dtype, args->k), CK_HOPPER_ROW_BYTES),
         .clusters = plan->cluster > 1 ? gpu->units / 2 : gpu->units,
-        .step = fmax(plan->tile_m * plan->tile_n * 64 / MULTIPLY_ADDS_PER_CLOCK, (m + n) * ROW_CLOCKS) +
+        .step = fmax(plan->tile_m * plan->tile_n * 64 / MULTIPLY_ADDS_PER_CLOCK +
+                         (plan->tile_m + plan->tile_n) * POWER_CLOCKS,
+                     (m + n) * ROW_CLOCKS) +
                 (plan->cluster - 1) * PAIR_CLOCKS,
         .crowded_step = m / across * crowded_row_clocks(args->a, plan->a) +
                         n / down * crowded_row_clocks(ck_matrix_transposed(args->b), plan->b),
@@ -262,10 +265,7 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         ck_repack_a(launcher, &readable);
     if (plan.b == REPACKED)
         ck_repack_b(launcher, &readable);
-    const bool splits_are_free = args->m > CK_MERGE_ROWS && !hints->split_k;
-    while (splits_are_free && plan.splits > 1 &&
-           ck_split_bytes(args, plan.splits) > ck_scratch_room(launcher))
-        plan.splits /= 2;
+    plan.splits = ck_hopper_fit_splits(launcher, args, hints, plan.splits);
     const ck_gemm_args parts = ck_split_begin(launcher, &readable, plan.splits);
     launch_kernel(launcher, kernel, &plan, &parts);
     ck_split_finish(launcher, &readable, &parts, plan.splits);

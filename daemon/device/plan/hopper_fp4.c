@@ -1,14 +1,16 @@
-/* Plans kernels/gpu/hopper/fp4.hip. The splits depend on B and the batch alone, so that products can merge.
- */
+/* Plans kernels/gpu/hopper/fp4.hip. */
 #include "daemon/device/plan/hopper.h"
 
 #include <math.h>
 
 /* Clocks of a multiprocessor at its highest rate, from timings on an H100. */
-#define STEP_CLOCKS 950.0 /* to decode */
-#define STEP_CLOCKS_PER_ROW 12.0
+#define STEP_CLOCKS 1050.0 /* to decode */
+#define STEP_CLOCKS_PER_ROW 15.0
 #define STORE_CLOCKS 600.0
 #define STORE_CLOCKS_PER_ROW 20.0
+
+/* So many tiles of A take the same weights at about the same time, from L2. */
+#define BAND_TILES 8
 
 #define FP4_KERNEL(types, a_type, b_type, m)                                                                 \
     {                                                                                                        \
@@ -25,7 +27,7 @@
                  .block_tile = {m, CK_HOPPER_FP4_ROWS, CK_HOPPER_FP4_STEP},                                  \
                  .waves = {1, 8, 2},                                                                         \
                  .wave_tile = {m, 16, 16},                                                                   \
-                 .max_m = (m)},                                                                              \
+                 .max_m = (m) < CK_MERGE_ROWS ? (m) : 0},                                                    \
     },
 
 static const ck_kernel kernels[] = {
@@ -93,7 +95,7 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, int t
     const double store = STORE_CLOCKS + STORE_CLOCKS_PER_ROW * tile_m;
     return (ck_hopper_work){
         .batch = args->batch,
-        .rows = 1,
+        .rows = ck_ceil_div(args->m, tile_m),
         .columns = ck_ceil_div(args->n, CK_HOPPER_FP4_ROWS),
         .steps = ck_ceil_div(args->k, CK_HOPPER_FP4_STEP),
         .clusters = gpu->units,
@@ -105,23 +107,27 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, int t
     };
 }
 
-static int64_t splits_of(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
+/* For a product that may be merged with others, they are a function of B and the batch alone. */
+static int64_t splits_of(const ck_gpu *gpu, const ck_hopper_work *work, const ck_gemm_args *args,
+                         const ck_gemm_hints *hints)
 {
+    if (args->m > CK_MERGE_ROWS)
+        return ck_hopper_splits(gpu, work, hints);
     const ck_gemm_args typical = ck_typical_merge(args);
-    const ck_hopper_work work = work_of(gpu, &typical, typical.m);
-    return ck_hopper_splits(gpu, &work, hints);
+    const ck_hopper_work typical_work = work_of(gpu, &typical, typical.m);
+    return ck_hopper_splits(gpu, &typical_work, hints);
 }
 
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
-    if (args->a.dtype != kernel->info.a || args->b.dtype != kernel->info.b || args->m > kernel->info.max_m ||
-        !ck_hopper_can_count(args))
+    if (args->a.dtype != kernel->info.a || args->b.dtype != kernel->info.b ||
+        (kernel->info.max_m && args->m > kernel->info.max_m) || !ck_hopper_can_count(args))
         return INFINITY;
     const int64_t repacked = repack_bytes(rows_of(args)) + repack_bytes(codes_of(args)) +
                              (ck_has_block_scales(args->b.dtype) ? repack_bytes(scales_of(args)) : 0);
-    const ck_hopper_work work = work_of(gpu, args, kernel->info.max_m);
-    return ck_hopper_seconds(gpu, &work, splits_of(gpu, args, hints)) +
+    const ck_hopper_work work = work_of(gpu, args, kernel->info.block_tile[0]);
+    return ck_hopper_seconds(gpu, &work, splits_of(gpu, &work, args, hints)) +
            (repacked > 0 ? ck_repack_seconds(gpu, repacked) : 0);
 }
 
@@ -137,11 +143,12 @@ static bool is_in_whole_runs(const ck_gemm_args *args)
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
                    const ck_gemm_hints *hints)
 {
-    const int64_t splits = splits_of(launcher->gpu, args, hints);
-    const ck_hopper_work work = work_of(launcher->gpu, args, kernel->info.max_m);
+    const ck_hopper_work work = work_of(launcher->gpu, args, kernel->info.block_tile[0]);
+    const int64_t splits =
+        ck_hopper_fit_splits(launcher, args, hints, splits_of(launcher->gpu, &work, args, hints));
     const ck_gemm_args parts = ck_split_begin(launcher, args, splits);
     ck_hopper_fp4_args launch = {
-        .schedule = ck_hopper_schedule_of(&work, splits, 1),
+        .schedule = ck_hopper_schedule_of(&work, splits, BAND_TILES),
         .a_type = args->a.dtype,
         .b_type = args->b.dtype,
         .a_batched = args->a.batch_stride != 0,
@@ -149,9 +156,10 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         .in_whole_runs = is_in_whole_runs(&parts),
         .m = args->m,
         .n = args->n,
+        .tile_rows = ck_min(args->m, kernel->info.block_tile[0]),
         .epilogue = parts.epilogue,
     };
-    map_or_repack(launcher, &launch.a_map, rows_of(args), args->m, CK_HOPPER_ROW_BYTES);
+    map_or_repack(launcher, &launch.a_map, rows_of(args), launch.tile_rows, CK_HOPPER_ROW_BYTES);
     map_or_repack(launcher, &launch.code_map, codes_of(args), CK_HOPPER_FP4_ROWS, CK_HOPPER_ROW_BYTES);
     if (ck_has_block_scales(args->b.dtype))
         map_or_repack(launcher, &launch.scale_map, scales_of(args), CK_HOPPER_FP4_ROWS,

@@ -66,6 +66,7 @@ typedef struct ck_hopper_fp4_args {
     bool a_batched, b_batched;
     bool in_whole_runs; /* a plain epilogue, and a D in f32, f16 or bf16 that is all aligned runs of four */
     int32_t m, n;
+    int32_t tile_rows; /* of A in a box: the tile's, or M if that is less */
     ck_epilogue_args epilogue;
 } ck_hopper_fp4_args;
 

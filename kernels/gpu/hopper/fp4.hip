@@ -1,10 +1,10 @@
 /*
- * Up to 64 rows of f16 or bf16 times FP4 weights, at the speed of memory.
+ * Few rows of f16 or bf16 times FP4 weights, at the speed of memory.
  *
  * The product is computed transposed: weights are decoded into wgmma's register operand, and the rows of A
- * are its columns. A tile is 128 rows of weights, and a step is 256 of K. Four warp groups share a step, by
- * halves of the rows and halves of K. A lane decodes 32 neighbouring codes, which is not wgmma's order along
- * K, so up to three more warps put A in the same order once it has landed.
+ * are its columns. A tile is 128 rows of weights by up to 64 of A, and a step is 256 of K. Four warp groups
+ * share a step, by halves of the rows and halves of K. A lane decodes 32 neighbouring codes, which is not
+ * wgmma's order along K, so up to three more warps put A in the same order once it has landed.
  *
  * What is added to a sum, and when, depends on the weights alone: every instance gives the same bits.
  */
@@ -48,10 +48,14 @@ template <int TileM> class Fp4Weights
         return a_offset + (2 * half + piece / 8) * a_box_bytes + swizzled(row, piece % 8);
     }
 
-    /* The last tile moves back over its neighbour, since rows outside the matrix are slow to load. */
-    static CK_DEVICE int origin(const Args &args, const Job &job)
+    /* The last tiles move back over their neighbours, since rows outside a matrix are slow to load. */
+    static CK_DEVICE int first_column(const Args &args, const Job &job)
     {
         return min(job.column * tile_n, max(args.n - tile_n + 3, 0) / 4 * 4);
+    }
+    static CK_DEVICE int first_row(const Args &args, const Job &job)
+    {
+        return min(job.row * TileM, args.m - args.tile_rows);
     }
 
     /* ---- Producer ---- */
@@ -68,23 +72,23 @@ template <int TileM> class Fp4Weights
         Stage stage;
         for (uint32_t index = block_id(); index < args.schedule.jobs; index += args.schedule.clusters) {
             const Job job(args.schedule, index);
-            const int row = origin(args, job);
+            const int row = first_row(args, job), column = first_column(args, job);
+            const Eviction eviction = args.schedule.rows == 1 ? Eviction::first : Eviction::normal;
             const int a_batch = args.a_batched ? job.batch : 0, b_batch = args.b_batched ? job.batch : 0;
             await_earlier_kernels();
             CK_NO_UNROLL
             for (int step = job.first_step; step < job.first_step + job.steps; step++, stage.advance()) {
                 const uint32_t to = shared_address(stage.data());
                 stage.wait_until_empty();
-                barrier_arrive_expecting(stage.landed(), 4 * args.m * CK_HOPPER_ROW_BYTES);
+                barrier_arrive_expecting(stage.landed(), 4 * args.tile_rows * CK_HOPPER_ROW_BYTES);
                 CK_UNROLL
                 for (int box = 0; box < 4; box++)
                     load_box(to + a_offset + box * a_box_bytes, &args.a_map,
-                             {step * step_k + 64 * box, 0, a_batch}, stage.landed());
+                             {step * step_k + 64 * box, row, a_batch}, stage.landed());
                 barrier_arrive_expecting(stage.full(), code_bytes + (scaled ? scale_bytes : 0));
-                load_box(to, &args.code_map, {step * (step_k / 2), row, b_batch}, stage.full(),
-                         Eviction::first);
+                load_box(to, &args.code_map, {step * (step_k / 2), column, b_batch}, stage.full(), eviction);
                 if (scaled)
-                    load_box(to + code_bytes, &args.scale_map, {first_scale(args, step), row, b_batch},
+                    load_box(to + code_bytes, &args.scale_map, {first_scale(args, step), column, b_batch},
                              stage.full());
             }
         }
@@ -129,7 +133,7 @@ template <int TileM> class Fp4Weights
             for (int left = Job(args.schedule, index).steps; left > 0; left--, stage.advance()) {
                 stage.wait_until_landed();
                 CK_NO_UNROLL
-                for (int row = 8 * warp; row < args.m; row += 8 * reorder_warps)
+                for (int row = 8 * warp; row < args.tile_rows; row += 8 * reorder_warps)
                     reorder_rows(stage.data() + row * CK_HOPPER_ROW_BYTES);
                 publish_shared();
                 warp_barrier();
@@ -350,10 +354,10 @@ template <int TileM> class Fp4Weights
                                  int warp, float factor)
     {
         Meeting &meeting = *reinterpret_cast<Meeting *>(Stage::rest());
-        const int column = origin(args, job) + 4 * lane_id();
+        const int column = first_column(args, job) + 4 * lane_id();
         const bool mine = column >= job.column * tile_n && column < args.n;
         CK_NO_UNROLL
-        for (int first = 0; first < args.m; first += meeting_rows) {
+        for (int first = 0; first < args.tile_rows; first += meeting_rows) {
             partial_barrier<consumers>();
             CK_UNROLL
             for (int i = 0; i < TileM / 2; i++)
@@ -361,13 +365,14 @@ template <int TileM> class Fp4Weights
                     meeting[share.half][i / 4 * 8 % meeting_rows + 2 * share.t + i % 2]
                            [share.row + i % 4 / 2 * 8] = sums[i];
             partial_barrier<consumers>();
-            if (first + warp < args.m && mine) {
+            const int row = first_row(args, job) + first + warp;
+            if (mine && first + warp < args.tile_rows && row >= job.row * TileM) {
                 auto run = load<Vec<float, 4>>(&meeting[0][warp][4 * lane_id()]);
                 const auto rest = load<Vec<float, 4>>(&meeting[1][warp][4 * lane_id()]);
                 CK_UNROLL
                 for (int i = 0; i < 4; i++)
                     run[i] += rest[i];
-                store_sums(args, place_of<4>(job.output_batch, first + warp, column, args.n), run, factor);
+                store_sums(args, place_of<4>(job.output_batch, row, column, args.n), run, factor);
             }
         }
     }
