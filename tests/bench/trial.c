@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SAMPLES 7
+#define SAMPLES 11
 #define SAMPLE_SECONDS 3e-3
 #define MOST_LAUNCHES 32 /* the host must queue them all within one stall */
 #define REFERENCE_ELEMENTS 128
@@ -254,8 +254,12 @@ bool trial_run(bench_trial *trial, bench_choice choice, bench_timing *timing, ck
     const int launches = choice.launches ? choice.launches : filling;
     double ours[SAMPLES], peer[SAMPLES];
     for (int i = 0; i < SAMPLES; i++) {
-        peer[i] = time_peer(trial, launches);
+        /* The card slows down as it draws power, so the sides take turns at going first. */
+        if (i % 2 == 0)
+            peer[i] = time_peer(trial, launches);
         ours[i] = time_ours(trial, &product, &op, launches);
+        if (i % 2 != 0)
+            peer[i] = time_peer(trial, launches);
     }
     timing->ours = median(ours);
     timing->peer = median(peer);
