@@ -12,6 +12,11 @@ AS_IF([test "$enable_simulator" = no], [ck_simulator_summary="no (not asked for)
     [test "$host_cpu" != x86_64], [ck_simulator_summary="no (needs x86-64)"],
     [_CK_SIMULATOR_TARGETS])
 AC_SUBST([SIM_TARGETS])
+SIM_TESTS=
+for ck_target in $SIM_TARGETS; do
+    SIM_TESTS="$SIM_TESTS simulated/$ck_target.test"
+done
+AC_SUBST([SIM_TESTS])
 AM_CONDITIONAL([HAVE_SIMULATOR], [test -n "$SIM_TARGETS"])
 
 AC_CHECK_PROGS([LLVM_OBJDUMP], [`seq -f llvm-objdump-%g 30 -1 19`])
