@@ -96,7 +96,9 @@ static bool suits_a_kernel(const ck_hip *hip, int stream, const void *host, int6
 static ck_status copy_by_kernel(ck_backend *backend, int stream, void *to, const void *from, int64_t bytes,
                                 ck_error *error)
 {
-    ck_op op = {CK_OP_CONVERT, .convert = {.src = {CK_I8, (void *)from}, .dst = {CK_I8, to}}};
+    ck_op op = {
+        .kind = CK_OP_CONVERT,
+        .convert = {.src = {.dtype = CK_I8, .data = (void *)from}, .dst = {.dtype = CK_I8, .data = to}}};
     CK_TRY(ck_desc_init(&op.convert.src.desc, 1, &bytes, NULL, 0, 1, error));
     op.convert.dst.desc = op.convert.src.desc;
     return ck_hip_run(backend, stream, &op, 0, NULL, NULL, error);

@@ -134,7 +134,7 @@ static ck_status fit_shapes(ck_operand *const *product, ck_error *error)
 {
     const ck_desc *a = &product[CK_ROLE_A]->desc, *b = &product[CK_ROLE_B]->desc,
                   *d = &product[CK_ROLE_D]->desc;
-    extents full = {.rank = 2};
+    extents full = {0};
     uint32_t added = 0;
     CK_TRY(find_result(a, b, &full, &added, error));
     const extents result = without(&full, added);
@@ -142,7 +142,7 @@ static ck_status fit_shapes(ck_operand *const *product, ck_error *error)
         return INVALID("D has shape %s, but %s times %s gives %s", CK_SHAPE_TEXT(d), CK_SHAPE_TEXT(a),
                        CK_SHAPE_TEXT(b), CK_SHAPE_TEXT(&result));
 
-    const uint32_t m = 1U << (full.rank - 2), n = m << 1;
+    const uint32_t n = 1U << full.rank >> 1, m = n >> 1;
     extents left = full, right = full;
     left.lengths[full.rank - 1] = right.lengths[full.rank - 2] = a->lengths[a->rank - 1];
     CK_TRY(stretch(product[CK_ROLE_A], CK_ROLE_A, &left, added & m, error));
