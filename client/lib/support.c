@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "config.h"
 #include "kernels/tile/dtype.h"
@@ -72,11 +71,4 @@ cktile_status ck_export(ck_status status, const ck_error *cause, cktile_error *e
     if (error)
         snprintf(error->message, sizeof error->message, "%s", status == CK_OK ? "" : cause->message);
     return (cktile_status)status;
-}
-
-int64_t ck_now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }

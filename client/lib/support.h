@@ -5,6 +5,7 @@
 #include <cktile.h>
 #include <stdbool.h>
 
+#include "kernels/tile/clock.h"
 #include "kernels/tile/error.h"
 
 #define ck_invalid(error, ...) ck_fail((error), CK_INVALID_ARGUMENT, __VA_ARGS__)
@@ -18,8 +19,5 @@ ck_status ck_read_struct(void *ours, size_t size, const void *theirs, const char
 
 /* Hands the outcome of a call that has no client to the caller, whose `error` may be NULL. */
 cktile_status ck_export(ck_status status, const ck_error *cause, cktile_error *error);
-
-/* On a clock that never goes back. */
-int64_t ck_now_ns(void);
 
 #endif

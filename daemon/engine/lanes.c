@@ -1,14 +1,5 @@
 #include "daemon/engine/lanes.h"
 
-#include <time.h>
-
-int64_t ck_now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 void ck_lanes_init(ck_lanes *lanes, ck_backend *backend)
 {
     *lanes = (ck_lanes){.backend = backend};

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "daemon/device/backend.h"
+#include "kernels/tile/clock.h"
 
 /* Its owner embeds it, and keeps it until `passed` has been called. */
 typedef struct ck_fence {
@@ -31,8 +32,6 @@ typedef struct ck_lanes {
     int64_t waiting, settled; /* fences */
     ck_error fault;           /* CK_OK until the device is lost */
 } ck_lanes;
-
-int64_t ck_now_ns(void);
 
 void ck_lanes_init(ck_lanes *lanes, ck_backend *backend);
 

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "kernels/tile/clock.h"
 #include "tests/bench/peer.h"
 
 #define TRIPS 5000
@@ -17,9 +17,7 @@
 
 double seconds_now(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return 1e-9 * (double)ck_now_ns();
 }
 
 static int compare(const void *a, const void *b)
