@@ -12,7 +12,7 @@
 /* What a core is taken to reach. The daemon reckons the same for its CPU back end. */
 #define F64_FLOPS_PER_CORE 2.5e10
 
-/* The defaults come from the break-even measurements in docs/blas.md. */
+/* The defaults come from the break-even measurements in docs/performance.md. */
 static struct {
     double sgemm_flops, dgemm_flops, flops_per_element, f64_rate;
 } least = {3e9, 1e9, 256, 0};

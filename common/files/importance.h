@@ -1,4 +1,4 @@
-/* Importance files: llama.cpp's, as GGUF or the older .dat, and ours. docs/calibration.md has the formats. */
+/* Importance files: llama.cpp's, as GGUF or the older .dat, and ours. docs/files.md has the formats. */
 #ifndef CK_FILES_IMPORTANCE_H
 #define CK_FILES_IMPORTANCE_H
 

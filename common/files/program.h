@@ -1,5 +1,5 @@
 /*
- * A saved program: a safetensors file with its definition and its weights. docs/programs.md has the format.
+ * A saved program: a safetensors file with its definition and its weights. docs/files.md has the format.
  * Nothing here reads a definition, so the caller says what the weights are.
  */
 #ifndef CK_FILES_PROGRAM_H

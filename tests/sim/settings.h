@@ -1,4 +1,4 @@
-/* The simulated device and its faults, from the CKTILE_SIM_* variables that docs/gpus.md lists. */
+/* The simulated device and its faults, from the CKTILE_SIM_* variables that docs/testing.md lists. */
 #ifndef CK_SIM_SETTINGS_H
 #define CK_SIM_SETTINGS_H
 

@@ -19,7 +19,7 @@ from ._load import load_original, read_config, read_windows
 from ._products import Products, Source
 from ._report import Progress, Refusal
 
-# docs/calibration.md has the format, and common/files/importance.c reads it.
+# docs/files.md has the format, and common/files/importance.c reads it.
 VERSION_KEY, VERSION = "cktile.importance", "1"
 SAMPLES, SAMPLE_LENGTH = "cktile.samples", 32
 BATCH_TOKENS = 4096
