@@ -9,9 +9,9 @@
  * What is added to a sum, and when, depends on the weights alone: every instance gives the same bits.
  */
 #include "kernels/gpu/arch/wgmma.hpp"
-#include "kernels/gpu/gemm/hopper/epilogue.hpp"
 #include "kernels/gpu/gemm/hopper/fp4_weights.hpp"
 #include "kernels/gpu/gemm/hopper/ring.hpp"
+#include "kernels/gpu/gemm/hopper/run_epilogue.hpp"
 #include "kernels/gpu/gemm/hopper/stream_k.hpp"
 
 namespace ck::hopper

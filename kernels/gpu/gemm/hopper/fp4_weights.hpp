@@ -8,9 +8,9 @@
 #define CK_GPU_GEMM_HOPPER_FP4_WEIGHTS_HPP
 
 #include "kernels/gpu/arch/wgmma.hpp"
-#include "kernels/gpu/gemm/hopper/epilogue.hpp"
 #include "kernels/gpu/gemm/hopper/fp4_decode.hpp"
 #include "kernels/gpu/gemm/hopper/loader.hpp"
+#include "kernels/gpu/gemm/hopper/output.hpp"
 #include "kernels/tile/fp4.h"
 
 namespace ck::hopper
