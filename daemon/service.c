@@ -12,6 +12,7 @@
 
 #include "config.h"
 #include "daemon/log.h"
+#include "daemon/net/connection.h"
 #include "daemon/net/metrics.h"
 #include "daemon/preload.h"
 #include "daemon/screening.h"

@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "daemon/net/connection.h"
+
 /* An active idle handle keeps the loop from sleeping, and a timer wakes it. Neither has more to do. */
 static void keep_turning(uv_idle_t *idle)
 {
@@ -151,7 +153,8 @@ ck_status ck_server_listen(ck_server *server, ck_sockets *sockets, ck_error *err
 void ck_server_start(ck_server *server)
 {
     server->host.starting = false;
-    ck_connections_release(server);
+    for (ck_connection *at = TAILQ_FIRST(&server->connections); at; at = TAILQ_NEXT(at, link))
+        ck_connection_wake(at);
     uv_idle_start(&server->spin, keep_turning);
 }
 
@@ -165,7 +168,12 @@ void ck_server_drain(ck_server *server, const ck_error *why)
 void ck_server_close(ck_server *server, const ck_error *why)
 {
     ck_server_drain(server, why);
-    ck_connections_close(server, why);
+    for (ck_connection *at = TAILQ_FIRST(&server->connections); at; at = TAILQ_NEXT(at, link))
+        ck_connection_end(at, why);
+    while (!TAILQ_EMPTY(&server->unflushed))
+        ck_connection_flush(TAILQ_FIRST(&server->unflushed));
+    while (!TAILQ_EMPTY(&server->connections))
+        ck_connection_close(TAILQ_FIRST(&server->connections));
     uv_close((uv_handle_t *)&server->step, NULL);
     uv_close((uv_handle_t *)&server->spin, NULL);
     uv_close((uv_handle_t *)&server->alarm, NULL);

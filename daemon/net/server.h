@@ -75,28 +75,4 @@ void ck_server_drain(ck_server *server, const ck_error *why);
 /* Tells each client why, and closes. The loop ends soon after. */
 void ck_server_close(ck_server *server, const ck_error *why);
 
-/* ---- connection.c, for the server ---- */
-
-bool ck_connections_may_accept(ck_server *server);
-
-/* False where there is no memory for it; then the connection still waits. */
-bool ck_connection_accept(ck_listener *listener);
-
-/* Goes on with connections that were deferred. */
-void ck_connections_resume(ck_server *server);
-
-/* Defers those that waited for the start. */
-void ck_connections_release(ck_server *server);
-
-/* Sends what the connections' outboxes hold. Returns whether that left the next turn something to do. */
-bool ck_connections_flush(ck_server *server);
-
-/* Whether every reply has been handed to its socket. */
-bool ck_connections_are_flushed(const ck_server *server);
-
-/* Ends the connections whose token no longer stands for their tenant. */
-void ck_connections_recheck(ck_server *server);
-
-void ck_connections_close(ck_server *server, const ck_error *why);
-
 #endif

@@ -19,7 +19,7 @@ typedef enum ck_lane {
     CK_LANES
 } ck_lane;
 
-/* What some connections have had of the loop's present turn. net/connection.c keeps it. */
+/* What some connections have had of the loop's present turn. net/connection.h has the rules. */
 typedef struct ck_pace {
     uint64_t turn;
     int64_t reading_ns, writing_ns, resumed;
