@@ -4,11 +4,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "daemon/engine/engine.h"
 #include "daemon/startup.h"
 #include "tests/support/random.h"
 #include "tests/support/scratch.h"
 #include "tests/support/suite.h"
+#include "tests/unit/watched.h"
 
 /* A product's M tells whose it is. */
 enum {
@@ -17,44 +17,10 @@ enum {
     SESSIONS = 9,
 };
 
-static ck_backend *backend;
-static const ck_backend_ops *cpu;
-static ck_engine *engine;
 static ck_error error;
 static ck_peer peers[SESSIONS];
 static int session_count;
-static bool frozen; /* no fence seems to pass */
-static int64_t planned_m, runs[BOB + 1], streams_used[BOB + 1], zeroed_most;
 static int64_t allocated, allocated_most;
-
-static ck_status note_plan(ck_backend *on, const ck_op *op, int64_t limit, ck_plan *plan, ck_error *fault)
-{
-    planned_m = op->gemm.products->d.desc.lengths[0];
-    return cpu->plan(on, op, limit, plan, fault);
-}
-
-static ck_status note_run(ck_backend *on, int stream, const ck_plan *plan, void *scratch, void *staging,
-                          ck_error *fault)
-{
-    (void)on, (void)plan, (void)scratch, (void)staging, (void)fault;
-    runs[planned_m]++;
-    streams_used[planned_m] |= 1 << stream;
-    return CK_OK;
-}
-
-static ck_status note_zero(ck_backend *on, int stream, void *device, int64_t bytes, ck_error *fault)
-{
-    (void)on, (void)stream, (void)device, (void)fault;
-    zeroed_most = ck_max(zeroed_most, bytes);
-    return CK_OK;
-}
-
-static ck_status poll_unless_frozen(ck_backend *on, int stream, bool *done, int64_t *clock_ns,
-                                    ck_error *fault)
-{
-    *done = false;
-    return frozen ? CK_OK : cpu->poll(on, stream, done, clock_ns, fault);
-}
 
 static void on_done(ck_peer *peer, uint64_t id, const ck_done *done)
 {
@@ -65,53 +31,31 @@ static void on_done(ck_peer *peer, uint64_t id, const ck_done *done)
 /* Slices are so long that what the work really takes counts for nothing beside its estimate. */
 static void open_engine(int64_t slice_us, ck_quotas *quotas)
 {
-    static ck_backend_ops noting;
-    ck_limits limits;
-    ck_limits_init(&limits);
-    limits.memory = 64 * CK_MIB;
-    limits.staging_bytes = CK_MIB;
-    limits.slice_us = slice_us;
-    ck_assert_int_eq(ck_cpu_open(1, &backend, &error), CK_OK);
-    cpu = backend->ops;
-    noting = *cpu;
-    noting.plan = note_plan;
-    noting.run = note_run;
-    noting.zero = note_zero;
-    noting.poll = poll_unless_frozen;
-    backend->ops = &noting;
-    ck_assert_int_eq(ck_engine_open(backend, &limits, &engine, &error), CK_OK);
-    ck_engine_configure(engine, &limits, quotas);
+    watched_open(64 * CK_MIB, slice_us, quotas);
+    watched.idle = true;
 }
 
 static void close_engine(void)
 {
-    frozen = false;
     for (int i = 0; i < session_count; i++)
         ck_session_close(peers[i].session);
-    ck_engine_close(engine);
-    cpu->close(backend);
-}
-
-static void finish(void)
-{
-    while (ck_engine_usage(engine)->queued + ck_engine_usage(engine)->running > 0)
-        ck_engine_step(engine);
+    watched_close();
 }
 
 static void create(ck_session *session, uint64_t id, int64_t rows)
 {
     ck_session_submit(session, &(ck_request){CK_REQUEST_CREATE, .id = id, .handle = id,
                                              .create = {CK_F32, 2, (int64_t[]){rows, 8}}});
-    finish();
+    watched_finish();
 }
 
 static ck_session *join(int64_t whose)
 {
     ck_session *session = NULL;
     peers[session_count].done = on_done;
-    ck_assert_int_eq(
-        ck_session_open(engine, whose == ALICE ? "alice" : "bob", &peers[session_count++], &session, &error),
-        CK_OK);
+    ck_assert_int_eq(ck_session_open(watched.engine, whose == ALICE ? "alice" : "bob",
+                                     &peers[session_count++], &session, &error),
+                     CK_OK);
     create(session, 1, 1);
     create(session, 2, whose);
     return session;
@@ -143,10 +87,11 @@ START_TEST(device_time_goes_by_weight_and_not_by_connections)
         join(i ? ALICE : BOB);
     for (int i = 0; i < SESSIONS; i++)
         multiply(peers[i].session, i ? ALICE : BOB, INT64_C(1) << 43, 1);
-    while (runs[ALICE] + runs[BOB] < 600)
-        ck_engine_step(engine);
+    while (watched.products[ALICE] + watched.products[BOB] < 600)
+        ck_engine_step(watched.engine);
     /* Both have the same slices, since rows count as those of a whole tile. */
-    ck_assert_double_eq_tol((double)runs[BOB] / (double)runs[ALICE], strtod(weights[_i], NULL), 0.2);
+    ck_assert_double_eq_tol((double)watched.products[BOB] / (double)watched.products[ALICE],
+                            strtod(weights[_i], NULL), 0.2);
     close_engine();
     ck_quotas_clear(&quotas);
 }
@@ -157,20 +102,17 @@ START_TEST(a_tiny_product_passes_a_tenant_s_medium_ones)
     open_engine(1000000, &(ck_quotas){0});
     for (int i = 0; i < SESSIONS; i++)
         join(i ? ALICE : BOB);
-    frozen = true;
+    watched.frozen = true;
     /* Each takes about a seventh of a slice. */
     for (int i = 1; i < SESSIONS; i++)
         multiply(peers[i].session, ALICE, 1 << 21, 20);
-    while (ck_engine_step(engine) == 0)
-        continue;
-    ck_assert(runs[ALICE] >= 4 && runs[ALICE] <= 8);
+    watched_settle();
+    ck_assert(watched.products[ALICE] >= 4 && watched.products[ALICE] <= 8);
     multiply(peers[0].session, BOB, 8, 1);
-    while (ck_engine_step(engine) == 0)
-        continue;
-    ck_assert_int_eq(runs[BOB], 1);
-    ck_assert_int_eq(streams_used[BOB] & streams_used[ALICE], 0);
-    frozen = false;
-    finish();
+    watched_settle();
+    ck_assert_int_eq(watched.products[BOB], 1);
+    ck_assert_int_eq(watched.streams[BOB] & watched.streams[ALICE], 0);
+    watched_finish();
     close_engine();
 }
 END_TEST
@@ -179,7 +121,7 @@ START_TEST(a_large_tensor_is_cleared_in_slices)
 {
     open_engine(100, &(ck_quotas){0});
     create(join(BOB), 3, CK_MIB);
-    ck_assert_int_le(zeroed_most, ck_aligned((int64_t)(100e-6 * backend->info.rates.bytes)));
+    ck_assert_int_le(watched.zeroed_most, ck_aligned((int64_t)(100e-6 * watched.backend->info.rates.bytes)));
     close_engine();
 }
 END_TEST
