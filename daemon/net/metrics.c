@@ -40,24 +40,35 @@ static const char *kind_name(int kind)
     return kind < CK_OPERATIONS ? ck_operations[kind]->name : others[kind - CK_OPERATIONS];
 }
 
+/* `label` may be empty. */
+static void print_histogram(FILE *out, const char *name, const char *label, const ck_histogram *histogram,
+                            ck_buckets buckets)
+{
+    int64_t count = 0, bound_ns = buckets.first_ns;
+    for (int bucket = 0; bucket <= buckets.count; bucket++, bound_ns *= buckets.growth) {
+        char bound[32] = "+Inf";
+        if (bucket < buckets.count)
+            snprintf(bound, sizeof bound, "%.9g", (double)bound_ns * 1e-9);
+        count += histogram->counts[bucket];
+        fprintf(out, "cktile_%s_bucket{%s%sle=\"%s\"} %" PRId64 "\n", name, label, *label ? "," : "", bound,
+                count);
+    }
+    const char *open = *label ? "{" : "", *close = *label ? "}" : "";
+    fprintf(out, "cktile_%s_sum%s%s%s %.9f\n", name, open, label, close, (double)histogram->sum_ns * 1e-9);
+    fprintf(out, "cktile_%s_count%s%s%s %" PRId64 "\n", name, open, label, close, count);
+}
+
 static void print_latencies(FILE *out, const ck_usage *usage)
 {
     declare(out, "request_duration_seconds", "histogram", "Time from the arrival of a request to its end.");
     for (int kind = 0; kind <= CK_REQUEST_SHARE; kind++) {
-        const char *name = kind_name(kind);
-        int64_t count = 0;
-        for (int bucket = 0; bucket <= CK_LATENCY_BUCKETS; bucket++) {
-            char bound[32] = "+Inf";
-            if (bucket < CK_LATENCY_BUCKETS)
-                snprintf(bound, sizeof bound, "%.9g", (double)ck_latency_bound_ns(bucket) * 1e-9);
-            count += usage->latencies[kind][bucket];
-            fprintf(out, "cktile_request_duration_seconds_bucket{kind=\"%s\",le=\"%s\"} %" PRId64 "\n", name,
-                    bound, count);
-        }
-        fprintf(out, "cktile_request_duration_seconds_sum{kind=\"%s\"} %.9f\n", name,
-                (double)usage->latency_ns[kind] * 1e-9);
-        fprintf(out, "cktile_request_duration_seconds_count{kind=\"%s\"} %" PRId64 "\n", name, count);
+        char label[32];
+        snprintf(label, sizeof label, "kind=\"%s\"", kind_name(kind));
+        print_histogram(out, "request_duration_seconds", label, &usage->latencies[kind], CK_LATENCY_BUCKETS);
     }
+    declare(out, "slice_duration_seconds", "histogram",
+            "Time that a slice, or a short request, took on its stream.");
+    print_histogram(out, "slice_duration_seconds", "", &usage->slices, CK_SLICE_BUCKETS);
 }
 
 static void print_tenants(FILE *out, const ck_store *store)

@@ -10,7 +10,7 @@
 #include "tests/bench/caller.h"
 #include "tests/bench/ceilings.h"
 #include "tests/bench/chains.h"
-#include "tests/e2e/service/heavy.h"
+#include "tests/bench/slices.h"
 #include "tests/e2e/service/noise.h"
 #include "tests/support/daemon.h"
 
@@ -21,6 +21,7 @@
 #define CLIENTS 64
 #define CROWD_SECONDS 1.0
 #define NOISY_SECONDS 5
+#define DRAWN 450
 #define NOISY_RUNS 40000
 
 typedef struct bench {
@@ -314,42 +315,16 @@ static void bench_neighbours(bench *self)
            0.5);
 }
 
-/*
- * Two slices are queued at once, and a deadline of a millisecond lets few more follow. So half of the
- * kernels' time is no less than a slice takes, and all of it where the request ends by itself.
- */
-static double time_slice(bench *self, int which, int64_t side, int repeats)
-{
-    cktile_client *client = caller_connect(self->daemon.address);
-    const cktile_status status = heavy_send(&(heavy){client, which, side, repeats, 1});
-    if (status != CKTILE_DEADLINE_EXCEEDED)
-        must_succeed(client, status);
-    const double seconds = 1e-9 * (double)cktile_last_result(client)->kernel_ns / (status ? 2 : 1);
-    cktile_disconnect(client);
-    return seconds;
-}
-
-static void time_slices(bench *self, const char *name, int64_t side, int repeats)
-{
-    double longest = 0;
-    fprintf(stderr, "%-24s", "ms");
-    for (int input = 0; input < HEAVY_INPUTS; input++)
-        fprintf(stderr, " %12s", heavy_input_name(input));
-    for (int which = 0; which < HEAVY_REQUESTS; which++) {
-        if (which % HEAVY_INPUTS == 0)
-            fprintf(stderr, "\n%-24s", heavy_shape_name(which));
-        const double seconds = time_slice(self, which, side, repeats);
-        fprintf(stderr, " %12.2f", seconds * 1e3);
-        longest = seconds > longest ? seconds : longest;
-    }
-    fputc('\n', stderr);
-    report(self, name, longest, "slice_us", 1e-3, true, 4, 2);
-}
-
 static void bench_slices(bench *self)
 {
-    time_slices(self, "the longest slice of a request", 4096, 0);
-    time_slices(self, "the longest slice of a program", 8, 490);
+    report(self, "slices of the costliest requests", time_heavy_slices(&self->daemon, 4096, 0), "slice_us",
+           1e-3, true, 4, 2);
+    report(self, "slices of programs of them", time_heavy_slices(&self->daemon, 8, 490), "slice_us", 1e-3,
+           true, 4, 2);
+    const char *seed = getenv("CKTILE_TEST_SEED");
+    report(self, "slices of random requests and programs",
+           time_drawn_slices(&self->daemon, seed ? strtoull(seed, NULL, 10) : 0, DRAWN), "slice_us", 1e-3,
+           true, 4, 2);
 }
 
 /* ---- The program ---- */
@@ -369,7 +344,7 @@ static void set_up(bench *self)
                                          &error))
         rig_fail("%s", error.message);
     setenv("CKTILE_TEST_DEVICE", "gpu", 1);
-    daemon_start(&self->daemon, ARGUMENTS("--listen", "tcp:127.0.0.1:0"));
+    daemon_start(&self->daemon, ARGUMENTS("--listen", "tcp:127.0.0.1:0", "--metrics", "tcp:127.0.0.1:0"));
     self->client = caller_connect(self->daemon.address);
     const double start = seconds_now();
     must_succeed(self->client, cktile_alloc(self->client, GIB, (void **)&self->shared));

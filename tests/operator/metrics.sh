@@ -33,6 +33,7 @@ for line in 'cktile_requests_total\{kind="gemm"\} 1' 'cktile_errors_total\{statu
     'cktile_received_bytes_total [1-9][0-9]+' 'cktile_connections 0' 'cktile_shared_memory_bytes 0' \
     'cktile_request_duration_seconds_bucket\{kind="gemm",le="\+Inf"\} 1' \
     'cktile_request_duration_seconds_bucket\{kind="gemm",le="104.8576"\} 1' \
+    'cktile_slice_duration_seconds_bucket\{le="4.096"\} [1-9]' 'cktile_slice_duration_seconds_count [1-9]' \
     'cktile_tenant_errors_total\{tenant="uid:[0-9]+"\} [1-9]' 'cktile_tenant_resident_bytes\{.*\} [1-9][0-9]{4,}'; do
     eventually shows "$line"
 done

@@ -15,11 +15,7 @@ void ck_session_answer(ck_session *session, int kind, uint64_t id, const ck_done
     usage->time.kernel_ns += done->timing.kernel_ns;
     session->tenant->ended++;
     session->tenant->failed += done->status != CK_OK;
-    int bucket = 0;
-    while (bucket < CK_LATENCY_BUCKETS && done->timing.total_ns > ck_latency_bound_ns(bucket))
-        bucket++;
-    usage->latencies[kind][bucket]++;
-    usage->latency_ns[kind] += done->timing.total_ns;
+    ck_histogram_add(&usage->latencies[kind], CK_LATENCY_BUCKETS, done->timing.total_ns);
     if (session->peer)
         session->peer->done(session->peer, id, done);
 }

@@ -184,12 +184,28 @@ typedef struct ck_inbox {
 bool ck_session_inbox(struct ck_session *session, uint64_t id, uint64_t need, ck_inbox *inbox);
 void ck_session_received(struct ck_session *session, uint64_t id, uint64_t need, int64_t bytes);
 
-/* From 25 microseconds to 105 seconds. One more bucket takes the rest. */
-#define CK_LATENCY_BUCKETS 12
+#define CK_MOST_BUCKETS 16
 
-static inline int64_t ck_latency_bound_ns(int bucket)
+/* Each bound is `growth` times the one before. One more bucket takes the rest. */
+typedef struct ck_buckets {
+    int64_t first_ns, growth;
+    int count;
+} ck_buckets;
+
+#define CK_LATENCY_BUCKETS ((ck_buckets){25000, 4, 12})
+#define CK_SLICE_BUCKETS ((ck_buckets){125000, 2, CK_MOST_BUCKETS})
+
+typedef struct ck_histogram {
+    int64_t counts[CK_MOST_BUCKETS + 1], sum_ns;
+} ck_histogram;
+
+static inline void ck_histogram_add(ck_histogram *histogram, ck_buckets buckets, int64_t ns)
 {
-    return INT64_C(25000) << 2 * bucket;
+    int bucket = 0;
+    for (int64_t bound = buckets.first_ns; bucket < buckets.count && ns > bound; bound *= buckets.growth)
+        bucket++;
+    histogram->counts[bucket]++;
+    histogram->sum_ns += ns;
 }
 
 typedef struct ck_usage {
@@ -198,7 +214,7 @@ typedef struct ck_usage {
     int64_t served; /* lists of tasks that succeeded */
     int64_t merged; /* those that shared their launch */
     int64_t ended[CK_REQUEST_KINDS][CK_UNAUTHENTICATED + 1];
-    int64_t latencies[CK_REQUEST_KINDS][CK_LATENCY_BUCKETS + 1], latency_ns[CK_REQUEST_KINDS];
+    ck_histogram latencies[CK_REQUEST_KINDS], slices;
     ck_timing time;
 } ck_usage;
 

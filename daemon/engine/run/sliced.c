@@ -294,14 +294,13 @@ static void computed(void *context, int64_t busy_ns)
 }
 
 /* The scalars go up once. Statistics start anew with each slice, and the host adds them up. */
-static ck_status enqueue(stage *self, ck_plans *plans, ck_error *error)
+static ck_status enqueue(stage *self, const ck_plans *plans, ck_error *error)
 {
     ck_job *job = self->job;
     ck_engine *engine = engine_of(job);
     ck_backend *backend = engine->backend;
     const ck_pipeline *pipeline = job->pipeline;
     const int stream = pipeline->stream;
-    CK_TRY(plan_slice(self, plans, error));
     if (self->slice.opens_pass && !job->cut.in_place)
         job->kernel = plans->total.kernel;
     const int64_t bytes = job->scalar_bytes, tables = ck_aligned(bytes);
@@ -336,8 +335,10 @@ static bool compute_slice(ck_job *job)
     job->spared &= !self->slice.completes && job->cut.tasks->passes == 1 && !job->cut.stepped;
     ck_plans plans;
     ck_error error;
+    const bool planned = ck_job_check(job, plan_slice(self, &plans, &error), &error);
     ck_streams_begin(streams, pipeline->stream, job->cut.in_place ? NULL : &self->start);
-    ck_job_check(job, enqueue(self, &plans, &error), &error);
+    if (planned)
+        ck_job_check(job, enqueue(self, &plans, &error), &error);
     ck_plans_clear(&plans);
     ck_streams_fence(streams, pipeline->stream, &self->fence, computed, self);
     pipeline->queued++;

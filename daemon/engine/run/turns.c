@@ -248,6 +248,8 @@ void ck_turn_end(ck_session *session, ck_turn *turn, int64_t busy_ns)
     if (turn->load == 0)
         return;
     tenant->device_ns += busy_ns;
+    if (computes(turn->lane))
+        ck_histogram_add(&engine->usage.slices, CK_SLICE_BUCKETS, busy_ns);
     /* Tiny work spends most of its time behind that of others. */
     if (computes(turn->lane) && turn->lane != CK_LANE_TINY && busy_ns > turn->charged_ns)
         charge(engine, tenant, busy_ns - turn->charged_ns);

@@ -8,8 +8,6 @@
 enum {
     MOST_OPERANDS = 4,
     MOST_RANK = 4,
-    MODULI = 8,
-    TRANSFORMS = 2 * MODULI,
 };
 
 typedef enum layout {
@@ -31,7 +29,7 @@ static const struct input_kind {
 typedef struct view {
     cktile_operand operand;
     int64_t lengths[MOST_RANK], strides[MOST_RANK], count;
-    cktile_transform transforms[TRANSFORMS];
+    cktile_transform transforms[HEAVY_TRANSFORMS];
 } view;
 
 typedef struct bench {
@@ -87,24 +85,24 @@ static cktile_tensor *fill(bench *self, cktile_dtype type, int64_t step, int64_t
     return all;
 }
 
-static void make_costly(view *made, size_t rank)
+void heavy_make_costly(cktile_operand *operand, cktile_transform *transforms, int steps, const int64_t *count)
 {
     static const int32_t first[] = {0};
-    static const int64_t pad[] = {1, 0}, moduli[MODULI] = {3, 5, 7, 9, 11, 13, 15}, two = 2, three = 3;
-    for (int i = 0; i < TRANSFORMS - 1; i++)
-        made->transforms[i] =
+    static const int64_t pad[] = {1, 0}, moduli[] = {3, 5, 7, 9, 11, 13, 15}, two = 2, three = 3;
+    for (int i = 0; i < steps; i++)
+        transforms[i] =
             i % 2 ? (cktile_transform){CKTILE_PAD, 1, .value_count = 2, .lower = first, .values = pad}
                   : (cktile_transform){CKTILE_MODULO, 1, .length_count = 1, .lower = first,
-                                       .lengths = moduli[i / 2] ? &moduli[i / 2] : &made->count};
-    made->transforms[TRANSFORMS - 1] =
-        (cktile_transform){CKTILE_UNMERGE, 1, .length_count = rank, .lower = first, .lengths = made->lengths};
-    made->operand = (cktile_operand){sizeof made->operand,
-                                     made->operand.tensor,
-                                     .rank = 1,
-                                     .lengths = &two,
-                                     .strides = &three,
-                                     .transforms = made->transforms,
-                                     .transform_count = TRANSFORMS};
+                                       .lengths = i + 1 < steps ? &moduli[i / 2] : count};
+    transforms[steps] = (cktile_transform){CKTILE_UNMERGE, 1, .length_count = operand->rank, .lower = first,
+                                           .lengths = operand->lengths};
+    *operand = (cktile_operand){sizeof *operand,
+                                operand->tensor,
+                                .rank = 1,
+                                .lengths = &two,
+                                .strides = &three,
+                                .transforms = transforms,
+                                .transform_count = steps + 1};
 }
 
 /* A dimension that would leave the tensor repeats instead. */
@@ -124,7 +122,7 @@ static view *view_of(bench *self, cktile_tensor *tensor, layout order, size_t ra
         }
     }
     if (order == COSTLY)
-        make_costly(made, rank);
+        heavy_make_costly(&made->operand, made->transforms, HEAVY_TRANSFORMS - 1, &made->count);
     return made;
 }
 

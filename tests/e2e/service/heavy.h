@@ -7,7 +7,8 @@
 enum {
     HEAVY_SHAPES = 20,
     HEAVY_INPUTS = 5,
-    HEAVY_REQUESTS = HEAVY_SHAPES * HEAVY_INPUTS
+    HEAVY_REQUESTS = HEAVY_SHAPES * HEAVY_INPUTS,
+    HEAVY_TRANSFORMS = 16
 };
 
 typedef struct heavy {
@@ -17,6 +18,10 @@ typedef struct heavy {
     int repeats;           /* unless 0, a program holds the request so many times */
     uint32_t deadline_ms;
 } heavy;
+
+/* Puts an odd number of divisions and comparisons before each of an operand's `*count` elements. */
+void heavy_make_costly(cktile_operand *operand, cktile_transform *transforms, int steps,
+                       const int64_t *count);
 
 const char *heavy_shape_name(int which);
 const char *heavy_input_name(int which);

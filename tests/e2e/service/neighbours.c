@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "tests/e2e/service/cases.h"
+#include "tests/e2e/service/drawn.h"
 #include "tests/e2e/service/errands.h"
 #include "tests/e2e/service/heavy.h"
 #include "tests/e2e/service/noise.h"
@@ -244,6 +245,26 @@ START_TEST(every_heavy_request_ends_at_its_deadline)
 }
 END_TEST
 
+START_TEST(random_requests_and_programs_run_or_are_refused)
+{
+    SERVE("--set", "slice_us=1000");
+    cktile_client *own = NULL;
+    ck_assert_int_eq(cktile_connect(OPTIONS(connect, .address = server.address), &own, NULL), CKTILE_OK);
+    drawer *requests = drawer_open(own, 1 << 14);
+    int ran = 0;
+    for (int seed = 0; seed < 300; seed++) {
+        const cktile_status status = drawer_send(requests, seed, seed % 2 * 2, 20);
+        ran += status == CKTILE_OK || status == CKTILE_DEADLINE_EXCEEDED;
+        ck_assert_msg(status == CKTILE_OK || status == CKTILE_DEADLINE_EXCEEDED ||
+                          status == CKTILE_INVALID_ARGUMENT || status == CKTILE_OUT_OF_RANGE,
+                      "%s: %s", drawer_describe(requests), cktile_last_result(own)->message);
+    }
+    ck_assert_int_gt(ran, 240);
+    drawer_close(requests);
+    cktile_disconnect(own);
+}
+END_TEST
+
 #define REPEATED(tensor, ...)                                                                                \
     (&(cktile_operand){sizeof(cktile_operand), tensor, .rank = COUNT_OF(((int64_t[]){__VA_ARGS__})),         \
                        .lengths = (int64_t[]){__VA_ARGS__}, .strides = (int64_t[4]){0}})
@@ -411,6 +432,7 @@ void add_neighbours(Suite *suite)
     tcase_add_loop_test(tcase, long_lists_come_in_pages, CKTILE_LIST_TENSORS, CKTILE_LIST_TENANTS);
     tcase_add_test(tcase, time_spent_waiting_for_another_tenant_does_not_count);
     tcase_add_test(tcase, every_heavy_request_ends_at_its_deadline);
+    tcase_add_test(tcase, random_requests_and_programs_run_or_are_refused);
     tcase_add_test(tcase, what_cannot_be_cut_short_is_refused);
     ADD_TABLE_TEST(tcase, long_proofs_leave_the_loop_and_keep_their_place, groups);
     tcase_add_test(tcase, a_large_region_is_unmapped_off_the_loop);
