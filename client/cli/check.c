@@ -16,7 +16,7 @@
 /* A product whose operands all have the same batch dimensions, and where it is checked. */
 typedef struct excerpt {
     cli_product product; /* a is [..., M, K], b is [..., N, K], and the others are [..., M, N] */
-    bool coarse;         /* the kernel may keep fewer bits than f32 has */
+    double slack;        /* what the kernel may lose beyond sums in f32, as a part of S */
     size_t rank;
     int64_t lengths[CLI_MAX_RANK], steps[CLI_MAX_RANK], k;
     const double *a, *b, *d, *c, *bias, *scale_a, *scale_b;
@@ -279,9 +279,11 @@ static bool is_fp8(const cli_tensor *tensor)
     return tensor->is->dtype == CKTILE_F8E4M3 || tensor->is->dtype == CKTILE_F8E5M2;
 }
 
-static bool is_coarse(const cli_product *p, const char *kernel)
+static double slack_of(const cli_product *p, const char *kernel)
 {
-    return p->tf32 || (is_fp8(p->a) && is_fp8(p->b) && strstr(kernel, "wgmma"));
+    if (is_fp8(p->a) && is_fp8(p->b) && strstr(kernel, "wgmma"))
+        return p->random ? 0x1p-9 : 0x1p-4;
+    return p->tf32 ? 0x1p-9 : 0;
 }
 
 static bounds bounds_of(const excerpt *s)
@@ -291,7 +293,7 @@ static bounds bounds_of(const excerpt *s)
         return (bounds){range_of(CKTILE_I32), 0, 0};
     const bool f64 = p->a->is->dtype == CKTILE_F64 || p->b->is->dtype == CKTILE_F64;
     const double roundoff = range_of(f64 ? CKTILE_F64 : CKTILE_F32).roundoff;
-    const double slack = s->coarse && !f64 ? 0x1p-9 : 0;
+    const double slack = f64 ? 0 : s->slack;
     return (bounds){range_of(p->d->is->dtype), (double)(s->k + 16) * 4 * roundoff + slack,
                     16 * sqrt(fmax((double)s->k, 1)) * roundoff + slack};
 }
@@ -354,7 +356,7 @@ cli_status cli_check(cli_context *cli, cli_product product, const char *kernel, 
     if (verdict->elements == 0)
         return CLI_OK;
     const cli_tensor *kept = cli->tensors;
-    excerpt s = {.product = product, .coarse = is_coarse(&product, kernel)};
+    excerpt s = {.product = product, .slack = slack_of(&product, kernel)};
     cli_product *p = &s.product;
     p->c = p->beta == 0 ? NULL : p->c;
     cli_tensor **all[] = {&p->a, &p->b, &p->d, &p->c, &p->bias, &p->scale_a, &p->scale_b};

@@ -10,6 +10,7 @@ typedef struct cli_product {
     double alpha, beta, gate_limit, up_offset;
     int activation, gate;
     bool tf32;
+    bool random; /* the inputs are, so the check holds Hopper's FP8 kernels to their tighter bound */
     int64_t split_k;
     const char *kernel;
 

@@ -189,6 +189,7 @@ static cli_status check(const benchmark *b, const char *kernel)
 {
     cli_context *client = &b->load.clients[b->load.client_count - 1];
     cli_product p = b->lanes[b->load.client_count * b->load.depth - 1];
+    p.random = true;
     cli_verdict verdict;
     if (b->kind == GEMM)
         return cli_check(client, p, kernel, &verdict);

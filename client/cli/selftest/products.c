@@ -29,8 +29,10 @@ static cli_status make_output(cli_context *cli, cli_place place, cli_product *p)
 
 static cli_status check(cli_context *cli, const cli_product *p)
 {
+    cli_product product = *p;
+    product.random = true;
     cli_verdict verdict;
-    return cli_check(cli, *p, cktile_last_result(cli->client)->kernel, &verdict);
+    return cli_check(cli, product, cktile_last_result(cli->client)->kernel, &verdict);
 }
 
 static cli_status multiply(cli_context *cli, cli_product *p)
