@@ -130,7 +130,7 @@ static cli_status invoke(cli_context *cli, invocation *self)
     const cktile_result *result = cktile_last_result(cli->client);
     const double seconds = (double)result->total_ns * 1e-9;
     if (result->bad_indices > 0)
-        cli_report("warning: %ju indices were outside their tensors", (uintmax_t)result->bad_indices);
+        return cli_fail("%ju indices were outside their tensors", (uintmax_t)result->bad_indices);
     if (result->non_finite > 0)
         cli_report("warning: %ju values to be quantized were not finite", (uintmax_t)result->non_finite);
     CLI_TRY(store(cli, self));

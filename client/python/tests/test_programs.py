@@ -9,7 +9,7 @@ from pathlib import Path
 import cktile
 import numpy as np
 import pytest
-from conftest import wait_until
+from conftest import cli, wait_until
 
 
 def perceptron(c, w, bias):
@@ -128,6 +128,17 @@ def test_dropped_programs_and_recorders_give_their_memory_back(start_daemon, int
         x = unfinished.input("x", 2)
     with pytest.raises(cktile.UnavailableError):
         unfinished.map("a", x)
+
+
+def test_the_command_line_fails_on_a_bad_index(c, tmp_path):
+    recorder = c.record()
+    rows = recorder.gather(np.ones(4, np.float32), recorder.input("ids", 2, np.int32))
+    recorder.finish(rows=rows).save(tmp_path / "p.safetensors")
+    np.save(tmp_path / "ids.npy", np.int32([3, 4]))
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        cli("run", tmp_path / "p.safetensors", f"ids={tmp_path}/ids.npy", "-o", tmp_path / "out.safetensors")
+    assert b"1 indices were outside" in failure.value.stderr
+    assert not (tmp_path / "out.safetensors").exists()
 
 
 def test_the_manuals_example_runs(c, tmp_path):
