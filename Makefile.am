@@ -18,7 +18,7 @@ check_LTLIBRARIES =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md bootstrap build-aux/install-packages debian docs
+EXTRA_DIST = CONTRIBUTING.md LICENSE NEWS.md README.md bootstrap build-aux/install-packages debian docs
 
 include common/local.am
 include proto/local.am
@@ -27,6 +27,7 @@ include kernels/cpu/local.am
 include kernels/gpu/local.am
 include daemon/device/local.am
 include daemon/local.am
+include client/include/local.am
 include client/lib/local.am
 include client/blas/local.am
 include client/cli/local.am

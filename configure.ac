@@ -1,4 +1,4 @@
-AC_INIT([cktile], [0.1.0])
+AC_INIT([cktile], [0.2.0])
 AC_CONFIG_SRCDIR([daemon/device/backend.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -33,6 +33,9 @@ PKG_CHECK_MODULES([INIH], [inih])
 PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71])
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check="no (Debian: check)"])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+AC_CHECK_PROG([DOXYGEN], [doxygen], [doxygen])
+AS_IF([test -n "$DOXYGEN"], [have_doxygen=yes], [have_doxygen="no (Debian: doxygen)"])
+AM_CONDITIONAL([HAVE_DOXYGEN], [test -n "$DOXYGEN"])
 
 CK_GPU
 CK_SIMULATOR
@@ -47,6 +50,7 @@ cktile $PACKAGE_VERSION
   prefix          $prefix
   NVIDIA images   $ck_nvidia_summary
   AMD images      $ck_amd_summary
+  C API manual    $have_doxygen
   test suites     $have_check
   GPU simulator   $ck_simulator_summary
   GPU benchmark   $ck_bench_summary

@@ -30,24 +30,26 @@ static const struct option options[] = {
 
 static void print_help(void)
 {
-    fputs("Usage: cktiled [OPTION]...\n"
-          "Serve matrix products and FP4 conversion from a GPU. Runs in the foreground and logs to stderr.\n"
-          "\n"
-          "Options:\n"
-          "  --listen ADDR     unix:PATH, tcp:HOST:PORT or tls:HOST:PORT; may be given more than once.\n"
-          "                    The default is $XDG_RUNTIME_DIR/cktile.sock, or else /run/cktile/cktile.sock\n"
-          "  --device DEVICE   auto (a GPU if there is one, else the CPU), cpu, gpu or gpu:N\n"
-          "  --memory SIZE     how much of the device's memory to use, such as 20G\n"
-          "  --metrics ADDR    serve /metrics, /healthz and /readyz over HTTP\n"
-          "  --insecure        listen beyond loopback without both TLS and tokens\n"
-          "  --config FILE     read settings from an INI file; options take precedence over it\n"
-          "  --check-config    check the settings and the files that they name, then exit\n"
-          "  --set KEY=VALUE   set any of the keys below\n"
-          "  --help            print this help\n"
-          "  --version         print the version\n"
-          "\n"
-          "Keys, with their defaults:\n",
-          stdout);
+    fputs(
+        "Usage: cktiled [OPTION]...\n"
+        "Serve matrix products and FP4 conversion from a GPU. Runs in the foreground and logs to stderr.\n"
+        "\n"
+        "Options:\n"
+        "  --listen ADDR     unix:PATH, tcp:HOST:PORT or tls:HOST:PORT; may be given more than once.\n"
+        "                    The default is cktile.sock in $XDG_RUNTIME_DIR. Without that variable it is in\n"
+        "                    /run/cktile if the daemon may write there, and otherwise in /tmp/cktile-UID\n"
+        "  --device DEVICE   auto (a GPU if there is one, else the CPU), cpu, gpu or gpu:N\n"
+        "  --memory SIZE     how much of the device's memory to use, such as 20G\n"
+        "  --metrics ADDR    serve /metrics, /healthz and /readyz over HTTP\n"
+        "  --insecure        listen beyond loopback without both TLS and tokens\n"
+        "  --config FILE     read settings from an INI file; options take precedence over it\n"
+        "  --check-config    check the settings and the files that they name, then exit\n"
+        "  --set KEY=VALUE   set any of the keys below\n"
+        "  --help            print this help\n"
+        "  --version         print the version\n"
+        "\n"
+        "Keys, with their defaults:\n",
+        stdout);
     ck_settings_print_help(stdout);
     fputs("\n"
           "Examples:\n"

@@ -10,6 +10,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "common/user_folder.h"
 #include "config.h"
 #include "daemon/log.h"
 #include "daemon/net/connection.h"
@@ -55,14 +56,16 @@ static const ck_error stopping = {CK_UNAVAILABLE, "the daemon is stopping"};
 static ck_status bind_default(service *self, ck_error *error)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
-    char address[256] = "unix:" CK_SYSTEM_SOCKET;
+    const ck_user_folder own = ck_user_folder_name();
+    const char *folder = own.path;
     if (runtime && *runtime)
-        snprintf(address, sizeof address, "unix:%s/" CK_SOCKET_NAME, runtime);
-    else if ((mkdir(CK_SYSTEM_FOLDER, 0755) != 0 && errno != EEXIST) || access(CK_SYSTEM_FOLDER, W_OK) != 0)
-        return ck_fail(error, CK_FAILED_PRECONDITION,
-                       "cannot write to " CK_SYSTEM_FOLDER " (%s); set XDG_RUNTIME_DIR to a folder of your "
-                       "own, or give --listen",
-                       strerror(errno));
+        folder = runtime;
+    else if ((mkdir(CK_SYSTEM_FOLDER, 0755) == 0 || errno == EEXIST) && access(CK_SYSTEM_FOLDER, W_OK) == 0)
+        folder = CK_SYSTEM_FOLDER;
+    else
+        CK_TRY(ck_user_folder_make(folder, error));
+    char address[256];
+    snprintf(address, sizeof address, "unix:%s/" CK_SOCKET_NAME, folder);
     return ck_sockets_bind(&self->sockets, address, self->settings->socket_mode, error);
 }
 

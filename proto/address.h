@@ -10,7 +10,6 @@
 
 #define CK_SOCKET_NAME "cktile.sock"
 #define CK_SYSTEM_FOLDER "/run/cktile"
-#define CK_SYSTEM_SOCKET CK_SYSTEM_FOLDER "/" CK_SOCKET_NAME
 
 typedef enum ck_scheme {
     CK_SCHEME_UNIX,

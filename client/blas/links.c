@@ -3,7 +3,8 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <time.h>
+
+#include "common/clock.h"
 
 /* A few calls at once fill the bus, and each link may pin a buffer. */
 #define LINK_COUNT 4
@@ -25,9 +26,7 @@ static struct {
 
 static int64_t now_ms(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return ck_now_ns() / 1000000;
 }
 
 static void disconnect(ck_blas_link *link)

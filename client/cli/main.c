@@ -26,7 +26,7 @@ static cli_status print_help(void)
     puts("\nA tensor is x.npy, file.safetensors[:NAME], or @NAME for one that stays in the daemon.\n"
          "A view may follow it, as in 'x.npy[0:64,::2][T]'; see 'cktile-cli describe --help'.\n"
          "ADDRESS is unix:PATH, tcp:HOST:PORT or tls:HOST:PORT. The default is $CKTILE_SERVER, or else\n"
-         "$XDG_RUNTIME_DIR/cktile.sock, then /run/cktile/cktile.sock.\n\n"
+         "the first cktile.sock that answers in $XDG_RUNTIME_DIR, /tmp/cktile-UID and /run/cktile.\n\n"
          "Examples:\n"
          "  cktile-cli gemm a.npy b.npy -o d.npy --check\n"
          "  cktile-cli quantize w.npy -o w.safetensors --format mxfp4\n"

@@ -8,14 +8,14 @@ static ck_status open_call(ck_call *call, bool complete, ck_reply_reader *read, 
     return complete ? CK_OK : ck_invalid(&call->error, "a name is NULL");
 }
 
-cktile_status cktile_tenant_remove(cktile_client *client, const char *tenant, const char *name)
+cktile_status cktile_tenant_remove_name(cktile_client *client, const char *tenant, const char *name)
 {
-    Ckwire__RemoveOf body = CKWIRE__REMOVE_OF__INIT;
+    Ckwire__RemoveTenantName body = CKWIRE__REMOVE_TENANT_NAME__INIT;
     body.tenant = (char *)tenant;
     body.name = (char *)name;
     ck_call call;
     ck_call_init(&call, client);
-    CK_CALL_BODY(&call, REMOVE_OF, remove_of, &body);
+    CK_CALL_BODY(&call, REMOVE_TENANT_NAME, remove_tenant_name, &body);
     return ck_call_finish(&call, open_call(&call, tenant && name, NULL, NULL), NULL);
 }
 

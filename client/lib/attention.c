@@ -11,20 +11,15 @@ static ck_status build(ck_call *call, const cktile_operand *q, const cktile_oper
     wire->soft_cap = options.soft_cap;
     wire->window = options.window;
     wire->causal = options.causal != 0;
-    CK_TRY(ck_call_open(call, options.call,
-                        4 + !!options.bias + !!options.sinks + !!options.begin + !!options.end));
-    CK_TRY(ck_client_check_feature(call->client, "attention", &call->error));
+    CK_TRY(ck_call_open_feature(call, "attention", options.call, 8));
     CK_TRY(ck_call_operand(call, "Q", q, false, &wire->q));
     CK_TRY(ck_call_operand(call, "K", k, false, &wire->k));
     CK_TRY(ck_call_operand(call, "V", v, false, &wire->v));
     CK_TRY(ck_call_operand(call, "output", output, true, &wire->output));
-    if (options.bias)
-        CK_TRY(ck_call_operand(call, "bias", options.bias, false, &wire->bias));
-    if (options.sinks)
-        CK_TRY(ck_call_operand(call, "sinks", options.sinks, false, &wire->sinks));
-    if (options.begin)
-        CK_TRY(ck_call_operand(call, "begin", options.begin, false, &wire->begin));
-    return options.end ? ck_call_operand(call, "end", options.end, false, &wire->end) : CK_OK;
+    CK_TRY(ck_call_optional(call, "bias", options.bias, false, &wire->bias));
+    CK_TRY(ck_call_optional(call, "sinks", options.sinks, false, &wire->sinks));
+    CK_TRY(ck_call_optional(call, "begin", options.begin, false, &wire->begin));
+    return ck_call_optional(call, "end", options.end, false, &wire->end);
 }
 
 cktile_status cktile_attention(cktile_client *client, const cktile_operand *q, const cktile_operand *k,

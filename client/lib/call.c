@@ -30,6 +30,13 @@ ck_status ck_call_open(ck_call *call, const cktile_call_options *options, size_t
                           &call->error);
 }
 
+ck_status ck_call_open_feature(ck_call *call, const char *feature, const cktile_call_options *options,
+                               size_t operands)
+{
+    CK_TRY(ck_call_open(call, options, operands));
+    return ck_client_check_feature(call->client, feature, &call->error);
+}
+
 ck_status ck_call_open_for_reply(ck_call *call, ck_reply_reader *read, void *target)
 {
     CK_TRY(ck_call_open(call, NULL, 0));
@@ -68,7 +75,7 @@ static ck_status submit(ck_call *call)
                        "a request of %zu bytes is over the daemon's max_message_bytes, %u",
                        request->frame_bytes - CK_PREFIX_BYTES, most);
     CK_TRY(ck_sender_reserve(&client->sender, request->frame_bytes + request->payload_bytes, &call->error));
-    CK_TRY(ck_vigil_watch(client, request, request->urgent ? 0 : call->message.deadline_ms, &call->error));
+    CK_TRY(ck_liveness_watch(client, request, request->urgent ? 0 : call->message.deadline_ms, &call->error));
     request->frame = malloc(request->frame_bytes);
     if (!request->frame)
         return ck_no_memory(&call->error);

@@ -26,6 +26,9 @@ void ck_call_init(ck_call *call, cktile_client *client);
 
 /* Makes the request, with room for so many operands. */
 ck_status ck_call_open(ck_call *call, const cktile_call_options *options, size_t operands);
+/* The same for an operation that only a daemon with this feature has. */
+ck_status ck_call_open_feature(ck_call *call, const char *feature, const cktile_call_options *options,
+                               size_t operands);
 ck_status ck_call_open_for_reply(ck_call *call, ck_reply_reader *read, void *target);
 
 /* Parts of the message, which last as long as the call. NULL when out of memory. */
@@ -35,6 +38,12 @@ void *ck_call_copy(ck_call *call, const void *items, size_t bytes);
 /* Encodes an operand. A host operand takes the next slot. `name` starts the sentence of a failure. */
 ck_status ck_call_operand(ck_call *call, const char *name, const cktile_operand *given, bool output,
                           Ckwire__Operand **encoded);
+
+static inline ck_status ck_call_optional(ck_call *call, const char *name, const cktile_operand *given,
+                                         bool output, Ckwire__Operand **encoded)
+{
+    return given ? ck_call_operand(call, name, given, output, encoded) : CK_OK;
+}
 
 /* Chooses the route of every plane, once all operands are known. */
 ck_status ck_call_route(ck_call *call);

@@ -98,7 +98,7 @@ static bool take_turn(cktile_client *client)
     ck_error error;
     do {
         const bool lost = ck_receive(client, &received, &error) != CK_OK;
-        if (lost || ck_vigil_keep(client, received, &error) != CK_OK) {
+        if (lost || ck_liveness_check(client, received, &error) != CK_OK) {
             fail(client, &error, !lost);
             return true;
         }
@@ -110,8 +110,8 @@ static bool take_turn(cktile_client *client)
 /* False if a signal ended it. */
 static bool sleep_until_ready(const cktile_client *client, int64_t timeout_ns)
 {
-    if (client->vigil.wake_ns) {
-        const int64_t left_ns = ck_max(client->vigil.wake_ns - ck_now_ns(), 0);
+    if (client->liveness.wake_ns) {
+        const int64_t left_ns = ck_max(client->liveness.wake_ns - ck_now_ns(), 0);
         timeout_ns = timeout_ns < 0 ? left_ns : ck_min(timeout_ns, left_ns);
     }
     struct pollfd watch = {client->transport.fd, POLLIN | (client->sender.stalled ? POLLOUT : 0), 0};

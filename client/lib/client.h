@@ -3,11 +3,11 @@
 #define CK_LIB_CLIENT_H
 
 #include "client/lib/bounce.h"
+#include "client/lib/liveness.h"
 #include "client/lib/operand.h"
 #include "client/lib/receiver.h"
 #include "client/lib/sender.h"
 #include "client/lib/transport.h"
-#include "client/lib/vigil.h"
 
 /* The Welcome's. All are 0 until it has come. */
 typedef struct ck_daemon_limits {
@@ -25,7 +25,7 @@ struct cktile_client {
     char **features; /* the Welcome's, then NULL */
 
     uint32_t deadline_ms; /* of requests that have none of their own */
-    ck_vigil vigil;
+    ck_liveness liveness;
 
     ck_sender sender;
     ck_receiver receiver;

@@ -7,6 +7,7 @@
 
 #include "client/lib/call.h"
 #include "client/lib/recorder.h"
+#include "common/user_folder.h"
 #include "proto/address.h"
 
 #define DEFAULT_TIMEOUT_MS 10000
@@ -29,8 +30,8 @@ void cktile_disconnect(cktile_client *client)
     ck_transport_close(&client->transport);
     if (client->epoll_fd >= 0)
         close(client->epoll_fd);
-    if (client->vigil.timer_fd >= 0)
-        close(client->vigil.timer_fd);
+    if (client->liveness.timer_fd >= 0)
+        close(client->liveness.timer_fd);
     ck_error_set(&client->failure, CK_UNAVAILABLE, "the client has disconnected");
 
     for (ck_recorder *recorder = LIST_FIRST(&client->recorders), *next; recorder; recorder = next) {
@@ -146,7 +147,7 @@ static void try_address(search *tries, char *address)
         return;
     }
     *client = (cktile_client){
-        .transport.fd = -1, .address = address, .process = getpid(), .epoll_fd = -1, .vigil.timer_fd = -1};
+        .transport.fd = -1, .address = address, .process = getpid(), .epoll_fd = -1, .liveness.timer_fd = -1};
     TAILQ_INIT(&client->queued);
     TAILQ_INIT(&client->sent);
     TAILQ_INIT(&client->ended);
@@ -169,14 +170,28 @@ static void try_list(search *tries, const char *list)
     }
 }
 
+static void try_folder(search *tries, const char *folder)
+{
+    char *address;
+    if (!tries->client)
+        try_address(tries, asprintf(&address, "unix:%s/" CK_SOCKET_NAME, folder) < 0 ? NULL : address);
+}
+
 static void try_defaults(search *tries)
 {
-    const char *folder = secure_getenv("XDG_RUNTIME_DIR");
-    char *address;
-    if (folder && *folder)
-        try_address(tries, asprintf(&address, "unix:%s/" CK_SOCKET_NAME, folder) < 0 ? NULL : address);
-    if (!tries->client)
-        try_address(tries, strdup("unix:" CK_SYSTEM_SOCKET));
+    const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
+    if (runtime && *runtime)
+        try_folder(tries, runtime);
+    const ck_user_folder own = ck_user_folder_name();
+    ck_error error;
+    const ck_status status = ck_user_folder_check(own.path, &error);
+    if (status == CK_OK) {
+        try_folder(tries, own.path);
+    } else if (status != CK_NOT_FOUND) {
+        error.status = CK_UNAVAILABLE;
+        note_failure(tries, "your own daemon", &error);
+    }
+    try_folder(tries, CK_SYSTEM_FOLDER);
 }
 
 /* What the caller gave, or else the variable, unless that is empty. */

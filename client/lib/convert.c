@@ -40,7 +40,7 @@ static ck_status build_convert(ck_call *call, const cktile_operand *source, cons
         CK_TRY(ck_client_check_feature(call->client, "importance", &call->error));
         CK_TRY(ck_call_operand(call, "importance", options.importance, false, &convert->importance));
     }
-    return target ? ck_call_operand(call, "target", target, true, &convert->target) : CK_OK;
+    return ck_call_optional(call, "target", target, true, &convert->target);
 }
 
 cktile_status cktile_convert(cktile_client *client, const cktile_operand *source,

@@ -10,21 +10,15 @@ static bool are_same(const cktile_operand *c, const cktile_operand *d)
            ck_desc_equal(&first.view, &second.view);
 }
 
-static ck_status encode_optional(ck_call *call, const char *name, const cktile_operand *given,
-                                 Ckwire__Operand **encoded)
-{
-    return given ? ck_call_operand(call, name, given, false, encoded) : CK_OK;
-}
-
 static ck_status encode_product(ck_call *call, const cktile_product *product, Ckwire__Product *wire)
 {
     CK_TRY(ck_call_operand(call, "A", product->a, false, &wire->a));
     CK_TRY(ck_call_operand(call, "B", product->b, false, &wire->b));
     CK_TRY(ck_call_operand(call, "D", product->d, true, &wire->d));
-    CK_TRY(encode_optional(call, "C", product->c, &wire->c));
-    CK_TRY(encode_optional(call, "bias", product->bias, &wire->bias));
-    CK_TRY(encode_optional(call, "scale_a", product->scale_a, &wire->scale_a));
-    CK_TRY(encode_optional(call, "scale_b", product->scale_b, &wire->scale_b));
+    CK_TRY(ck_call_optional(call, "C", product->c, false, &wire->c));
+    CK_TRY(ck_call_optional(call, "bias", product->bias, false, &wire->bias));
+    CK_TRY(ck_call_optional(call, "scale_a", product->scale_a, false, &wire->scale_a));
+    CK_TRY(ck_call_optional(call, "scale_b", product->scale_b, false, &wire->scale_b));
     if (wire->c && wire->c->tensor_case == CKWIRE__OPERAND__TENSOR_HOST &&
         wire->d->tensor_case == CKWIRE__OPERAND__TENSOR_HOST && are_same(product->c, product->d))
         call->request->slots[wire->c->host->slot].updated = &call->request->slots[wire->d->host->slot];
@@ -117,7 +111,7 @@ ck_status ck_gemm_build(ck_call *call, const cktile_product *products, size_t co
             ck_error_prefix(error, "product %zu", i);
         CK_TRY(status);
     }
-    return encode_optional(call, "ids", options.ids, &list[0]->ids);
+    return ck_call_optional(call, "ids", options.ids, false, &list[0]->ids);
 }
 
 cktile_status cktile_gemm_grouped(cktile_client *client, const cktile_product *products, size_t count,

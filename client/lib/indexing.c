@@ -1,12 +1,6 @@
 /* Gathers and scatters. */
 #include "client/lib/call.h"
 
-static ck_status open_call(ck_call *call, const char *feature, const cktile_call_options *options)
-{
-    CK_TRY(ck_call_open(call, options, 4));
-    return ck_client_check_feature(call->client, feature, &call->error);
-}
-
 static ck_status build_gather(ck_call *call, const cktile_operand *source, const cktile_operand *indices,
                               const cktile_operand *output, const cktile_gather_options *given)
 {
@@ -14,7 +8,7 @@ static ck_status build_gather(ck_call *call, const cktile_operand *source, const
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_gather_options", &call->error));
     Ckwire__Gather *gather = call->message.gather;
     gather->axis = options.axis;
-    CK_TRY(open_call(call, "gather", options.call));
+    CK_TRY(ck_call_open_feature(call, "gather", options.call, 3));
     CK_TRY(ck_call_operand(call, "source", source, false, &gather->source));
     CK_TRY(ck_call_operand(call, "indices", indices, false, &gather->indices));
     return ck_call_operand(call, "output", output, true, &gather->output);
@@ -38,7 +32,7 @@ static ck_status build_scatter(ck_call *call, const cktile_operand *source, cons
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_scatter_options", &call->error));
     Ckwire__Scatter *scatter = call->message.scatter;
     scatter->axis = options.axis;
-    CK_TRY(open_call(call, "scatter", options.call));
+    CK_TRY(ck_call_open_feature(call, "scatter", options.call, 4));
     CK_TRY(ck_call_operand(call, "source", source, false, &scatter->source));
     CK_TRY(ck_call_operand(call, "indices", indices, false, &scatter->indices));
     CK_TRY(ck_call_operand(call, "target", target, true, &scatter->target));

@@ -50,13 +50,13 @@ static cktile_status fetch_page(cktile_client *client, Ckwire__List *wanted, pag
 cktile_status ck_listing_fetch(cktile_client *client, Ckwire__List wanted, ck_arena *arena,
                                Ckwire__Listing **listing)
 {
-    const size_t most = wanted.most ? wanted.most : SIZE_MAX;
+    const size_t most = wanted.limit ? wanted.limit : SIZE_MAX;
     pages self = {0};
     cktile_status status = fetch_page(client, &wanted, &self);
     wanted.after_tenant = self.tenant;
     wanted.after_name = self.name;
     while (status == CKTILE_OK && self.more && self.entries < most) {
-        wanted.most = wanted.most ? (uint32_t)(most - self.entries) : 0;
+        wanted.limit = wanted.limit ? (uint32_t)(most - self.entries) : 0;
         status = fetch_page(client, &wanted, &self);
     }
     ck_error error;
@@ -154,28 +154,28 @@ static cktile_status keep_or_report(cktile_client *client, const Ckwire__Listing
     return CKTILE_OK;
 }
 
-static ck_status read_options(cktile_subject subject, const cktile_list_options *given, Ckwire__List *wanted,
+static ck_status read_options(cktile_list_kind kind, const cktile_list_options *given, Ckwire__List *wanted,
                               ck_error *error)
 {
     cktile_list_options options;
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_list_options", error));
-    if ((unsigned)subject > CKTILE_LIST_TENANTS)
-        return ck_invalid(error, "there is no list number %d", (int)subject);
-    wanted->subject = (Ckwire__Subject)subject;
+    if ((unsigned)kind > CKTILE_LIST_TENANTS)
+        return ck_invalid(error, "there is no list number %d", (int)kind);
+    wanted->kind = (Ckwire__ListKind)kind;
     wanted->after_tenant = (char *)(options.after_tenant ? options.after_tenant : "");
     wanted->after_name = (char *)(options.after_name ? options.after_name : "");
-    wanted->most = options.most < UINT32_MAX ? (uint32_t)options.most : 0;
+    wanted->limit = options.limit < UINT32_MAX ? (uint32_t)options.limit : 0;
     return CK_OK;
 }
 
-cktile_status cktile_list(cktile_client *client, cktile_subject subject, const cktile_list_options *options,
+cktile_status cktile_list(cktile_client *client, cktile_list_kind kind, const cktile_list_options *options,
                           cktile_listing **listing)
 {
     Ckwire__List wanted = CKWIRE__LIST__INIT;
     ck_error error;
     if (listing)
         *listing = NULL;
-    if ((listing ? read_options(subject, options, &wanted, &error) : ck_invalid(&error, "listing is NULL")) !=
+    if ((listing ? read_options(kind, options, &wanted, &error) : ck_invalid(&error, "listing is NULL")) !=
         CK_OK)
         return client ? ck_client_report(client, &error) : CKTILE_INVALID_ARGUMENT;
     Ckwire__Listing *all = NULL;

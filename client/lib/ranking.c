@@ -1,23 +1,16 @@
 /* top_k and search. */
 #include "client/lib/call.h"
 
-static ck_status encode_optional(ck_call *call, const char *name, const cktile_operand *given, bool output,
-                                 Ckwire__Operand **encoded)
-{
-    return given ? ck_call_operand(call, name, given, output, encoded) : CK_OK;
-}
-
 static ck_status build_top_k(ck_call *call, const cktile_operand *source, const cktile_operand *values,
                              const cktile_operand *indices, const cktile_top_k_options *given)
 {
     cktile_top_k_options options;
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_top_k_options", &call->error));
     Ckwire__TopK *top_k = call->message.top_k;
-    CK_TRY(ck_call_open(call, options.call, 3));
-    CK_TRY(ck_client_check_feature(call->client, "top_k", &call->error));
+    CK_TRY(ck_call_open_feature(call, "top_k", options.call, 3));
     CK_TRY(ck_call_operand(call, "source", source, false, &top_k->source));
-    CK_TRY(encode_optional(call, "values", values, true, &top_k->values));
-    return encode_optional(call, "indices", indices, true, &top_k->indices);
+    CK_TRY(ck_call_optional(call, "values", values, true, &top_k->values));
+    return ck_call_optional(call, "indices", indices, true, &top_k->indices);
 }
 
 cktile_status cktile_top_k(cktile_client *client, const cktile_operand *source, const cktile_operand *values,
@@ -38,14 +31,13 @@ static ck_status build_search(ck_call *call, const cktile_operand *queries, cons
     cktile_search_options options;
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_search_options", &call->error));
     Ckwire__Search *search = call->message.search;
-    CK_TRY(ck_call_open(call, options.call, 6));
-    CK_TRY(ck_client_check_feature(call->client, "search", &call->error));
+    CK_TRY(ck_call_open_feature(call, "search", options.call, 6));
     CK_TRY(ck_call_operand(call, "queries", queries, false, &search->queries));
     CK_TRY(ck_call_operand(call, "base", base, false, &search->vectors));
-    CK_TRY(encode_optional(call, "scale", options.scale, false, &search->scale));
-    CK_TRY(encode_optional(call, "bias", options.bias, false, &search->bias));
-    CK_TRY(encode_optional(call, "scores", scores, true, &search->scores));
-    return encode_optional(call, "indices", indices, true, &search->indices);
+    CK_TRY(ck_call_optional(call, "scale", options.scale, false, &search->scale));
+    CK_TRY(ck_call_optional(call, "bias", options.bias, false, &search->bias));
+    CK_TRY(ck_call_optional(call, "scores", scores, true, &search->scores));
+    return ck_call_optional(call, "indices", indices, true, &search->indices);
 }
 
 cktile_status cktile_search(cktile_client *client, const cktile_operand *queries, const cktile_operand *base,

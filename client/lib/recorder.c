@@ -28,7 +28,7 @@ cktile_status cktile_record(cktile_client *client, cktile_client **recorder)
     cktile_client *face = *recorder = &self->face;
     *face = (cktile_client){.transport.fd = -1,
                             .epoll_fd = -1,
-                            .vigil.timer_fd = -1,
+                            .liveness.timer_fd = -1,
                             .features = client->features,
                             .recorder = self};
     TAILQ_INIT(&face->queued);

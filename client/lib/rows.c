@@ -32,13 +32,6 @@ static void encode_expression(map_message *message)
     message->map.result = expression->result;
 }
 
-static ck_status open_for(ck_call *call, const char *feature, const cktile_call_options *options,
-                          size_t operands)
-{
-    CK_TRY(ck_call_open(call, options, operands));
-    return ck_client_check_feature(call->client, feature, &call->error);
-}
-
 static ck_status build_map(ck_call *call, map_message *message, const char *expression,
                            const cktile_operand *const *inputs, size_t count, const cktile_operand *output,
                            const cktile_map_options *given)
@@ -51,7 +44,7 @@ static ck_status build_map(ck_call *call, map_message *message, const char *expr
         return ck_invalid(&call->error, "a map takes %d inputs at most, not %zu", CK_MAP_INPUTS, count);
     CK_TRY(ck_expression_parse(expression, (int)count, &message->expression, &call->error));
     encode_expression(message);
-    CK_TRY(open_for(call, "map", options.call, count + 1));
+    CK_TRY(ck_call_open_feature(call, "map", options.call, count + 1));
     static const char *const names[CK_MAP_INPUTS] = {"input a", "input b", "input c", "input d",
                                                      "input e", "input f", "input g", "input h"};
     message->map.n_inputs = count;
@@ -81,8 +74,8 @@ static ck_status build_reduce(ck_call *call, const cktile_operand *source, const
     CK_TRY(ck_read_struct(&options, sizeof options, given, "cktile_reduce_options", &call->error));
     Ckwire__Reduce *reduce = call->message.reduce;
     reduce->reduction = (Ckwire__Reduction)options.reduction;
-    reduce->count = options.axis_count;
-    CK_TRY(open_for(call, "reduce", options.call, 2));
+    reduce->axis_count = options.axis_count;
+    CK_TRY(ck_call_open_feature(call, "reduce", options.call, 2));
     CK_TRY(ck_call_operand(call, "source", source, false, &reduce->source));
     return ck_call_operand(call, "target", target, true, &reduce->target);
 }
@@ -105,12 +98,10 @@ static ck_status build_norm(ck_call *call, const cktile_operand *source, const c
     Ckwire__Norm *norm = call->message.norm;
     norm->kind = (Ckwire__NormKind)options.kind;
     norm->epsilon = options.epsilon;
-    CK_TRY(open_for(call, "norm", options.call, 4));
+    CK_TRY(ck_call_open_feature(call, "norm", options.call, 4));
     CK_TRY(ck_call_operand(call, "source", source, false, &norm->source));
-    if (options.weight)
-        CK_TRY(ck_call_operand(call, "weight", options.weight, false, &norm->weight));
-    if (options.bias)
-        CK_TRY(ck_call_operand(call, "bias", options.bias, false, &norm->bias));
+    CK_TRY(ck_call_optional(call, "weight", options.weight, false, &norm->weight));
+    CK_TRY(ck_call_optional(call, "bias", options.bias, false, &norm->bias));
     return ck_call_operand(call, "target", target, true, &norm->target);
 }
 
@@ -132,7 +123,7 @@ static ck_status build_softmax(ck_call *call, const cktile_operand *source, cons
     Ckwire__Softmax *softmax = call->message.softmax;
     softmax->scale = options.scale;
     softmax->log = options.log != 0;
-    CK_TRY(open_for(call, "softmax", options.call, 2));
+    CK_TRY(ck_call_open_feature(call, "softmax", options.call, 2));
     CK_TRY(ck_call_operand(call, "source", source, false, &softmax->source));
     return ck_call_operand(call, "target", target, true, &softmax->target);
 }

@@ -172,7 +172,7 @@ static ck_status decode_map(const Ckwire__Map *map, ck_arena *arena, ck_request 
 static ck_status decode_reduce(const Ckwire__Reduce *reduce, ck_arena *arena, ck_request *request,
                                ck_error *error)
 {
-    const ck_options options = {.reduce = {(int32_t)reduce->reduction, ck_max(reduce->count, 1)}};
+    const ck_options options = {.reduce = {(int32_t)reduce->reduction, ck_max(reduce->axis_count, 1)}};
     return decode_task(CK_REDUCE, options, (by_role){reduce->source, reduce->target}, arena, request, error);
 }
 

@@ -98,9 +98,9 @@ static ck_status find_tenant(const ck_dialogue *self, const char *name, ck_tenan
 
 static ck_status list(ck_dialogue *self, uint64_t id, const Ckwire__List *wanted, ck_error *error)
 {
-    if ((unsigned)wanted->subject > CKWIRE__SUBJECT__SUBJECT_TENANTS)
-        return ck_fail(error, CK_UNIMPLEMENTED, "this daemon has no list number %d", (int)wanted->subject);
-    if (wanted->subject != CKWIRE__SUBJECT__SUBJECT_TENSORS)
+    if ((unsigned)wanted->kind > CKWIRE__LIST_KIND__LIST_TENANTS)
+        return ck_fail(error, CK_UNIMPLEMENTED, "this daemon has no list number %d", (int)wanted->kind);
+    if (wanted->kind != CKWIRE__LIST_KIND__LIST_TENSORS)
         CK_TRY(check_administrator(self, error));
     ck_listing_page(&self->outbox, id, self->session, wanted);
     return CK_OK;
@@ -116,7 +116,7 @@ static ck_status administer(ck_dialogue *self, const Ckwire__ClientMessage *mess
         done.disconnected = self->ops->disconnect(self, tenant);
         ck_log(LOG_NOTICE, "%s ends %" PRIu64 " connections of %s", own, done.disconnected, tenant->name);
     } else {
-        const Ckwire__RemoveOf *remove = message->remove_of;
+        const Ckwire__RemoveTenantName *remove = message->remove_tenant_name;
         CK_TRY(find_tenant(self, remove->tenant, &tenant, error));
         CK_TRY(ck_engine_remove_name(self->host->engine, tenant, remove->name, error));
         ck_log(LOG_NOTICE, "%s has removed \"%s\" of %s", own, remove->name, remove->tenant);
@@ -177,7 +177,7 @@ static ck_status answer(ck_dialogue *self, const frame *given, ck_error *error)
         return CK_OK;
     case CKWIRE__CLIENT_MESSAGE__BODY_LIST:
         return list(self, message->id, message->list, error);
-    case CKWIRE__CLIENT_MESSAGE__BODY_REMOVE_OF:
+    case CKWIRE__CLIENT_MESSAGE__BODY_REMOVE_TENANT_NAME:
     case CKWIRE__CLIENT_MESSAGE__BODY_DISCONNECT:
         return administer(self, message, error);
     default:

@@ -102,18 +102,17 @@ static void begin(page *self, const char *after_tenant, const char *after_name)
 void ck_listing_page(ck_outbox *outbox, uint64_t id, const ck_session *session, const Ckwire__List *wanted)
 {
     const ck_tenant *viewer = ck_session_tenant(session);
-    const size_t most = wanted->most > 0 && wanted->most < PAGE ? wanted->most : PAGE;
+    const size_t most = wanted->limit > 0 && wanted->limit < PAGE ? wanted->limit : PAGE;
     page self;
     Ckwire__Listing listing = CKWIRE__LISTING__INIT;
     begin(&self, wanted->after_tenant, wanted->after_name);
-    if (wanted->subject == CKWIRE__SUBJECT__SUBJECT_TENANTS)
+    if (wanted->kind == CKWIRE__LIST_KIND__LIST_TENANTS)
         list_tenants(&self, viewer->store, most);
-    else if (wanted->subject == CKWIRE__SUBJECT__SUBJECT_ALL_TENSORS)
+    else if (wanted->kind == CKWIRE__LIST_KIND__LIST_ALL_TENSORS)
         list_all(&self, viewer, most);
     else
         list_visible(&self, session, most);
-    *(wanted->subject == CKWIRE__SUBJECT__SUBJECT_TENANTS ? &listing.n_tenants : &listing.n_tensors) =
-        self.count;
+    *(wanted->kind == CKWIRE__LIST_KIND__LIST_TENANTS ? &listing.n_tenants : &listing.n_tensors) = self.count;
     listing.tensors = self.tensor_list;
     listing.tenants = self.tenant_list;
     listing.more = self.more;

@@ -1,5 +1,5 @@
 /*
- * The table of operations. A row says all that the engine knows of one; docs/architecture.md tells how to add
+ * The table of operations. A row says all that the engine knows of one; CONTRIBUTING.md tells how to add
  * one. Rows are pure: they touch no device and keep no state.
  *
  *   task   one operation with its options and operands

@@ -29,7 +29,6 @@ static const char *const format_names[] = {"mxfp4", "nvfp4", NULL};
 
 static cli_status run(cli_context *cli, cli_settings *settings)
 {
-    settings->input = cli->argv[0];
     return cli_needs_operands(settings) ? cli_run_operands(cli, settings) : cli_run_files(cli, settings);
 }
 
@@ -112,6 +111,7 @@ static cli_status dequantize(cli_context *cli)
         {"json", NULL, "print the report as JSON", .flag = &s.json},
     };
     CLI_TRY(cli_parse(cli, options, CLI_COUNT(options)));
+    s.input = cli->argv[0];
     s.order = order;
     if (cli_quantizing(&s))
         return cli_misuse("--dtype %s is a quantized type; use quantize or convert",

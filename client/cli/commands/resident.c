@@ -68,7 +68,7 @@ static cli_status run_rm(cli_context *cli)
     CLI_TRY(cli_connect(cli));
     for (int i = 0; i < cli->argc; i++) {
         if (tenant) {
-            CLI_TRY(cli_call(cli, cktile_tenant_remove(cli->client, tenant, cli->argv[i] + 1)));
+            CLI_TRY(cli_call(cli, cktile_tenant_remove_name(cli->client, tenant, cli->argv[i] + 1)));
             continue;
         }
         bool is_program;
@@ -152,7 +152,7 @@ static cli_status run_ls(cli_context *cli)
         {"all", NULL, "for an administrator: every tenant's", .flag = &all},
         {"tenant", "TENANT", "for an administrator: that tenant's; with --all, from that one on",
          .text = &tenant},
-        {"after", "@NAME", "start behind this name", .text = &after},
+        {"after", "@NAME", "start after this name", .text = &after},
         {"limit", "N", "list so many at most", .integer = &limit, .least = 1},
     };
     CLI_TRY(cli_parse(cli, options, CLI_COUNT(options)));

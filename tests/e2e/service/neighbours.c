@@ -175,13 +175,13 @@ START_TEST(long_lists_come_in_pages)
     serve(NULL);
     give_names(NAMES);
     ck_assert_uint_eq(info_of(client, CKTILE_INFO_TENSORS)->tensor_count, NAMES);
-    cktile_list_options from = {sizeof from, .most = 300};
+    cktile_list_options from = {sizeof from, .limit = 300};
     cktile_listing *page = NULL;
     int seen = 0;
     do {
-        EXPECT_OK(cktile_list(client, (cktile_subject)_i, &from, &page));
+        EXPECT_OK(cktile_list(client, (cktile_list_kind)_i, &from, &page));
         session_defer(cktile_release, page);
-        ck_assert_uint_eq(page->tensor_count, page->more ? from.most : NAMES % from.most);
+        ck_assert_uint_eq(page->tensor_count, page->more ? from.limit : NAMES % from.limit);
         for (size_t i = 0; i < page->tensor_count; i++)
             ck_assert_int_eq(strtol(page->tensors[i]->name, NULL, 10), seen++);
         from.after_tenant = page->tensors[page->tensor_count - 1]->tenant;

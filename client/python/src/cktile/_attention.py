@@ -56,9 +56,7 @@ def attention(
             raise ValueError(f"{name} must be above 0, not {value}")
     terms = self._terms(bias=bias, sinks=sinks, begin=_key_limit(begin), end=_key_limit(end))
     options = _c.AttentionOptions(
-        call=None
-        if deadline is None
-        else ctypes.pointer(_c.CallOptions(deadline_ms=_c.milliseconds(deadline))),
+        call=_c.call_options(deadline),
         scale=scale or 0,
         soft_cap=soft_cap or 0,
         window=min(operator.index(window or 0), 2**63 - 1),

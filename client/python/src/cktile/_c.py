@@ -282,7 +282,7 @@ def library() -> ctypes.CDLL:
             function.restype, function.argtypes = result, parameters
     except (OSError, AttributeError) as cause:
         raise LibraryNotFoundError(
-            f"cktile needs the C library libcktile, which pip does not install ({cause}). "
+            f"cktile needs the C library libcktile 0.2 or later, which pip does not install ({cause}). "
             "Install the package libcktile0, or run `make install` and `ldconfig`, "
             "or set CKTILE_LIBRARY to the path of libcktile.so.0."
         ) from None

@@ -99,8 +99,7 @@ class Future(concurrent.futures.Future[T]):
         """Waits as `result` does."""
         result = self._succeed(timeout)
         report = Report(_c.decode(result.kernel), *(getattr(result, name) for name in Report._fields[1:]))
-        if result.size > _c.Result.bad_indices.offset:
-            report.bad_indices = result.bad_indices
+        report.bad_indices = result.bad_indices
         return report
 
     def __await__(self) -> Generator[Any, None, T]:

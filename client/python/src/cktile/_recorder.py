@@ -121,7 +121,7 @@ class Recorder(Operator):
         copy: Tensor = self.submit.put(x, dtype).result()
         return copy
 
-    def finish(self, **outputs: Tensor) -> Program:
+    def finish(self, /, **outputs: Tensor) -> Program:
         """Has the daemon validate and keep the program. Each tensor named here is copied to a new output."""
         for name, value in outputs.items():
             self.copy(value, self.output(name, value.shape, value.dtype))

@@ -1,4 +1,4 @@
-#include "client/lib/vigil.h"
+#include "client/lib/liveness.h"
 
 #include <sys/epoll.h>
 #include <sys/param.h>
@@ -10,28 +10,28 @@
 #define QUIET_NS (250 * MS)
 #define ANSWER_MS 2000
 
-static void wake_at(ck_vigil *vigil, int64_t ns)
+static void wake_at(ck_liveness *liveness, int64_t ns)
 {
     const struct itimerspec when = {.it_value = {ns / (1000 * MS), ns % (1000 * MS)}};
-    timerfd_settime(vigil->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
-    vigil->wake_ns = ns;
+    timerfd_settime(liveness->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+    liveness->wake_ns = ns;
 }
 
-ck_status ck_vigil_watch(cktile_client *client, cktile_request *request, uint32_t deadline_ms,
-                         ck_error *error)
+ck_status ck_liveness_watch(cktile_client *client, cktile_request *request, uint32_t deadline_ms,
+                            ck_error *error)
 {
-    ck_vigil *vigil = &client->vigil;
+    ck_liveness *liveness = &client->liveness;
     if (!deadline_ms)
         return CK_OK;
-    if (vigil->timer_fd < 0)
-        vigil->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (!vigil->listed && epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, vigil->timer_fd,
-                                    &(struct epoll_event){.events = EPOLLIN}) != 0)
+    if (liveness->timer_fd < 0)
+        liveness->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (!liveness->listed && epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, liveness->timer_fd,
+                                       &(struct epoll_event){.events = EPOLLIN}) != 0)
         return ck_fail(error, CK_RESOURCE_EXHAUSTED, "cannot make a timer for the deadline: %m");
-    vigil->listed = true;
+    liveness->listed = true;
     request->due_ns = ck_now_ns() + deadline_ms * MS;
-    if (!vigil->wake_ns || request->due_ns + QUIET_NS < vigil->wake_ns)
-        wake_at(vigil, request->due_ns + QUIET_NS);
+    if (!liveness->wake_ns || request->due_ns + QUIET_NS < liveness->wake_ns)
+        wake_at(liveness, request->due_ns + QUIET_NS);
     return CK_OK;
 }
 
@@ -56,30 +56,30 @@ static void ask(cktile_client *client)
     ck_call_post(&call, status);
 }
 
-ck_status ck_vigil_keep(cktile_client *client, bool heard, ck_error *error)
+ck_status ck_liveness_check(cktile_client *client, bool heard, ck_error *error)
 {
-    ck_vigil *vigil = &client->vigil;
-    if (!vigil->wake_ns)
+    ck_liveness *liveness = &client->liveness;
+    if (!liveness->wake_ns)
         return CK_OK;
     const int64_t now = ck_now_ns();
     if (heard) {
-        vigil->heard_ns = now;
-        vigil->asked_ns = 0;
+        liveness->heard_ns = now;
+        liveness->asked_ns = 0;
     }
-    if (now < vigil->wake_ns)
+    if (now < liveness->wake_ns)
         return CK_OK;
     const int64_t due_ns = earliest(&client->sent, earliest(&client->queued, INT64_MAX));
     if (due_ns == INT64_MAX) {
-        wake_at(vigil, 0);
+        wake_at(liveness, 0);
         return CK_OK;
     }
-    if (!vigil->asked_ns && now >= MAX(due_ns, vigil->heard_ns) + QUIET_NS) {
-        vigil->asked_ns = now;
+    if (!liveness->asked_ns && now >= MAX(due_ns, liveness->heard_ns) + QUIET_NS) {
+        liveness->asked_ns = now;
         ask(client);
     }
     const int64_t next =
-        vigil->asked_ns ? vigil->asked_ns + ANSWER_MS * MS : MAX(due_ns, vigil->heard_ns) + QUIET_NS;
-    wake_at(vigil, next > now ? next : 0);
+        liveness->asked_ns ? liveness->asked_ns + ANSWER_MS * MS : MAX(due_ns, liveness->heard_ns) + QUIET_NS;
+    wake_at(liveness, next > now ? next : 0);
     if (next > now)
         return CK_OK;
     return ck_fail(error, CK_UNAVAILABLE,
