@@ -115,6 +115,33 @@ def test_what_cannot_be_lowered_is_named(c, part, message):
         remote(Calling(lambda inner, x: inner(x), part))(torch.randn(2, 4, 6, 8))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * x * 3,
+        lambda x: x * 40000 + x * 40000,
+        lambda x: -(x * 40000) - x * 40000,
+        lambda x: x**3,
+        lambda x: (x * 40000).sum(),
+        lambda x: (x * 40000).cumsum(0),
+        lambda x: (x * 1e6).long(),
+    ],
+)
+def test_integers_that_outgrow_the_device_are_noticed(c, function):
+    model, small = remote(Calling(function)), torch.tensor([1000, -7, 1200])
+    assert torch.equal(model(small), function(small))
+    with pytest.raises(IndexError, match="outgrown the 32 bits"):
+        model(torch.tensor([40000, -7, 40000]))
+
+
+def test_a_number_from_a_tensor_may_go_unused(c):
+    def function(x):
+        torch.ones(x[0].item())
+        return x + 1
+
+    assert remote(Calling(function))(torch.tensor([3, 4])).tolist() == [4, 5]
+
+
 def test_bad_arguments_are_refused(c):
     model = nn.Sequential(nn.Embedding(5, 32), nn.Linear(32, 4))
     with pytest.raises(IndexError):

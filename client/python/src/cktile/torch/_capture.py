@@ -20,6 +20,7 @@ from ._rules.products import joined_linear
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}  # where each has its body
 _HARMLESSLY_SEEDED = ("dropout", "feature_dropout", "alpha_dropout", "scaled_dot_product_attention")
 _TAKE_DTYPE = ("sum", "mean")
+_ITEMS, _RANGE_CHECKS = ("item", "_local_scalar_dense"), ("_assert_scalar", "sym_constrain_range")
 
 
 def _name(target: Any) -> str:
@@ -91,6 +92,19 @@ def _decomposed(exported: torch.export.ExportedProgram) -> torch.export.Exported
     return exported
 
 
+def _drop_unused_items(module: GraphModule) -> None:
+    """A number that is read from a tensor cannot be lowered. Often only the checks of its range use it."""
+    from_items: set[torch.fx.Node] = set()
+    for node in list(module.graph.nodes):
+        name = _name(node.target) if node.op == "call_function" else ""
+        if name in _ITEMS or from_items.intersection(node.all_input_nodes):
+            from_items.add(node)
+        if node in from_items and name.startswith(_RANGE_CHECKS):
+            module.graph.erase_node(node)
+    if from_items:
+        module.graph.eliminate_dead_code()
+
+
 def _origin(node: torch.fx.Node) -> str:
     path, kind = ([("", "")] + list(node.meta.get("nn_module_stack", {}).values()))[-1]
     path, kind = path.removeprefix("model").lstrip("."), str(kind).rsplit(".")[-1]
@@ -122,6 +136,7 @@ class Capture:
                     f"the model writes to {spec.target}, and a program cannot write to the host"
                 )
         self._module, self._specs = exported.graph_module, exported.graph_signature.input_specs
+        _drop_unused_items(self._module)
         self._held = exported.state_dict | exported.constants
         placeholders = zip(self._module.graph.find_nodes(op="placeholder"), self._specs, strict=True)
         self._sizes = [

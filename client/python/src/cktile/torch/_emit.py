@@ -35,9 +35,10 @@ def device_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def for_device(x: torch.Tensor) -> torch.Tensor:
-    if x.dtype == torch.int64 and x.numel() and not -(2**31) <= int(x.min()) <= int(x.max()) < 2**31:
+    result = x.detach().to(device_type(x.dtype))
+    if x.dtype == torch.int64 and (result.numpy() != x.numpy(force=True)).any():
         raise OverflowError("an integer does not fit the 32 bits that it has on the device")
-    return x.detach().to(device_type(x.dtype))
+    return result
 
 
 def _spell(tree: Any, inputs: list[Ref]) -> str:

@@ -23,6 +23,7 @@ from ._weights import Weights
 
 T = TypeVar("T")
 MOST_PROGRAMS = 32  # of one model. Each holds its temporaries on the device
+_PLAIN = int | float | str | torch.dtype | None
 
 
 @dataclasses.dataclass
@@ -63,8 +64,11 @@ _EXPORTING = threading.Lock()  # torch.export keeps its state in globals
 
 def finish(future: Future[Any]) -> Any:
     result = future._block()
-    if future.report().bad_indices:
-        raise IndexError("an index is out of range in the model, such as a token id or a position")
+    if future._succeed(None).bad_indices:
+        raise IndexError(
+            "an index is out of range in the model, such as a token id or a position, "
+            "or an integer has outgrown the 32 bits that it has on the device"
+        )
     return result
 
 
@@ -74,7 +78,7 @@ class _Form:
     def note(self, value: Any) -> list[torch.Tensor]:
         found, self.structure = pytree.tree_flatten(value)
         for leaf in found:
-            if not isinstance(leaf, torch.Tensor | int | float | str | torch.dtype | None):
+            if not isinstance(leaf, torch.Tensor | _PLAIN):
                 raise LoweringError(
                     f"a program takes and gives tensors and numbers, not a {type(leaf).__name__}"
                 )
@@ -90,6 +94,21 @@ class _Form:
     def filled(self, tensors: Sequence[Any]) -> Any:
         given = iter(tensors)
         return pytree.tree_unflatten([next(given) if it is ... else it for it in self.leaves], self.structure)
+
+
+def _signature(value: Any, tensors: list[torch.Tensor]) -> Hashable:
+    """What tells calls apart. It adds the tensors in pytree's order, and is several times as quick."""
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return value.dtype, value.shape
+    if type(value) in (tuple, list):
+        return type(value), *[_signature(each, tensors) for each in value]
+    if type(value) is dict:
+        return dict, *[(key, _signature(each, tensors)) for key, each in value.items()]
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    found = (form := _Form()).note(value)
+    return form.structure, repr(form.leaves), _signature(found, tensors)
 
 
 class _Flat(torch.nn.Module):
@@ -121,25 +140,28 @@ class Function:
         types, result = compiled.detail
         made = zip(compiled.program.parameters[len(tensors) :], types, strict=True)
         outputs: Any = {each.name: torch.empty(each.shape, dtype=device_type(dtype)) for each, dtype in made}
-        finish(compiled.program.submit(*(for_device(each.cpu()) for each in tensors), **outputs))
+        finish(compiled.program.submit(*[for_device(each.cpu()) for each in tensors], **outputs))
         return result.filled([each.to(dtype) for each, dtype in zip(outputs.values(), types, strict=True)])
 
     def compile(self, args: Any, kwargs: Any) -> tuple[Compiled[Any], list[torch.Tensor]]:
-        tensors = (given := _Form()).note((args, kwargs))
+        tensors: list[torch.Tensor] = []
+        signature = _signature((args, kwargs), tensors)
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
             raise LoweringError("an input requires a gradient, but a program has no backward pass: detach it")
-        form: Hashable = (given.structure, repr(given.leaves), *((each.dtype, each.ndim) for each in tensors))
-        shapes = tuple(each.shape for each in tensors)
 
         def make() -> Compiled[Any]:
-            known = self._captures[form]
+            (given := _Form()).note((args, kwargs))
+            known = self._captures[
+                given.structure, repr(given.leaves), *((it.dtype, it.ndim) for it in tensors)
+            ]
+            shapes = tuple(each.shape for each in tensors)
             if not (found := next((each for each in known if each[0].serves(shapes)), None)):
                 flat = _Flat(self._module, given)
                 examples = [torch.zeros(each.shape, dtype=each.dtype) for each in tensors]
                 known.append(found := (Capture(flat, examples), flat.result))
             return self._lower(*found, dict(zip(self._input_names(given), tensors, strict=True)))
 
-        return self._runtime.compiled((self, form, shapes), make), tensors
+        return self._runtime.compiled((self, signature), make), tensors
 
     def _input_names(self, given: _Form) -> list[str]:
         """Those of `given` begin with 0 and an argument's number, or with 1 and its name."""

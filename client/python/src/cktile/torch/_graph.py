@@ -23,6 +23,8 @@ LEAVES = ("weight", "constant", "input", "state")
 CAST = "{0}"
 _SHORT, _LONG = (torch.uint8, torch.int8, torch.int16), (torch.int32, torch.int64)
 _WRAPPING = ("{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {0}", "{0} * {0} * {0}", "-{0}", "pow({0}, {1})")
+# The fraction has a map of integers compute in f64. PyTorch does not say what integer an infinity becomes.
+_OUTSIDE = "ge(x, 2147483647.5) * lt(x, inf)"
 
 
 class LoweringError(Error):
@@ -179,9 +181,19 @@ class Graph:
             raise LoweringError(f"its result may wrap around in {dtype}, which the device does not do")
         full = (each for each in values if isinstance(each, Ref) and each.shape == shape)
         order = next((memory_order(each.layout) for each in full), None)
-        return self.add(
-            "map", shape, dtype, {"template": template, **dict(enumerate(values))}, packed(shape, order)
-        )
+        args = {"template": template, **dict(enumerate(values))}
+        result = self.add("map", shape, dtype, args, packed(shape, order))
+        return self.checked(result, template, *values) if template in _WRAPPING else result
+
+    def checked(self, x: Ref, template: str, *operands: Any) -> Ref:
+        """x, whose true values the map gives. Where an int64 has outgrown 32 bits, a run counts a bad index."""
+        if x.dtype != torch.int64:
+            return x
+        outside = self.map(_OUTSIDE.replace("x", f"abs({template})"), torch.int32, *operands, shape=x.shape)
+        indices = self.reshape(outside, [math.prod(x.shape)])
+        source = self.tensor(torch.zeros(1, dtype=torch.int32))
+        zeros = self.add("gather", indices.shape, torch.int32, {"x": source, "indices": indices, "axis": 0})
+        return self.map("where({1}, 0, {0})", x.dtype, x, self.reshape(zeros, x.shape))
 
     def cast(self, x: Ref, dtype: torch.dtype) -> Ref:
         if x.dtype == dtype:
@@ -189,7 +201,7 @@ class Graph:
         if dtype == torch.bool:
             return self.map("{0} != 0", dtype, x)
         if x.dtype.is_floating_point and not dtype.is_floating_point:
-            return self.map("where({0} < 0, -floor(-{0}), floor({0}))", dtype, x)
+            return self.checked(self.map("where({0} < 0, -floor(-{0}), floor({0}))", dtype, x), CAST, x)
         return self.map(CAST, dtype, x)
 
     def reshape(self, x: Ref, shape: Sequence[int]) -> Ref:

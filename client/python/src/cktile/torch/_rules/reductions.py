@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._graph import Graph, LoweringError, Ref
+from .._graph import CAST, Graph, LoweringError, Ref
 from .elementwise import power
 from .registry import RULES, Type, rule
 
@@ -34,7 +34,10 @@ def reduce(g: Graph, dtype: Type, x: Ref, how: str, dims: Any = None, keepdim: b
         return g.cast(x, dtype)
     axes = chosen_dims(x, dims)
     shape = [1 if dim in axes else length for dim, length in enumerate(x.shape) if keepdim or dim not in axes]
-    return g.add("reduce", shape, dtype, {"x": x, "reduction": how, "axis": axes, "keepdims": keepdim})
+    result = g.add("reduce", shape, dtype, {"x": x, "reduction": how, "axis": axes, "keepdims": keepdim})
+    if how == "sum" and dtype == torch.int64 and x.dtype != torch.bool:
+        return g.checked(result, CAST, reduce(g, torch.float64, g.cast(x, torch.float64), how, dims, keepdim))
+    return result
 
 
 def _reduction(how: str, of_truth: bool = False) -> Callable[..., Ref]:
