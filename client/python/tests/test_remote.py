@@ -96,29 +96,56 @@ def test_guesses_from_the_prompt_are_taken_back(pair):
     assert actual.tolist() == model.generate(ids, max_new_tokens=12).tolist()
 
 
-def chances(model, monkeypatch, **options):
-    """What the first token is drawn from, and the tokens that the two ends of that list stand for."""
-    drawn = []
-    monkeypatch.setattr(
-        torch, "multinomial", lambda p, *_, **__: drawn.append(p) or p.argmax(-1, keepdim=True)
+DRAWS = 2000
+
+
+def draws(model, tokens=1, **options):
+    ids = torch.full((DRAWS, 1), 5)
+    return model.generate(ids, max_new_tokens=tokens, do_sample=True, eos_token_id=None, **options)
+
+
+def is_drawn_from(tokens, chances):
+    """Each count is within about five standard deviations, and a token without a chance never comes."""
+    mean = len(tokens) * chances
+    return bool(
+        ((tokens.bincount(minlength=len(chances)) - mean).abs() <= 5 * mean.sqrt() + 2 * (mean > 0)).all()
     )
-    tokens = model.generate(**prompts(), max_new_tokens=1, do_sample=True, **options)
-    return drawn[0], tokens.tolist()
 
 
-def test_sampling_draws_from_the_same_distribution(pair, monkeypatch):
-    options = {"top_k": 7, "top_p": 0.8, "temperature": 0.7}
-    (expected, best), (actual, tokens) = (chances(each, monkeypatch, **options) for each in pair("llama"))
-    assert actual.shape == (3, 16)
-    assert error(actual, expected.topk(16).values) < 1e-5
-    assert tokens == best
+@pytest.mark.parametrize(
+    "options",
+    [{"top_k": 7, "temperature": 0.05}, {"top_k": 20, "top_p": 0.3}, {"min_p": 0.6, "temperature": 0.5}],
+)
+def test_sampling_draws_from_the_same_distribution(pair, options, monkeypatch):
+    model, stand_in = pair("llama")
+    scores = draws(model, output_scores=True, return_dict_in_generate=True, **options).scores[0][0]
+    monkeypatch.delattr(torch, "multinomial")
+    torch.manual_seed(0)
+    tokens = draws(stand_in, **options)[:, 1]
+    assert is_drawn_from(tokens, scores.softmax(0))
+    assert not is_drawn_from(tokens, torch.ones(len(scores)) / len(scores))
 
 
-def test_sampling_keeps_every_tie(c, monkeypatch):
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 0.0}, {"min_p": 1.0}])
+def test_drawn_tokens_feed_the_next_step(pair, options):
+    model, stand_in = pair("llama")
+    actual = stand_in.generate(**prompts(), max_new_tokens=6, do_sample=True, **options)
+    assert actual.tolist() == model.generate(**prompts(), max_new_tokens=6).tolist()
+
+
+def test_a_draw_in_doubt_is_made_again_from_all_logits(pair, monkeypatch):
+    model, stand_in = pair("llama")
+    answers = iter([False, True, True, False, False, True, True, True])
+    monkeypatch.setattr("cktile.torch._sampling.Sampling.is_sure", lambda *_: next(answers))
+    actual = stand_in.generate(**prompts(), max_new_tokens=8, do_sample=True, top_k=1)
+    assert actual.tolist() == model.generate(**prompts(), max_new_tokens=8).tolist()
+
+
+def test_sampling_keeps_every_tie(c):
     model = build("llama")
     model.lm_head.weight[:] = 0
-    actual, _ = chances(remote(model), monkeypatch, top_k=3)
-    assert torch.allclose(actual, torch.full((3, 96), 1 / 96))
+    torch.manual_seed(0)
+    assert is_drawn_from(draws(remote(model), 2, top_k=3)[:, 1:].flatten(), torch.full([96], 1 / 96))
 
 
 def test_the_cache_grows_and_a_long_prompt_is_cut(pair, monkeypatch):

@@ -11,7 +11,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Generator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -28,9 +28,12 @@ from ._emit import emit
 from ._function import Compiled, Runtime, finish
 from ._graph import Graph, LoweringError
 from ._rules.indexing import top_k
+from ._sampling import Sampling, draw
 
 MOST_TOKENS = 4096  # of one run, over all rows. A longer prompt takes several
 Integers = NDArray[np.integer[Any]]
+_Result = Literal["all logits", "last logits", "best"]
+_Wanted = _Result | Sampling
 
 
 def cache_argument(model: torch.nn.Module) -> str:
@@ -74,8 +77,7 @@ class _Form(NamedTuple):
     batch: int
     length: int
     capacity: int
-    k: int  # of the best logits, or 0 for them all
-    every: bool  # for every token, not only the last
+    result: _Result | int  # or a token that is drawn from so many of the best
     chained: bool
 
 
@@ -113,43 +115,50 @@ class Decoder:
         unwanted, parts = step.tokens.shape[1] - count, []
         for part in step.parts():
             wanted, unwanted = part.tokens.shape[1] - unwanted, max(unwanted - part.tokens.shape[1], 0)
-            result = finish(self._submit(keys, part, 0 if wanted > 0 else 1, wanted > 1))
+            kind: _Result = "all logits" if wanted > 1 else "last logits" if wanted > 0 else "best"
+            result = finish(self._submit(keys, part, kind))
             parts += [result[:, -wanted:]] if wanted > 0 else []
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
-    def best(self, keys: Keys, step: Step, k: int) -> Any:
-        """The same for the ids of the last token's k best, and for their logits if k is above 1."""
-        for part in step.parts():
-            result = finish(self._submit(keys, part, k, False))
-        return result
-
-    def greedy(self, keys: Keys, step: Step, fixed: Integers, most: float) -> Generator[Integers, None, None]:
-        """The best tokens, one after the other, but those of `fixed` in its rows that are not negative.
+    def tokens(
+        self, keys: Keys, step: Step, fixed: Integers, most: float, sampling: Sampling | None
+    ) -> Generator[Integers, None, Step]:
+        """The best or drawn tokens, one after the other, but those of `fixed` in its rows that are not negative.
 
         Each step is queued while the one before runs, and takes its token from the device. So the device does
         not wait for this process, which may change `fixed` between two tokens.
+        If a draw needs all the logits, this ends, and returns the step whose keys it has taken out again.
         """
-        tokens = self.best(keys, step, 1)
-        yield tokens
-        latest = self._runtime.client.zeros(tokens.shape, np.int32)
-        under_way = collections.deque[Future[Any]]()
-        step, queued = step.then(tokens), 1
+        *earlier, last = step.parts()
+        for part in earlier:
+            finish(self._submit(keys, part, "best"))
+        wanted: _Wanted = sampling or "best"
+        under_way = collections.deque([self._submit(keys, last, wanted)])
+        step, queued = step.cut(slice(-1, None)), 1
+        latest: Tensor | None = None
         try:
             while True:
+                made = finish(under_way[0])
+                tokens, *others = made if isinstance(made, tuple) else (made,)
+                if sampling and not sampling.is_sure(others[0]):
+                    return step
+                under_way.popleft()
+                step = step.then(np.where(fixed < 0, tokens, fixed))
+                yield step.tokens
+                latest = self._runtime.client.zeros(tokens.shape, np.int32) if latest is None else latest
                 while not under_way or (len(under_way) < 2 and queued < most):
-                    under_way.append(self._submit(keys, step, 1, False, latest))
-                    step, queued = step.then(fixed), queued + 1
-                tokens, _ = finish(under_way.popleft())
-                yield np.where(fixed < 0, tokens, fixed)
+                    under_way.append(
+                        self._submit(keys, step.then(fixed) if under_way else step, wanted, latest)
+                    )
+                    queued += 1
         finally:
             keys.crop(-len(under_way))
 
-    def _submit(
-        self, keys: Keys, step: Step, k: int, every: bool, latest: Tensor | None = None
-    ) -> Future[Any]:
-        """With `latest`, a negative token stands for that tensor's, and the best token is written there."""
+    def _submit(self, keys: Keys, step: Step, wanted: _Wanted, latest: Tensor | None = None) -> Future[Any]:
+        """With `latest`, a negative token stands for that tensor's, and the next token is written there."""
         batch, count = step.tokens.shape
-        form = _Form(batch, _bucket(count), keys.capacity_for(count), k, every, latest is not None)
+        result = wanted.top_k if isinstance(wanted, Sampling) else wanted
+        form = _Form(batch, _bucket(count), keys.capacity_for(count), result, latest is not None)
         compiled = self._runtime.compiled((self, form), lambda: self._compile(form))
         state, dtype, shape = compiled.detail
 
@@ -159,8 +168,11 @@ class Decoder:
         rows[-1, :-count], rows[-1, -count:] = form.capacity - 1, np.arange(keys.length, end)
         data[-batch - 1 : -1], data[-1] = np.minimum(step.begin, end), end
         inputs: list[Any] = [data] if latest is None else [data, latest]
+        if isinstance(wanted, Sampling):
+            inputs.append(wanted.chance(*compiled.program.parameters[len(inputs)].shape))
         outputs: dict[str, Any] = {} if latest is None else {"next": latest}
-        outputs |= {} if k else {"logits": torch.empty(shape, dtype=dtype)}
+        if wanted in ("all logits", "last logits"):
+            outputs["logits"] = torch.empty(shape, dtype=dtype)
         future = compiled.program.submit(*inputs, *keys.fit(state), **outputs)
         keys.length = end
         return future
@@ -168,7 +180,7 @@ class Decoder:
     def _capture(self, form: _Form) -> Capture:
         """One graph serves sizes of 1 too, which torch.export would set apart."""
         batch, length = form.batch if form.batch > 1 else 3, form.length if form.length > 1 else 5
-        shapes = [*_shapes(batch, length), (form.capacity,), (length if form.every else 2,)]
+        shapes = [*_shapes(batch, length), (form.capacity,), (length if form.result == "all logits" else 2,)]
         if not any(each.serves(shapes) for each in self._captures):
             examples = [torch.zeros(each, dtype=torch.int64) for each in shapes]
             self._captures.append(Capture(self._step, examples))
@@ -184,7 +196,7 @@ class Decoder:
             latest = graph.add("input", tokens.shape, torch.int64, {"name": "latest"})
             tokens = graph.map("where({0} < 0, {1}, {0})", torch.int64, tokens, latest)
         span = torch.zeros(()).expand(form.capacity)
-        kept = torch.arange(0 if form.every else form.length - 1, form.length)
+        kept = torch.arange(0 if form.result == "all logits" else form.length - 1, form.length)
         weights = runtime.weights_of(self._path)
         try:
             (logits,) = self._capture(form).lower(graph, weights, [tokens, *others, span, kept])
@@ -192,10 +204,12 @@ class Decoder:
             error.add_note("This was with a key cache. With use_cache=False, the model may still run.")
             raise
         outputs = {"logits": logits}
-        if form.k:
-            values, ids = top_k(graph, logits.dtype, logits.along(1, 0), min(form.k, logits.shape[-1]))
-            outputs = {"ids": ids} | ({"next": ids} if form.chained else {})
-            outputs |= {"logits": graph.cast(values, torch.float32)} if form.k > 1 else {}
+        if form.result == "best":
+            outputs = {"ids": top_k(graph, logits.dtype, logits.along(1, 0), 1)[1]}
+        elif isinstance(form.result, int):
+            outputs = dict(zip(("ids", "best"), draw(graph, logits.along(1, 0), form.result), strict=True))
+        if form.chained:
+            outputs["next"] = outputs["ids"]
         program, statics = emit(runtime.client, graph, outputs, runtime.statics)
         state = [each for each in program.parameters if each.kind == "state"]
         return Compiled(program, statics, (state, logits.dtype, logits.shape))

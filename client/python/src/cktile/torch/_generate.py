@@ -15,14 +15,9 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 from ._cache import Keys
 from ._decoder import Decoder, Integers, Step, cache_argument
 from ._graph import LoweringError
+from ._sampling import Sampling
 
-MOST_CANDIDATES = 2048  # the daemon's limit for top_k
 _UNDERSTOOD = {"input_ids", "attention_mask", "position_ids", "use_cache", "logits_to_keep", "return_dict"}
-# After top-k, these look only at the scores that are left.
-_ON_SCORES = tuple(
-    getattr(transformers, f"{name}LogitsWarper")
-    for name in ("Temperature", "TopK", "TopP", "MinP", "Typical", "Epsilon", "Eta")
-)
 
 
 def _step(tokens: torch.Tensor, past: int, mask: Any, positions: Any) -> Step | str:
@@ -54,23 +49,6 @@ def _is_nothing(value: Any) -> bool:
     return (
         value is None or value is False or (isinstance(value, dict) and all(map(_is_nothing, value.values())))
     )
-
-
-def _candidates(processors: Any, sample: bool) -> tuple[int, int] | None:
-    """How many of the best logits the processors keep, and how many to fetch so that ties are among them."""
-    if not sample:
-        return None if processors else (1, 1)
-    cutting = [each for each in processors if type(each) is not transformers.TemperatureLogitsWarper]
-    if (
-        not cutting
-        or type(cutting[0]) is not transformers.TopKLogitsWarper
-        or cutting[0].top_k > MOST_CANDIDATES // 2
-    ):
-        return None
-    plain = all(
-        type(each) in _ON_SCORES and getattr(each, "filter_value", -np.inf) == -np.inf for each in processors
-    )
-    return (cutting[0].top_k, max(1 << (cutting[0].top_k * 3 // 2).bit_length(), 16)) if plain else None
 
 
 class Generation:
@@ -120,10 +98,11 @@ class Generation:
         streamer: Any,
         options: dict[str, Any],
     ) -> torch.Tensor | None:
-        """generate()'s loop, on the best logits alone. None where it needs them all."""
-        sizes, cache = _candidates(processors, config.do_sample), options.get(self._cache)
+        """generate()'s loop, with the tokens chosen on the device. None where it needs the logits."""
+        possible = Sampling.of(processors) if config.do_sample else not processors
+        cache = options.get(self._cache)
         mask, positions = options.get("attention_mask"), options.get("position_ids")
-        if not sizes or cache is None or config.return_dict_in_generate or self._others(options):
+        if not possible or cache is None or config.return_dict_in_generate or self._others(options):
             return None
         keys = Keys.of(cache, self._decoder.pool)
         past = keys.length
@@ -134,13 +113,8 @@ class Generation:
             return None
         pads = any(hasattr(each, "eos_token_id") for each in criteria)
         ended, fixed = np.zeros(len(input_ids), bool), np.full((len(input_ids), 1), -1)
-        if config.do_sample:
-            source = self._draws(keys, step, fixed, processors, *sizes)
-        else:
-            source = self._decoder.greedy(
-                keys, step, fixed, (criteria.max_length or np.inf) - input_ids.shape[1]
-            )
-        with contextlib.closing(source):
+        most = (criteria.max_length or np.inf) - input_ids.shape[1]
+        with contextlib.closing(self._tokens(keys, step, fixed, most, processors)) as source:
             while not ended.all():
                 tokens = torch.from_numpy(next(source).astype(np.int64))
                 input_ids = torch.cat((input_ids, tokens), 1)
@@ -153,19 +127,12 @@ class Generation:
             streamer.end()
         return input_ids
 
-    def _draws(
-        self, keys: Keys, step: Step, fixed: Integers, processors: Any, kept: int, fetched: int
+    def _tokens(
+        self, keys: Keys, step: Step, fixed: Integers, most: float, processors: Any
     ) -> Generator[Integers, None, None]:
         while True:
-            ids, best = self._decoder.best(keys, step, fetched)
-            scores = torch.from_numpy(best)
-            if best.shape[1] == fetched and (best[:, kept - 1] == best[:, -1]).any():
-                # Top-k keeps every tie, and more may lie beyond those fetched.
-                keys.crop(-1)
-                scores = self._decoder.logits(keys, step.cut(slice(-1, None)), 1)[:, 0].float()
-                ids = np.arange(scores.shape[1])[None]
-            for processor in processors:
-                scores = processor(None, scores)
-            drawn = np.take_along_axis(ids, torch.multinomial(scores.softmax(-1), 1).numpy(), 1)
+            step = yield from self._decoder.tokens(keys, step, fixed, most, Sampling.of(processors))
+            scores = processors(None, self._decoder.logits(keys, step, 1)[:, 0].float())
+            drawn = torch.multinomial(scores.softmax(-1), 1).numpy()
             step = step.then(np.where(fixed < 0, drawn, fixed))
             yield step.tokens

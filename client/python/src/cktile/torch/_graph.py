@@ -181,7 +181,7 @@ class Graph:
             raise LoweringError(f"its result may wrap around in {dtype}, which the device does not do")
         full = (each for each in values if isinstance(each, Ref) and each.shape == shape)
         order = next((memory_order(each.layout) for each in full), None)
-        args = {"template": template, **dict(enumerate(values))}
+        args: dict[Any, Any] = {"template": template, **dict(enumerate(values))}
         result = self.add("map", shape, dtype, args, packed(shape, order))
         return self.checked(result, template, *values) if template in _WRAPPING else result
 
