@@ -38,7 +38,9 @@ def _paired(g: Graph, x: Any, y: Any, dim: int, depth: int = 3) -> Any:
         return x.strided(shape, strides)
 
     def signed(first: Ref, second: Ref) -> Ref | None:
+        """The signs are whole rows, which a map reads far sooner than one number for each."""
         signs = torch.tensor([-1, 1], dtype=x.dtype).reshape(2, *[1] * (x.ndim - dim))
+        signs = signs.repeat_interleave(x.shape[-1], -1)
         pair = _paired(g, first, second, dim, depth - 1)
         return pair and g.map(MUL, x.dtype, pair, signs)
 
