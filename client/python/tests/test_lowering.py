@@ -134,6 +134,21 @@ def test_integers_that_outgrow_the_device_are_noticed(c, function):
         model(torch.tensor([40000, -7, 40000]))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: torch.where(x > 0, i, 0),
+        lambda x, i: torch.where(i > 2**24, x, 0),
+        lambda x, i: (i == 2**24) & (x > 0),
+        lambda x, i: ((x > 0) & (x < 9)) * i.int(),
+        lambda x, _: x.half().float(),
+    ],
+)
+def test_joined_maps_keep_the_bits_of_integers_and_casts(c, function):
+    x, i = torch.tensor([0.1, 1e5, 0.3]), torch.tensor([2**24 + 1, 2**24, 2**24 + 3])
+    assert torch.equal(remote(Calling(lambda pair: function(*pair)))((x, i)), function(x, i))
+
+
 def test_a_number_from_a_tensor_may_go_unused(c):
     def function(x):
         torch.ones(x[0].item())

@@ -254,19 +254,25 @@ def _in_space(tree: Any, space: Shape) -> Any:
     return with_leaves(tree, views.get) if all(views.values()) else None
 
 
+def _arithmetic(node: Node) -> set[type]:
+    """What a map must compute in. Bools and short integers are exact in either."""
+    types = [node.dtype, *(each.dtype for each in node.reads())]
+    if any(each.is_floating_point for each in types):
+        return {float}
+    return {int} if any(each.itemsize > 2 for each in types) else set()
+
+
 def _can_inline(node: Node, operand: Ref, readers: Readers) -> bool:
     """An integer that passes through floats would lose its low bits, and a float through an integer its fraction."""
     child = operand.node
     if child.op != "map" or readers[child] != 1 or child.static != node.static or _is_coarse(child.dtype):
         return False
-    kinds = {
-        each.dtype.is_floating_point
-        for each in (child, node, *(it.node for it in (*node.reads(), *child.reads())))
-    }
+    if child.args["template"] == node.args["template"] == CAST and child.dtype.itemsize < node.dtype.itemsize:
+        return False  # a cast there and back is meant to round
     exact = (
         child.dtype == torch.bool
         or (child.dtype.is_floating_point and node.dtype != torch.float64)
-        or kinds == {False}
+        or float not in node.arithmetic | child.arithmetic
     )
     keeps_whole = (
         child.dtype.is_floating_point or child.dtype == torch.bool or "/" not in child.args["template"]
@@ -278,10 +284,13 @@ def _can_inline(node: Node, operand: Ref, readers: Readers) -> bool:
 def _inline(node: Node, readers: Readers) -> None:
     shape = node.layout.shape
     operands = [value for name, value in node.args.items() if name != "template"]
+    node.arithmetic = _arithmetic(node)
     candidates = [each for each in dict.fromkeys(node.reads()) if _can_inline(node, each, readers)]
     tree = with_leaves((node.args["template"], *operands), lambda leaf: leaf.expand(shape))
     for operand in candidates:
         child = operand.node
+        if len(node.arithmetic | child.arithmetic) > 1:
+            continue
         for space in node.space, child.space:
             outer, inner, place = (
                 _in_space(tree, space),
@@ -292,6 +301,7 @@ def _inline(node: Node, readers: Readers) -> None:
                 merged = with_leaves(outer, lambda leaf, it=inner, at=place: it if leaf == at else leaf)  # type: ignore[misc]
                 if _within_limits(merged, len(leaves(merged))):
                     tree, node.space = merged, space
+                    node.arithmetic |= child.arithmetic
                 break
     node.args = {"template": node.args["template"], "tree": tree, **dict(enumerate(leaves(tree)))}
 

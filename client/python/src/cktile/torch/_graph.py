@@ -77,6 +77,7 @@ class Node:
     space: Shape
     origin: str = ""
     static: bool = False  # it depends on no input, and so runs only once
+    arithmetic: set[type] = dataclasses.field(default_factory=set)  # int or float, once maps are joined
 
     def reads(self) -> Iterator[Ref]:
         return (each for each in self.args.values() if isinstance(each, Ref))
