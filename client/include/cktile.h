@@ -276,7 +276,7 @@ CKTILE_API cktile_status cktile_unpack(const cktile_operand *source, double *val
 typedef struct cktile_connect_options {
     size_t size;
     /**
-     * "unix:PATH", "tcp:HOST:PORT" or "tls:HOST:PORT"; of several, split by commas, the first that answers.
+     * Either unix:PATH, tcp:HOST:PORT or tls:HOST:PORT. Of a list with commas, the first that answers.
      * NULL means $CKTILE_SERVER. Without that, the user's own daemon is tried, and then the system's at
      * /run/cktile/cktile.sock. The user's is cktile.sock in $XDG_RUNTIME_DIR, or else in /tmp/cktile-UID.
      */
