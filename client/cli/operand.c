@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/cli/brackets.h"
+#include "common/files/program.h"
 
 static cli_status copy_name(const char *word, char **name)
 {
@@ -27,7 +28,8 @@ static cli_status open_root(cli_context *cli, const char *name, cktile_dtype fro
         CLI_TRY(cli_call(cli, cktile_tensor_open(cli->client, name + 1, &handle)));
     else if (load ? !load(cli->client, name, from, &array, &error)
                   : !ck_array_peek(name, from, &array, &error))
-        return cli_fail("%s", error.message);
+        return ck_is_program_file(name) ? cli_fail("%s holds a program, not a tensor", name)
+                                        : cli_fail("%s", error.message);
     else if (load == ck_array_load && array->has_fp8_scales)
         cli_report("warning: %s is taken as FP8 codes, without the scales beside it; dequantize applies them",
                    name);

@@ -3,13 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/files/file.h"
+#include "common/files/npy.h"
 #include "common/files/safetensors.h"
 
 #define VERSION_KEY "cktile.program"
@@ -17,6 +20,7 @@
 #define CHECKSUM_KEY "cktile.program.fnv1a"
 #define DEFINITION "program"
 #define MOST_DEFINITION_BYTES (16 << 20)
+#define NO_PROGRAM "%s holds tensors, but no program"
 #define PARTS 3
 #define NAME_BYTES 48
 
@@ -143,6 +147,8 @@ static bool read_header(ck_program_file *self, const char *path, cktile_error *e
     char *bytes = NULL;
     if (!ck_file_read(&self->file, 0, prefix, count, error))
         return false;
+    if (ck_npy_has_magic(prefix, count))
+        return ck_refuse(error, NO_PROGRAM, path);
     if (!ck_safetensors_measure(prefix, count, self->file.size, &size, error))
         return ck_blame(error, path);
     const bool read =
@@ -175,7 +181,7 @@ bool ck_program_file_open(const char *path, ck_program_file **file, uint8_t **de
         return false;
     const char *version = metadata(self, VERSION_KEY), *stated = metadata(self, CHECKSUM_KEY);
     if (!version)
-        return ck_refuse(error, "%s holds tensors, but no program", path);
+        return ck_refuse(error, NO_PROGRAM, path);
     if (strcmp(version, VERSION) != 0)
         return ck_refuse(error,
                          "%s is a program of format version %.20s, and this cktile reads version " VERSION,
@@ -240,8 +246,15 @@ static bool list_tensors(ck_program_file *self, size_t size, const ck_saved_weig
     return true;
 }
 
+/* The rename at the end must replace a file, and not a device or a link to the file. */
 static bool begin_hidden(ck_program_file *self, const char *path, cktile_error *error)
 {
+    struct stat former;
+    char real[PATH_MAX];
+    if (stat(path, &former) == 0 && !S_ISREG(former.st_mode))
+        return ck_refuse(error, "cannot write %s: it is not a regular file", path);
+    if (realpath(path, real))
+        path = real;
     uint64_t random = 0;
     if (getrandom(&random, sizeof random, 0) < 0)
         return ck_refuse(error, "cannot name a temporary file: %s", strerror(errno));

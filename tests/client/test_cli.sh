@@ -193,6 +193,8 @@ refuses 2 "file of its own" get @p -o out.npy
 refuses 1 'parameter "x": it is i8 [2, 3], but was given i8 [3, 2]' run @p x=b.npy total=@total y=@y
 refuses 1 "may not be one of the inputs" run p.safetensors x=a.npy -o p.safetensors
 refuses 1 "holds tensors, but no program" run r.safetensors -o again.safetensors
+refuses 1 "holds tensors, but no program" run a.npy
+refuses 1 "a program, not a tensor" gemm p.safetensors b.npy -o out.npy
 refuses 1 "a tensor, not a program" run @y
 refuses 1 "a program, not a tensor" gemm @p b.npy -o out.npy
 refuses 1 "writes its weight 0" put counting.safetensors @counting --publish

@@ -1,6 +1,7 @@
 """Recording, running, naming and saving programs."""
 
 import gc
+import os
 import re
 import subprocess
 import sys
@@ -128,6 +129,18 @@ def test_dropped_programs_and_recorders_give_their_memory_back(start_daemon, int
         x = unfinished.input("x", 2)
     with pytest.raises(cktile.UnavailableError):
         unfinished.map("a", x)
+
+
+def test_saving_follows_a_link_and_replaces_only_a_file(c, tmp_path):
+    recorder = c.record()
+    program = recorder.finish(y=recorder.input("x", 2) * 2)
+    (tmp_path / "file").touch()
+    (tmp_path / "link").symlink_to("file")
+    program.save(tmp_path / "link")
+    assert c.load_program(tmp_path / "file").operations == program.operations
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(cktile.InvalidArgumentError, match="not a regular file"):
+        program.save(tmp_path / "pipe")
 
 
 def test_the_command_line_fails_on_a_bad_index(c, tmp_path):
