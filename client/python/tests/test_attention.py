@@ -37,6 +37,13 @@ def test_every_option_reaches_the_daemon(c: cktile.Client) -> None:
     assert future.report().bad_indices == 1
 
 
+def test_limits_may_have_any_integer_type(c: cktile.Client) -> None:
+    q, k = random(2, 1, 1, 8), random(2, 1, 4, 8)
+    expected = c.attention(q, k, k, end=np.int32([2, 3]))
+    for end in [2, 3], np.int64([2, 3]), np.uint8([2, 3]):
+        np.testing.assert_array_equal(c.attention(q, k, k, end=end), expected)
+
+
 def test_bad_arguments_are_named(c: cktile.Client) -> None:
     x = random(1, 1, 2, 8)
     with pytest.raises(ValueError, match="heads"):

@@ -56,6 +56,7 @@ def test_reductions_take_axes_as_numpy_does(c: cktile.Client, reduction: Any, ax
 def test_reductions_of_integers_and_bad_axes(c: cktile.Client) -> None:
     x = np.int8([100, 101])
     assert_array_equal(c.reduce(x), np.int32(201), strict=True)
+    assert_array_equal(c.reduce(x, "max"), x.max(), strict=True)
     assert_array_equal(c.reduce(x, "mean"), np.float32(100.5), strict=True)
     for axis in (1, (0, -1), ()):
         with pytest.raises(ValueError, match="axes"):

@@ -11,16 +11,23 @@ import numpy as np
 from . import _c
 from ._future import Future
 from ._types import BLOCK, Type
+from ._view import View
 
 if TYPE_CHECKING:
     from ._operations import Operations
 
 
 def _key_limit(value: Any) -> Any:
-    """Python's integers and lists of them become int32, or raise if they do not fit."""
-    if isinstance(value, list | tuple):
-        return np.array([operator.index(each) for each in value], np.int32)
-    return np.array(int(value), np.int32) if isinstance(value, int | np.integer) else value
+    """Integers on the host become int32, or raise if they do not fit."""
+    if value is None or isinstance(value, View):
+        return value
+    array = np.asanyarray(value)
+    if array.dtype.kind not in "iuO" or array.dtype == np.int32:
+        return array
+    limits = [operator.index(each) for each in array.flat]
+    if not all(-(2**31) <= each < 2**31 for each in limits):
+        raise OverflowError(f"begin and end must fit int32, but one is {max(limits, key=abs)}")
+    return array.astype(np.int32)
 
 
 def attention(
@@ -43,7 +50,7 @@ def attention(
 ) -> Future[Any]:
     """softmax(scale * q @ k.T + bias) @ v, for q [B, H, S, D], k [B, Hk, T, D] and v [B, Hk, T, Dv].
 
-    Only the keys from `begin` up to `end` count; both are int32, broadcast to [B]. The last query stands
+    Only the keys from `begin` up to `end` count; both are integers, broadcast to [B]. The last query stands
     at key end - 1. With `causal` a query sees no later key, and with `window` none that far from it or more.
     `soft_cap` bounds the scores by a tanh. `sinks` [H] are scores of keys whose values are zero.
     """

@@ -130,14 +130,18 @@ class Recorder(Operator):
         try:
             interruptibly(lambda: self._connection.call(function, self._connection.pointer, handle.pointer))
         finally:
-            self._connection.close()
+            self.close()
         return Program(self._client, handle)
+
+    def close(self) -> None:
+        """Abandons the recording, and lets go of its weights."""
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._connection.close()
+        self.close()
 
     def _parameter(self, name: str, flags: int, shape: ShapeLike, dtype: Any) -> Tensor:
         kind, lengths, handle = parse(dtype), as_shape(shape), Handle(self._connection)

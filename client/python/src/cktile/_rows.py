@@ -102,8 +102,10 @@ def reduce(
         reduction=_c.choice("reduction", reduction, _c.REDUCTIONS),
         axis_count=len(axes),
     )
-    whole = source.type in _INTEGERS and reduction != "mean"
-    result = self._output(out, dtype, Type.i32 if whole else _float_type(source.type), shape, source)
+    kind = _float_type(source.type)
+    if source.type in _INTEGERS and reduction != "mean":
+        kind = Type.i32 if reduction == "sum" else source.type
+    result = self._output(out, dtype, kind, shape, source)
     if result.shape != shape:
         raise ValueError(f"reduce gives shape {shape}, but out has {result.shape}")
     target = result
