@@ -10,6 +10,8 @@
 
 /* A slice that takes less than this share of the longest may overtake the bulk, if its job has no other. */
 #define EXPRESS_SHARE 0.125
+/* Of one run. Kernels take so many bytes over the bus sooner than the copy streams would bring them. */
+#define MOST_MAPPED_BYTES (512 * CK_KIB)
 
 /* The buffers of one operand of the cut. A resident one has none. */
 typedef struct ring {
@@ -37,6 +39,7 @@ typedef struct ck_pipeline {
     ck_slice next;
     bool has_next, bulk;
     int stream;
+    int64_t mapped_bytes;
     ck_block *scalars, *accumulator, *scratch;
     stage stages[CK_STAGES];
     ring rings[];
@@ -104,12 +107,45 @@ static ck_status plan_slice(stage *self, ck_plans *plans, ck_error *error)
     return CK_OK;
 }
 
+/* A program's kernels never see its parameters or scalars, only copies. So those may come from staging. */
+static ck_block *take_mapped(const ck_job *job, int64_t bytes)
+{
+    ck_engine *engine = engine_of(job);
+    ck_pool *staging = &engine->staging;
+    ck_block *block = NULL;
+    ck_error unused;
+    if (!job->cut.stepped || !engine->backend->maps_staging || staging->used > staging->capacity / 2 ||
+        job->pipeline->mapped_bytes + bytes > MOST_MAPPED_BYTES ||
+        ck_pool_take_or_heap(staging, bytes, &block, &unused) != CK_OK)
+        return NULL;
+    if (!ck_is_mapped(engine, block)) {
+        ck_block_free(block);
+        return NULL;
+    }
+    job->pipeline->mapped_bytes += bytes;
+    return block;
+}
+
+/* Only for a plain copy, which takes each byte once and in order, and for an input that is at hand. */
+static bool map_buffer(const ck_job *job, const ck_operand *operand, ck_buffer *buffer, int64_t bytes)
+{
+    bool plain = false;
+    for (const ck_task *task = job->cut.tasks; task < job->cut.tasks + job->cut.task_count; task++)
+        plain |= task->plain_copy && task->operands[operand->output ? CK_TARGET : CK_SOURCE] == operand;
+    if (plain && !ck_is_fp4(operand->shape.dtype) && (operand->output || operand->host[CK_PLANE_DATA]))
+        buffer->block = take_mapped(job, bytes);
+    buffer->planes[CK_PLANE_DATA] = ck_block_memory(buffer->block);
+    return buffer->block != NULL;
+}
+
 static ck_status take_buffers(const ck_job *job, int64_t *least, ck_error *error)
 {
     ck_status status = CK_OK;
     for (size_t i = 0; i < job->cut.operand_count && !job->cut.in_place; i++) {
         int64_t bytes = 0;
         const int count = ck_cut_buffers(&job->cut, job->cut.operands[i], &bytes);
+        if (count == 1 && map_buffer(job, job->cut.operands[i], job->pipeline->rings[i].buffers, bytes))
+            continue;
         *least += count * bytes;
         for (int buffer = 0; buffer < count && status == CK_OK; buffer++)
             status = fit_buffer(job, &job->pipeline->rings[i].buffers[buffer], bytes, error);
@@ -122,7 +158,7 @@ static ck_status take_memory(ck_job *job, int64_t *least, ck_error *error)
 {
     ck_pipeline *pipeline = job->pipeline;
     CK_TRY(take_buffers(job, least, error));
-    if (job->scalars)
+    if (job->scalars && !(pipeline->scalars = take_mapped(job, job->scalar_bytes)))
         CK_TRY(ck_job_take_memory(job, job->scalar_bytes, &pipeline->scalars, error));
     if (job->cut.accumulator_bytes > 0)
         CK_TRY(ck_job_take_memory(job, job->cut.accumulator_bytes, &pipeline->accumulator, error));
@@ -279,13 +315,18 @@ static bool brings_scalars(const stage *self)
     return self->job->reports && (!self->job->cut.stepped || self->slice.completes);
 }
 
+static bool maps_scalars(const ck_job *job)
+{
+    return ck_is_mapped(engine_of(job), job->pipeline->scalars);
+}
+
 static void computed(void *context, int64_t busy_ns)
 {
     stage *self = context;
     ck_job *job = self->job;
     job->timing.kernel_ns += job->cut.in_place ? 0 : busy_ns;
     if (job->error.status == CK_OK && brings_scalars(self))
-        ck_job_report(job, self->staging->memory);
+        ck_job_report(job, (maps_scalars(job) ? job->pipeline->scalars : self->staging)->memory);
     ck_block_free(self->staging);
     ck_block_free(self->outgrown_scratch);
     job->pipeline->computed++;
@@ -308,14 +349,15 @@ static ck_status enqueue(stage *self, const ck_plans *plans, ck_error *error)
         ck_pool_take_or_heap(&engine->staging, tables + plans->total.staging_bytes, &self->staging, error));
     uint8_t *staging = self->staging->memory, *scalars = ck_block_memory(pipeline->scalars);
     if (scalars && pipeline->queued == 0) {
-        memcpy(staging, job->scalars, bytes);
-        CK_TRY(backend->ops->upload(backend, stream, scalars, staging, bytes, 1, bytes, error));
+        memcpy(maps_scalars(job) ? scalars : staging, job->scalars, bytes);
+        if (!maps_scalars(job))
+            CK_TRY(backend->ops->upload(backend, stream, scalars, staging, bytes, 1, bytes, error));
     } else if (job->cut.tasks->reports && !job->cut.stepped) {
         CK_TRY(backend->ops->zero(backend, stream, scalars + job->cut.tasks->scalars_at, sizeof(ck_scalars),
                                   error));
     }
     CK_TRY(ck_plans_run(plans, stream, ck_block_memory(pipeline->scratch), staging + tables, error));
-    if (!brings_scalars(self))
+    if (!brings_scalars(self) || maps_scalars(job))
         return CK_OK;
     return backend->ops->download(backend, stream, staging, scalars, bytes, 1, bytes, error);
 }

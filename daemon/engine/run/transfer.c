@@ -197,8 +197,38 @@ static bool has_room(const ck_session *session, bool output)
            (!output || !ck_transfer_is_backed_up(session));
 }
 
+bool ck_is_mapped(const ck_engine *engine, const ck_block *block)
+{
+    return block && block->pool == &engine->staging;
+}
+
+static void copy_mapped(const ck_job *job, const ck_operand *operand, const ck_buffer *buffer, int plane)
+{
+    const ck_session *session = job->session;
+    const ck_dtype dtype = operand->shape.dtype;
+    for (int64_t position = 0; position < ck_plane_bytes(dtype, plane, buffer->window.elements);) {
+        ck_region region =
+            ck_window_region(&buffer->window, dtype, plane, position, session->told.max_payload_bytes);
+        region.slot = operand->slot;
+        uint8_t *mapped = buffer->planes[plane] + position, *host = operand->host[plane];
+        if (!operand->output)
+            copy_rows(mapped, region.row_bytes, host + region.offset, region.pitch, &region);
+        else if (host)
+            copy_rows(host + region.offset, region.pitch, mapped, region.row_bytes, &region);
+        else
+            session->peer->chunk(session->peer, job->id, &region, NULL, mapped, NULL);
+        position += region.rows * region.row_bytes;
+    }
+}
+
 bool ck_transfer_start(ck_transfer *transfer, ck_job *job, const ck_operand *operand, const ck_buffer *buffer)
 {
+    const ck_engine *engine = job->session->engine;
+    if (ck_is_mapped(engine, buffer->block)) {
+        for (int plane = 0; plane < CK_PLANES && engine->streams.fault.status == CK_OK; plane++)
+            copy_mapped(job, operand, buffer, plane);
+        return true;
+    }
     for (; transfer->plane < CK_PLANES; transfer->plane++, transfer->position = 0) {
         const int64_t bytes = ck_plane_bytes(operand->shape.dtype, transfer->plane, buffer->window.elements);
         while (transfer->position < bytes) {

@@ -1,6 +1,7 @@
 /*
  * Moving a window between a client and the device, piece by piece. Pinned shared memory is copied in place;
  * all else goes through staging. A session has a bounded weight of pieces under way in each direction.
+ * A mapped buffer is itself staging, which kernels reach, so the host fills and empties it with no wait.
  */
 #ifndef CK_ENGINE_TRANSFER_H
 #define CK_ENGINE_TRANSFER_H
@@ -20,6 +21,8 @@ typedef struct ck_transfer {
     int64_t position;
     int64_t pieces; /* under way. The transfer must stay until there are none */
 } ck_transfer;
+
+bool ck_is_mapped(const ck_engine *engine, const ck_block *block);
 
 /*
  * Starts as many pieces of a buffer as the session has room for, and returns whether all have been started.

@@ -242,6 +242,20 @@ START_TEST(an_output_may_be_bound_to_the_tensor_of_an_input)
 }
 END_TEST
 
+/* Kernels reach small ones in the staging. At the larger size it has room for only one of the two. */
+START_TEST(host_parameters_arrive_by_either_way)
+{
+    const shape of = SHAPE(_i / 2 ? 70001 : 1001);
+    const layout where = AT(_i % 2 ? SHARED : HOST);
+    array *x = array_random(CKTILE_F32, of, where, SMALL_INTEGERS), *y = array_new(CKTILE_F32, of, where);
+    const values expected = array_values(x);
+    for (int64_t i = 0; i < of.lengths[0]; i++)
+        expected.at[i] = 2 * expected.at[i] + 1;
+    EXPECT_OK(cktile_program_run(affine_program(of), OPERANDS(operand(x), operand(y)), NULL, NULL));
+    expect_numbers(y, expected.at);
+}
+END_TEST
+
 START_TEST(pipelined_runs_keep_their_order_over_many_tensors)
 {
     enum {
@@ -332,6 +346,7 @@ void add_programs(Suite *suite)
     tcase_add_loop_test(tests, random_programs_give_the_bits_of_their_operations, 0, mixture_seeds());
     tcase_add_test(tests, a_program_with_long_operations_does_too);
     tcase_add_loop_test(tests, an_output_may_be_bound_to_the_tensor_of_an_input, 0, test_small() ? 1 : 2);
+    tcase_add_loop_test(tests, host_parameters_arrive_by_either_way, 0, test_small() ? 2 : 4);
     tcase_add_test(tests, pipelined_runs_keep_their_order_over_many_tensors);
     tcase_add_test(tests, each_run_reports_its_own_bad_indices_and_non_finite_inputs);
     tcase_add_test(tests, a_saved_program_loads_with_weights_of_every_type);
