@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import os
+import time
 from collections.abc import Generator
 from ctypes import c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
@@ -190,9 +192,13 @@ class Future(concurrent.futures.Future[T]):
             raise cast(Error, self._error())
         return self._outcome
 
-    def _block(self) -> T:
-        """For a caller who never sees the future, and so could not cancel it."""
+    def _block(self, spin: float = 0) -> T:
+        """For a caller who never sees the future, and so could not cancel it. It sleeps after `spin` seconds."""
         try:
+            if spin:
+                end = time.monotonic() + spin
+                while not self._connection.wait(self, 0) and time.monotonic() < end:
+                    os.sched_yield()
             self._connection.wait(self, None)
             if self._outcome is None or self._outcome.status:
                 self._succeed(None)

@@ -25,7 +25,7 @@ from . import _hooks
 from ._cache import Keys, Pool
 from ._capture import Capture
 from ._emit import emit
-from ._function import Compiled, Runtime, finish
+from ._function import Compiled, Runtime
 from ._graph import Graph, LoweringError
 from ._rules.indexing import top_k
 from ._sampling import Sampling, draw
@@ -116,7 +116,7 @@ class Decoder:
         for part in step.parts():
             wanted, unwanted = part.tokens.shape[1] - unwanted, max(unwanted - part.tokens.shape[1], 0)
             kind: _Result = "all logits" if wanted > 1 else "last logits" if wanted > 0 else "best"
-            result = finish(self._submit(keys, part, kind))
+            result = self._runtime.finish(self._submit(keys, part, kind))
             parts += [result[:, -wanted:]] if wanted > 0 else []
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
@@ -131,14 +131,14 @@ class Decoder:
         """
         *earlier, last = step.parts()
         for part in earlier:
-            finish(self._submit(keys, part, "best"))
+            self._runtime.finish(self._submit(keys, part, "best"))
         wanted: _Wanted = sampling or "best"
         under_way = collections.deque([self._submit(keys, last, wanted)])
         step, queued = step.cut(slice(-1, None)), 1
         latest: Tensor | None = None
         try:
             while True:
-                made = finish(under_way[0])
+                made = self._runtime.finish(under_way[0])
                 tokens, *others = made if isinstance(made, tuple) else (made,)
                 if sampling and not sampling.is_sure(others[0]):
                     return step

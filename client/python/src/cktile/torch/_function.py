@@ -23,6 +23,8 @@ from ._weights import Weights
 
 T = TypeVar("T")
 MOST_PROGRAMS = 32  # of one model. Each holds its temporaries on the device
+# A wait polls for so long, as PyTorch's does for its GPU. Sleeping adds about 0.3 ms to a call.
+SPIN_SECONDS = 0.01
 _PLAIN = int | float | str | torch.dtype | None
 
 
@@ -40,6 +42,18 @@ class Runtime:
         self.client, self._weights, self.statics = client, weights, Statics()
         self._programs: collections.OrderedDict[Hashable, Compiled[Any]] = collections.OrderedDict()
         self._lock = threading.Lock()
+        self._spin = (
+            SPIN_SECONDS if client.info().gpu else 0
+        )  # a daemon on the CPU wants the processor itself
+
+    def finish(self, future: Future[Any]) -> Any:
+        result = future._block(self._spin)
+        if future._succeed(None).bad_indices:
+            raise IndexError(
+                "an index is out of range in the model, such as a token id or a position, "
+                "or an integer has outgrown the 32 bits that it has on the device"
+            )
+        return result
 
     def weights_of(self, path: str) -> Weights:
         """By their names within the module at that path."""
@@ -60,16 +74,6 @@ class Runtime:
 
 
 _EXPORTING = threading.Lock()  # torch.export keeps its state in globals
-
-
-def finish(future: Future[Any]) -> Any:
-    result = future._block()
-    if future._succeed(None).bad_indices:
-        raise IndexError(
-            "an index is out of range in the model, such as a token id or a position, "
-            "or an integer has outgrown the 32 bits that it has on the device"
-        )
-    return result
 
 
 class _Form:
@@ -140,7 +144,9 @@ class Function:
         types, result = compiled.detail
         made = zip(compiled.program.parameters[len(tensors) :], types, strict=True)
         outputs: Any = {each.name: torch.empty(each.shape, dtype=device_type(dtype)) for each, dtype in made}
-        finish(compiled.program.submit(*[for_device(each.cpu()) for each in tensors], **outputs))
+        self._runtime.finish(
+            compiled.program.submit(*[for_device(each.cpu()) for each in tensors], **outputs)
+        )
         return result.filled([each.to(dtype) for each, dtype in zip(outputs.values(), types, strict=True)])
 
     def compile(self, args: Any, kwargs: Any) -> tuple[Compiled[Any], list[torch.Tensor]]:
