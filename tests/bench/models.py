@@ -18,7 +18,7 @@ import torch
 import transformers
 
 GPU = torch.cuda.is_available()
-PROMPT, TOKENS = 476, 32
+PROMPT, TOKENS, CALLS = 476, 32, 21
 
 
 def llama(layers: int, hidden: int, inner: int, heads: int, shared: int, words: int, tied: bool) -> Any:
@@ -69,10 +69,12 @@ def generate(model: Any, batch: int, prompt: int, tokens: int, **options: Any) -
 
 
 def encode(model: Any, batch: int, length: int) -> float:
-    ids = torch.randint(1000, (batch, length))
-    start = time.perf_counter()
-    model(ids.to(model.device)).cpu()
-    return time.perf_counter() - start
+    times = []
+    for ids in torch.randint(1000, (CALLS if GPU else 1, batch, length)):
+        start = time.perf_counter()
+        model(ids.to(model.device)).cpu()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 class Pooled(torch.nn.Module):
