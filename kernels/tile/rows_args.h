@@ -79,6 +79,7 @@ typedef struct ck_map_instruction {
 typedef struct ck_map_args {
     uint32_t items, row_runs; /* the walk's first dimension counts items */
     bool is_short, is_dense;  /* a dense map has no padding, and both runs of every item */
+    bool locates;             /* it is short and dense, and 16 bytes of an input fill each cell */
     int32_t threads, depth;   /* so many threads of a block work, each on so many items */
     int32_t rank, input_count, instruction_count;
     int32_t temporary_cells, input_cells; /* the second for each item */

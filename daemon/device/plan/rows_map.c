@@ -183,6 +183,9 @@ void ck_plan_map(ck_launcher *launcher, const ck_map *map)
     args.depth = (int32_t)ck_min(ck_min(room, wanted), MOST_DEPTH);
     const int64_t blocks = ck_ceil_div(args.items, args.threads * args.depth);
     args.is_short = ck_is_short_launch(launcher, blocks);
+    args.locates = args.is_short && args.is_dense && args.depth == 1;
+    for (int i = 0; i < args.input_count; i++)
+        args.locates &= ck_dtype_bytes(map->inputs[i].dtype, CK_ROWS_RUN) >= CK_MAP_CELL_BYTES;
     ck_launch_rows_kernel(launcher, map->arithmetic == CK_I32 ? CK_KERNEL_MAP_I32 : CK_KERNEL_MAP_F32, blocks,
                           &args, sizeof args);
 }

@@ -107,6 +107,14 @@ template <bool Dense> struct Item : Place {
     }
 };
 
+template <class T> CK_DEVICE void stage_cell(T *cell, const T *from)
+{
+    if constexpr (has_async_copies)
+        copy_async_cached(cell, from);
+    else
+        store(cell, load<Cell>(from));
+}
+
 template <class T> CK_DEVICE void stage_whole(const ck_rows_operand &input, int64_t offset, Cells to)
 {
     if constexpr (has_async_copies && sizeof(T) > 1) {
@@ -164,6 +172,37 @@ CK_DEVICE void stage_items(const ck_map_args &args, uint32_t first, uint32_t end
     for (uint32_t at = first; at < end; at += args.threads) {
         item.find(args, at);
         to = stage_inputs(args, item, to);
+    }
+}
+
+/* Each cell gets the address of what is to fill it, which needs nothing from earlier kernels. */
+CK_DEVICE void locate_inputs(const ck_map_args &args, uint32_t at, Cells to)
+{
+    Item<true> item;
+    item.find(args, at);
+    CK_NO_UNROLL
+    for (int i = 0; i < args.input_count; i++) {
+        const ck_rows_operand &input = args.inputs[i];
+        const int size = input.dtype == CK_BF16 || input.dtype == CK_F16 ? 2 : 4;
+        item.find_in(args, input);
+        CK_UNROLL
+        for (const int64_t offset : item.offsets)
+            for (int done = 0; done < size * run_length; done += sizeof(Cell), to = to.from(1))
+                store(to.first, static_cast<const char *>(input.data) + offset * size + done);
+    }
+}
+
+CK_DEVICE void stage_located(const ck_map_args &args, Cells to)
+{
+    CK_NO_UNROLL
+    for (int cell = 0; cell < args.input_cells; cell += item_runs) {
+        const char *from[item_runs];
+        CK_UNROLL
+        for (int k = 0; k < item_runs; k++)
+            from[k] = load<const char *>(to.from(cell + k).first);
+        CK_UNROLL
+        for (int k = 0; k < item_runs; k++)
+            stage_cell(to.from(cell + k).first, from[k]);
     }
 }
 
@@ -298,8 +337,13 @@ template <class Value> CK_DEVICE void map(const ck_map_args &args)
     Machine<Value> machine = {
         args, {shared_memory() + thread_id() * CK_MAP_CELL_BYTES, args.threads * CK_MAP_CELL_BYTES}};
     Cells inputs = machine.temporaries.from(args.temporary_cells);
+    const bool locates = args.locates && first < end;
+    if (locates)
+        locate_inputs(args, first, inputs);
     await_earlier_kernels();
-    if (args.is_dense)
+    if (locates)
+        stage_located(args, inputs);
+    else if (args.is_dense)
         stage_items<true>(args, first, end, inputs);
     else
         stage_items<false>(args, first, end, inputs);
