@@ -1,11 +1,11 @@
 #include "daemon/device/cpu_stream.h"
 
+#include "common/clock.h"
 #include "common/thread.h"
 #include "daemon/device/backend.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <time.h>
 
 struct ck_cpu_stream {
     pthread_t thread;
@@ -27,9 +27,7 @@ typedef struct waiting {
 /* With the lock held. */
 static void pass(ck_cpu_stream *stream, ck_cpu_work *fence)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    fence->clock_ns = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+    fence->clock_ns = ck_now_ns();
     STAILQ_INSERT_TAIL(&stream->passed, fence, link);
     stream->fences_passed++;
     pthread_cond_broadcast(&stream->progressed);

@@ -9,14 +9,6 @@ int64_t ck_padded_count(const ck_desc *desc, ck_dtype dtype)
     return count ? count / row * ck_round_up(row, ck_dtype_block(dtype)) : 0;
 }
 
-void ck_view_of_memory(ck_view *view, ck_dtype dtype, void *data, int rank, const int64_t *lengths,
-                       const int64_t *strides)
-{
-    ck_error unused;
-    *view = (ck_view){.dtype = dtype, .data = data, .scale_span = CK_MAX_ELEMENTS};
-    ck_desc_init(&view->desc, rank, lengths, strides, 0, 1, &unused);
-}
-
 const char *ck_shape_words(char *text, size_t size, int rank, const int64_t *lengths)
 {
     ck_shape_print(text, size, rank, lengths);

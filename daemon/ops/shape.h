@@ -48,10 +48,6 @@ static inline int64_t ck_planes_bytes(ck_dtype dtype, int64_t elements)
 /* The elements that a view's rows take up once they are padded to whole blocks. */
 int64_t ck_padded_count(const ck_desc *desc, ck_dtype dtype);
 
-/* Of memory that the daemon laid out itself, with lengths that have been checked. NULL strides: row-major. */
-void ck_view_of_memory(ck_view *view, ck_dtype dtype, void *data, int rank, const int64_t *lengths,
-                       const int64_t *strides);
-
 /* A shape as text, for a message: CK_SHAPE_TEXT(desc) lasts to the end of its block. */
 const char *ck_shape_words(char *text, size_t size, int rank, const int64_t *lengths);
 #define CK_SHAPE_TEXT(of) ck_shape_words((char[160]){0}, 160, (of)->rank, (of)->lengths)

@@ -73,9 +73,7 @@ static ck_line line_of(const strips *s, int64_t i, int64_t column, int64_t colum
 
 static void describe(ck_view *view, ck_dtype type, void *data, int64_t rows, int64_t columns)
 {
-    ck_error unused;
-    *view = (ck_view){.dtype = type, .data = data, .scale_span = CK_MAX_ELEMENTS};
-    ck_desc_init(&view->desc, 2, (int64_t[]){rows, columns}, NULL, 0, 1, &unused);
+    ck_view_of_memory(view, type, data, 2, (int64_t[]){rows, columns}, NULL);
 }
 
 /* Keeps the matrix of one half and one batch or expert. */

@@ -25,6 +25,10 @@ typedef struct ck_view {
     ck_desc desc;
 } ck_view;
 
+/* Of memory that the daemon laid out itself, with lengths that have been checked. NULL strides: row-major. */
+void ck_view_of_memory(ck_view *view, ck_dtype dtype, void *data, int rank, const int64_t *lengths,
+                       const int64_t *strides);
+
 /* cktile.h and cktile.proto carry the same numbers, for activations and rules. */
 typedef enum ck_activation {
     CK_ACT_NONE = 0,

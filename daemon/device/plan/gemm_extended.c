@@ -78,14 +78,13 @@ static ck_dtype sum_type(const ck_product *product)
 static ck_view view_of_rows(ck_dtype type, void *data, int rank, const int64_t *lengths, int64_t pitch,
                             bool shared)
 {
-    ck_view view = {.dtype = type, .data = data, .scale_span = CK_MAX_ELEMENTS};
+    ck_view view;
     int64_t strides[CK_MAX_RANK];
-    ck_error unused;
     strides[rank - 1] = 1;
     strides[rank - 2] = pitch;
     for (int dim = rank - 3; dim >= 0; dim--)
         strides[dim] = shared ? 0 : strides[dim + 1] * lengths[dim + 1];
-    ck_desc_init(&view.desc, (size_t)rank, lengths, strides, 0, 1, &unused);
+    ck_view_of_memory(&view, type, data, rank, lengths, strides);
     return view;
 }
 

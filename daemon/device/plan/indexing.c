@@ -67,10 +67,9 @@ static ck_view without_repeats(const job *j)
 
 static ck_view packed_like(const job *j, const ck_desc *shape)
 {
-    ck_error unused;
-    ck_view packed = {CK_I32, j->launcher->scratch(j->launcher, ck_dtype_bytes(CK_I32, ck_desc_count(shape))),
-                      .scale_span = CK_MAX_ELEMENTS};
-    ck_desc_init(&packed.desc, shape->rank, shape->lengths, NULL, 0, 1, &unused);
+    void *memory = j->launcher->scratch(j->launcher, ck_dtype_bytes(CK_I32, ck_desc_count(shape)));
+    ck_view packed;
+    ck_view_of_memory(&packed, CK_I32, memory, shape->rank, shape->lengths, NULL);
     return packed;
 }
 

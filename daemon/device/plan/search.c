@@ -131,10 +131,9 @@ static const ck_kernel *find_kernel(const ck_launcher *launcher, const ck_search
 /* Returns each query's list of its k best groups. */
 static const uint64_t *rank_groups(ck_launcher *launcher, const ck_search_args *args)
 {
-    ck_error unused;
-    ck_top_k op = {{CK_F32, args->best, .scale_span = CK_MAX_ELEMENTS}, .part = {.k = args->k}};
-    ck_desc_init(&op.source.desc, 2, (int64_t[]){args->query_count, args->tasks},
-                 (int64_t[]){args->best_pitch, 1}, 0, 1, &unused);
+    ck_top_k op = {.part = {.k = args->k}};
+    ck_view_of_memory(&op.source, CK_F32, args->best, 2, (int64_t[]){args->query_count, args->tasks},
+                      (int64_t[]){args->best_pitch, 1});
     op.part.carry = launcher->scratch(launcher, ck_rank_list_bytes(&op));
     ck_plan_top_k(launcher, &op);
     return (const uint64_t *)op.part.carry;
