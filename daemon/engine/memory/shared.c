@@ -72,16 +72,29 @@ static ck_backend *backend_of(const ck_shared *shared)
     return shared->owner->store->backend;
 }
 
+static void advise(const ck_shared *shared, int64_t part, int advice)
+{
+    for (int64_t at = part; at < ck_min(part + CK_PIN_BYTES, shared->bytes); at += STEP_BYTES)
+        madvise(shared->memory + at, ck_min(STEP_BYTES, shared->bytes - at), advice);
+}
+
+static void unpin_part(const ck_shared *shared, int64_t part)
+{
+    if (part < shared->pinned_bytes)
+        backend_of(shared)->ops->unpin(backend_of(shared), shared->memory + part);
+}
+
+/* The runtime's lock is free while the pages of a part go. */
 static void unmap(ck_chore *chore)
 {
     ck_shared *shared = (ck_shared *)chore;
-    ck_backend *backend = backend_of(shared);
-    if (shared->pinned) {
-        backend->ops->attach(backend);
-        backend->ops->unpin(backend, shared->memory);
+    if (shared->pinned_bytes > 0)
+        backend_of(shared)->ops->attach(backend_of(shared));
+    for (int64_t part = 0; part < shared->bytes; part += CK_PIN_BYTES) {
+        unpin_part(shared, part);
+        if (shared->bytes > STEP_BYTES)
+            advise(shared, part, MADV_DONTNEED);
     }
-    for (int64_t at = 0; shared->bytes > STEP_BYTES && at < shared->bytes; at += STEP_BYTES)
-        madvise(shared->memory + at, ck_min(STEP_BYTES, shared->bytes - at), MADV_DONTNEED);
     munmap(shared->memory, shared->bytes);
 }
 
@@ -99,12 +112,13 @@ static void let_go(ck_shared *shared)
     owner->regions--;
     owner->shared_bytes -= shared->bytes;
     owner->store->shared_bytes -= shared->bytes;
-    if (shared->pinned && !backend->takes_threads) {
-        backend->ops->unpin(backend, shared->memory);
-        shared->pinned = false;
+    if (!backend->takes_threads) {
+        for (int64_t part = 0; part < shared->pinned_bytes; part += CK_PIN_BYTES)
+            unpin_part(shared, part);
+        shared->pinned_bytes = 0;
     }
     shared->chore = (ck_chore){.run = unmap, .done = unmapped};
-    if (shared->pinned || shared->bytes > UNPINNED_BYTES) {
+    if (shared->pinned_bytes > 0 || shared->bytes > UNPINNED_BYTES) {
         ck_worker_post(&owner->worker, &shared->chore);
     } else {
         unmap(&shared->chore);
@@ -124,29 +138,46 @@ void ck_shared_put(ck_shared *shared)
 
 /* ---- Pinning ---- */
 
+/* Kernels can use the region only if its parts lie together for them too. */
+static bool pin_next_part(ck_shared *shared)
+{
+    ck_backend *backend = backend_of(shared);
+    const int64_t part = shared->pinned_bytes, bytes = ck_min(CK_PIN_BYTES, shared->bytes - part);
+    if (!backend->ops->pin(backend, shared->memory + part, bytes))
+        return false;
+    uint8_t *reached = backend->info.gpu ? backend->ops->map(backend, shared->memory + part) : NULL;
+    if (part == 0)
+        shared->reached = reached;
+    else if (shared->reached && reached != shared->reached + part)
+        shared->reached = NULL;
+    shared->pinned_bytes += bytes;
+    return true;
+}
+
+/* Most of the time goes to bringing the pages in, and the runtime's lock is free meanwhile. */
 static void pin(ck_chore *chore)
 {
     ck_shared *shared = (ck_shared *)chore;
     ck_backend *backend = backend_of(shared);
-    /* Most of the time goes to bringing the pages in, and a runtime would hold its lock meanwhile. */
-    for (int64_t at = 0; backend->info.gpu && at < shared->bytes && !shared->unwanted; at += STEP_BYTES)
-        madvise(shared->memory + at, ck_min(STEP_BYTES, shared->bytes - at), MADV_POPULATE_WRITE);
-    if (backend->takes_threads && !shared->unwanted) {
+    if (backend->takes_threads)
         backend->ops->attach(backend);
-        shared->pinned_in_thread = backend->ops->pin(backend, shared->memory, shared->bytes);
+    for (int64_t part = 0; part < shared->bytes && !shared->unwanted; part += CK_PIN_BYTES) {
+        if (backend->info.gpu)
+            advise(shared, part, MADV_POPULATE_WRITE);
+        if (backend->takes_threads && !pin_next_part(shared))
+            return;
     }
 }
 
 static void pinned(ck_chore *chore)
 {
     ck_shared *shared = (ck_shared *)chore;
-    ck_backend *backend = backend_of(shared);
+    while (!backend_of(shared)->takes_threads && !shared->unwanted && shared->pinned_bytes < shared->bytes &&
+           pin_next_part(shared))
+        continue;
     shared->pinning = false;
-    shared->pinned = backend->takes_threads || shared->unwanted
-                         ? shared->pinned_in_thread
-                         : backend->ops->pin(backend, shared->memory, shared->bytes);
-    if (shared->pinned && backend->info.gpu)
-        shared->mapped = backend->ops->map(backend, shared->memory);
+    shared->pinned = shared->pinned_bytes == shared->bytes;
+    shared->mapped = shared->pinned ? shared->reached : NULL;
     if (shared->unwanted)
         let_go(shared);
     else if (shared->waiter)

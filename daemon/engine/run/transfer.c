@@ -150,6 +150,15 @@ static ck_status take_staging(ck_piece *piece, ck_error *error)
     return ck_pool_take_or_heap(staging, piece->bytes, &piece->staging, error);
 }
 
+static void keep_in_pinned_part(ck_region *region, int64_t left)
+{
+    region->row_bytes = ck_min(region->row_bytes, left);
+    if (region->rows > 1)
+        region->rows = ck_min(region->rows, (left - region->row_bytes) / region->pitch + 1);
+    if (region->rows == 1)
+        region->pitch = region->row_bytes;
+}
+
 static ck_status start_piece(ck_transfer *transfer, ck_job *job, const ck_operand *operand,
                              const ck_buffer *buffer, ck_error *error)
 {
@@ -165,10 +174,12 @@ static ck_status start_piece(ck_transfer *transfer, ck_job *job, const ck_operan
                                             : allowance(job->session, job->session->told.max_payload_bytes));
     if (operand->host[plane])
         piece->region.rows = ck_min(piece->region.rows, MOST_ROWS);
+    piece->host = operand->host[plane] ? operand->host[plane] + piece->region.offset : NULL;
+    if (pinned)
+        keep_in_pinned_part(&piece->region, ck_shared_part_left(operand->shared[plane], piece->host));
     piece->region.slot = operand->slot;
     piece->bytes = piece->region.rows * piece->region.row_bytes;
     piece->device = buffer->planes[plane] + transfer->position;
-    piece->host = operand->host[plane] ? operand->host[plane] + piece->region.offset : NULL;
     if (!pinned && take_staging(piece, error) != CK_OK) {
         free(piece);
         return error->status;

@@ -104,10 +104,39 @@ START_TEST(a_small_region_gives_the_same_before_and_after_it_is_pinned)
 }
 END_TEST
 
+/* In floats. A region is pinned 16 MiB at a time. */
+static const struct {
+    int64_t first, rows, length, pitch;
+} crossings[] = {
+    {(1 << 22) - 300000, 1, 600000, 0}, {(1 << 22) - 250500, 400, 1000, 1250}, {7, 2, 200000, 1 << 23}};
+
+START_TEST(a_copy_may_cross_the_parts_in_which_a_region_is_pinned)
+{
+    const int64_t rows = crossings[_i].rows, length = crossings[_i].length, pitch = crossings[_i].pitch;
+    float *region = NULL, *expected = NEW(float, rows *length), *got = NEW(float, rows *length);
+    EXPECT_OK(cktile_alloc(client, 33 << 20, (void **)&region));
+    float *first = region + crossings[_i].first;
+    for (int64_t i = 0; i < rows * length; i++)
+        expected[i] = first[i / length * pitch + i % length] = (float)i;
+    cktile_operand shared = CKTILE_HOST(CKTILE_F32, first, rows, length);
+    shared.strides = (int64_t[]){pitch, 1};
+    const cktile_operand resident = CKTILE_RESIDENT(tensor_new(CKTILE_F32, 2, shared.lengths, 0));
+    EXPECT_OK(cktile_copy(client, &shared, &resident, NULL, NULL));
+    EXPECT_OK(cktile_copy(client, &resident, &CKTILE_HOST(CKTILE_F32, got, rows, length), NULL, NULL));
+    ck_assert_mem_eq(got, expected, rows * length * sizeof *got);
+
+    first = region + (1 << 23) - rows * length + 1000;
+    EXPECT_OK(cktile_copy(client, &resident, &CKTILE_HOST(CKTILE_F32, first, rows, length), NULL, NULL));
+    ck_assert_mem_eq(first, expected, rows * length * sizeof *got);
+    cktile_free(client, region);
+}
+END_TEST
+
 void add_pinned(Suite *suite)
 {
     TCase *tcase = session_case(suite, "pinned");
     ADD_TABLE_TEST(tcase, an_output_may_lie_anywhere_even_on_its_input, places);
     tcase_add_loop_test(tcase, rows_of_pipelined_products_go_to_their_own_places, 0, 3);
+    ADD_TABLE_TEST(tcase, a_copy_may_cross_the_parts_in_which_a_region_is_pinned, crossings);
     tcase_add_test(tcase, a_small_region_gives_the_same_before_and_after_it_is_pinned);
 }
