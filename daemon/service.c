@@ -1,7 +1,9 @@
 #include "daemon/service.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +25,9 @@
 #define FAREWELL_MS 1000
 /* For the metrics' connections, the runtime, listeners and files. */
 #define OWN_DESCRIPTORS 128
+#define READY_DESCRIPTORS 16384
+/* Larger blocks go back to the kernel when they are freed. No frame or piece is so large by default. */
+#define MAPPED_BYTES (4 << 20)
 
 typedef struct service {
     const ck_settings *settings; /* of the start */
@@ -119,7 +124,23 @@ static int64_t allow_descriptors(void)
     getrlimit(RLIMIT_NOFILE, &files);
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
         files.rlim_cur = files.rlim_max;
-    return files.rlim_cur < INT32_MAX ? (int64_t)files.rlim_cur : INT32_MAX;
+    const int64_t allowed = files.rlim_cur < INT32_MAX ? (int64_t)files.rlim_cur : INT32_MAX;
+    /* Once there are threads, each doubling of the kernel's table of them stops the caller for some 20 ms. */
+    const int last = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)ck_min(allowed, READY_DESCRIPTORS) - 1);
+    if (last >= 0)
+        close(last);
+    return allowed;
+}
+
+/*
+ * Left alone, glibc puts off joining small free blocks, and shrinks the heap all at once. After a client with
+ * many tensors has gone, either holds the loop for tens of milliseconds.
+ */
+static void tame_allocator(void)
+{
+    mallopt(M_MXFAST, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
 }
 
 /* Out of descriptors, the daemon could not even tell a client why. So connections run out first. */
@@ -388,6 +409,7 @@ ck_status ck_service_run(const ck_settings *settings, ck_error *error)
     hold_signals(SIG_BLOCK);
     ck_settings_init(&self->reloaded);
     self->descriptors = allow_descriptors();
+    tame_allocator();
     const ck_status status = start_and_serve(self, error);
     ck_sockets_close(&self->sockets);
     ck_sockets_close(&self->metrics_sockets);
