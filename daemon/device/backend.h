@@ -82,7 +82,8 @@ typedef struct ck_backend_ops {
     ck_status (*allocate)(ck_backend *, ck_memory_kind, int64_t bytes, void **memory, ck_error *);
     void (*release)(ck_backend *, ck_memory_kind, void *memory, int64_t bytes);
 
-    /* Where the back end `takes_threads`: lets the calling thread use `release`, `pin` and `unpin` too. */
+    /* Where the back end `takes_threads`: lets the calling thread use device memory's two calls, and the next
+     * three. */
     void (*attach)(ck_backend *);
 
     /* Makes mapped host memory copy as fast as staging. Where it fails, copies still work. */

@@ -12,22 +12,26 @@
 /* Enough to fill the bus. Beyond this, blocks loop. */
 #define MOVE_BLOCKS 512
 
+/* Another thread may call it, so it leaves a fault for the next call to report. */
 ck_status ck_hip_allocate(ck_backend *backend, ck_memory_kind kind, int64_t bytes, void **memory,
                           ck_error *error)
 {
     ck_hip *hip = ck_hip_of(backend);
     size_t size = ck_max(bytes, 1); /* HIP answers a size of 0 with NULL, CUDA with an error */
-    ck_status status = kind == CK_MEMORY_DEVICE
-                           ? CK_HIP(hip, error, hipMalloc, memory, size)
-                           : CK_HIP(hip, error, hipHostMalloc, memory, size, hipHostMallocDefault);
-    if (status == CK_RESOURCE_EXHAUSTED)
-        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "no %s memory left for %" PRId64 " bytes",
-                       kind == CK_MEMORY_DEVICE ? "device" : "pinned host", bytes);
-    if (status == CK_OK && kind == CK_MEMORY_STAGING && bytes > hip->staging_bytes) {
+    const hipError_t code = kind == CK_MEMORY_DEVICE
+                                ? hip->runtime.hipMalloc(memory, size)
+                                : hip->runtime.hipHostMalloc(memory, size, hipHostMallocDefault);
+    const char *what = kind == CK_MEMORY_DEVICE ? "device" : "pinned host";
+    if (code == hipErrorOutOfMemory)
+        return ck_fail(error, CK_RESOURCE_EXHAUSTED, "no %s memory left for %" PRId64 " bytes", what, bytes);
+    if (code != hipSuccess)
+        return ck_fail(error, CK_INTERNAL, "allocating %s memory failed with %s", what,
+                       hip->runtime.hipGetErrorName(code));
+    if (kind == CK_MEMORY_STAGING && bytes > hip->staging_bytes) {
         hip->staging = *memory;
         hip->staging_bytes = bytes;
     }
-    return status;
+    return CK_OK;
 }
 
 /* Giving memory back fails only after a fault, which the next call reports. */

@@ -25,7 +25,8 @@ static int64_t allocated, allocated_most;
 static void on_done(ck_peer *peer, uint64_t id, const ck_done *done)
 {
     (void)peer, (void)id;
-    ck_assert_msg(done->status == CK_OK, "%s", done->message);
+    ck_assert_msg(watched.full ? strstr(done->message, "the device is full") != NULL : done->status == CK_OK,
+                  "%s", done->message);
 }
 
 /* Slices are so long that what the work really takes counts for nothing beside its estimate. */
@@ -122,6 +123,28 @@ START_TEST(a_large_tensor_is_cleared_in_slices)
     open_engine(100, &(ck_quotas){0});
     create(join(BOB), 3, CK_MIB);
     ck_assert_int_le(watched.zeroed_most, ck_aligned((int64_t)(100e-6 * watched.backend->info.rates.bytes)));
+    close_engine();
+}
+END_TEST
+
+START_TEST(a_large_tensor_is_allocated_off_the_loop)
+{
+    open_engine(0, &(ck_quotas){0});
+    ck_session *session = join(BOB);
+    create(session, 3, 3 * CK_MIB / 2);
+    ck_assert_int_ge(ck_engine_usage(watched.engine)->memory_resident, 48 * CK_MIB);
+    ck_assert_int_le(watched.allocated_most, 2 * CK_MIB);
+    close_engine();
+}
+END_TEST
+
+START_TEST(a_large_tensor_that_the_device_refuses_says_why)
+{
+    open_engine(0, &(ck_quotas){0});
+    ck_session *session = join(BOB);
+    watched.full = true;
+    create(session, 3, 3 * CK_MIB / 2);
+    ck_assert_int_lt(ck_engine_usage(watched.engine)->memory_resident, CK_MIB);
     close_engine();
 }
 END_TEST
@@ -254,6 +277,8 @@ Suite *test_suite(void)
     ADD_TABLE_TEST(tcase, device_time_goes_by_weight_and_not_by_connections, weights);
     tcase_add_test(tcase, a_tiny_product_passes_a_tenant_s_medium_ones);
     tcase_add_test(tcase, a_large_tensor_is_cleared_in_slices);
+    tcase_add_test(tcase, a_large_tensor_is_allocated_off_the_loop);
+    tcase_add_test(tcase, a_large_tensor_that_the_device_refuses_says_why);
     tcase_add_loop_test(tcase, blocks_stay_apart_and_the_pool_within_its_capacity, 0, 2);
     tcase_add_test(tcase, a_tree_stays_shallow_when_it_is_filled_in_order);
     ADD_TABLE_TEST(tcase, a_gpu_is_found_on_the_bus, devices);

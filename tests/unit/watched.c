@@ -1,11 +1,21 @@
 #include "tests/unit/watched.h"
 
+#include <unistd.h>
+
 #include "tests/support/suite.h"
 
 watched_engine watched;
 
 static const ck_backend_ops *cpu;
 static int64_t planned_rows;
+
+static ck_status allocate(ck_backend *on, ck_memory_kind kind, int64_t bytes, void **memory, ck_error *error)
+{
+    if (gettid() == getpid())
+        watched.allocated_most = ck_max(watched.allocated_most, bytes);
+    return watched.full ? ck_fail(error, CK_RESOURCE_EXHAUSTED, "the device is full")
+                        : cpu->allocate(on, kind, bytes, memory, error);
+}
 
 static ck_status plan(ck_backend *on, const ck_op *op, int64_t limit, ck_plan *made, ck_error *error)
 {
@@ -61,6 +71,7 @@ void watched_open(int64_t memory, int64_t slice_us, const ck_quotas *quotas)
     ck_assert_int_eq(ck_cpu_open(1, &watched.backend, &error), CK_OK);
     cpu = watched.backend->ops;
     ops = *cpu;
+    ops.allocate = allocate;
     ops.plan = plan;
     ops.run = run;
     ops.zero = zero;

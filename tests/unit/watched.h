@@ -10,10 +10,11 @@ typedef struct watched_engine {
     ck_engine *engine;
     ck_backend *backend;
     bool frozen; /* no fence seems to pass */
+    bool full;   /* device memory is refused */
     bool idle;   /* operations and clearing are counted, and not done */
 
     int runs, fences, waits;
-    int64_t zeroed_most;
+    int64_t zeroed_most, allocated_most; /* the second on the loop's thread */
     /* Of products, by their M. The streams have a bit each. */
     int products[WATCHED_ROWS], streams[WATCHED_ROWS];
 } watched_engine;

@@ -7,6 +7,8 @@
 #define BLOCKS_IN_SLAB 8
 /* The largest shared slab over the smallest. At most that is 2 MiB, the unit in which GPUs map memory. */
 #define SLAB_RANGE 32
+/* The worker allocates what is larger than so many of the largest shared slabs: 1 GiB takes a millisecond. */
+#define QUICK_SLABS 16
 
 static ck_status no_room(int64_t bytes, ck_error *error)
 {
@@ -39,24 +41,30 @@ static void forget(ck_block *slab)
     free(slab);
 }
 
-typedef struct releasing {
+typedef struct slab_chore {
     ck_chore chore;
     ck_block *slab;
-} releasing;
+} slab_chore;
 
 static void release_in_thread(ck_chore *chore)
 {
-    ck_block *slab = ((releasing *)chore)->slab;
+    ck_block *slab = ((slab_chore *)chore)->slab;
     slab->pool->backend->ops->attach(slab->pool->backend);
     release(slab);
 }
 
 static void released(ck_chore *chore)
 {
-    ck_block *slab = ((releasing *)chore)->slab;
+    ck_block *slab = ((slab_chore *)chore)->slab;
     slab->pool->releasing_bytes -= slab->slab_bytes;
     forget(slab);
     free(chore);
+}
+
+static void make_spare(ck_block *slab)
+{
+    ck_tree_insert(&slab->pool->spares, &slab->node, by_size);
+    slab->pool->spare_bytes += slab->slab_bytes;
 }
 
 static void take_spare(ck_pool *pool, ck_block *slab)
@@ -68,10 +76,10 @@ static void take_spare(ck_pool *pool, ck_block *slab)
 static void give_back_largest(ck_pool *pool, bool by_worker)
 {
     ck_block *slab = CK_ITEM(ck_tree_last(pool->spares), ck_block, node);
-    releasing *chore = by_worker && pool->worker ? malloc(sizeof *chore) : NULL;
+    slab_chore *chore = by_worker && pool->worker ? malloc(sizeof *chore) : NULL;
     take_spare(pool, slab);
     if (chore) {
-        *chore = (releasing){{.run = release_in_thread, .done = released}, slab};
+        *chore = (slab_chore){{.run = release_in_thread, .done = released}, slab};
         pool->releasing_bytes += slab->slab_bytes;
         ck_worker_post(pool->worker, &chore->chore);
     } else {
@@ -94,28 +102,68 @@ static void make_room(ck_pool *pool, int64_t keep)
         give_back_largest(pool, false);
 }
 
+static ck_status fill(ck_block *slab, ck_error *error)
+{
+    ck_backend *backend = slab->pool->backend;
+    void *memory = NULL;
+    CK_TRY(backend->ops->allocate(backend, slab->pool->kind, slab->bytes, &memory, error));
+    slab->memory = memory;
+    return CK_OK;
+}
+
+static void fill_in_thread(ck_chore *chore)
+{
+    ck_block *slab = ((slab_chore *)chore)->slab;
+    slab->pool->backend->ops->attach(slab->pool->backend);
+    fill(slab, &(ck_error){0});
+}
+
+static void filled(ck_chore *chore)
+{
+    ck_block *slab = ((slab_chore *)chore)->slab;
+    slab->pool->coming_bytes = 0;
+    slab->pool->refused = !slab->memory;
+    (slab->memory ? make_spare : forget)(slab);
+    free(chore);
+}
+
+static bool is_for_worker(const ck_pool *pool, int64_t bytes)
+{
+    return pool->patient && pool->worker && !pool->refused && pool->slab_bytes > 0 &&
+           bytes > QUICK_SLABS * pool->slab_bytes;
+}
+
+/* What the worker allocates becomes a spare, which the request finds when it comes again. */
 static ck_status allocate(ck_pool *pool, int64_t bytes, ck_block **slab, ck_error *error)
 {
-    ck_backend *backend = pool->backend;
-    make_room(pool, pool->capacity - bytes);
-    if (pool->held + bytes > pool->capacity)
+    const bool later = is_for_worker(pool, bytes);
+    if (later && pool->coming_bytes > 0)
         return no_room(bytes, error);
-    void *memory = NULL;
-    ck_status status = backend->ops->allocate(backend, pool->kind, bytes, &memory, error);
+    make_room(pool, pool->capacity - bytes);
+    ck_block *fresh = pool->held + bytes <= pool->capacity ? malloc(sizeof *fresh) : NULL;
+    if (!fresh)
+        return no_room(bytes, error);
+    *fresh = (ck_block){.bytes = bytes, .pool = pool, .slab_bytes = bytes};
+    pool->held += bytes;
+    slab_chore *chore = later ? malloc(sizeof *chore) : NULL;
+    if (chore) {
+        *chore = (slab_chore){{.run = fill_in_thread, .done = filled}, fresh};
+        pool->coming_bytes = bytes;
+        ck_worker_post(pool->worker, &chore->chore);
+        return no_room(bytes, error);
+    }
+    ck_status status = fill(fresh, error);
     /* Another process may have taken part of the budget. */
     if (status == CK_RESOURCE_EXHAUSTED && pool->spares) {
         make_room(pool, 0);
-        status = backend->ops->allocate(backend, pool->kind, bytes, &memory, error);
+        status = fill(fresh, error);
     }
-    CK_TRY(status);
-    *slab = malloc(sizeof **slab);
-    if (!*slab) {
-        backend->ops->release(backend, pool->kind, memory, bytes);
-        return no_room(bytes, error);
-    }
-    **slab = (ck_block){.memory = memory, .bytes = bytes, .pool = pool, .slab_bytes = bytes};
-    pool->held += bytes;
-    return CK_OK;
+    pool->refused &= status != CK_OK;
+    if (status == CK_OK)
+        *slab = fresh;
+    else
+        forget(fresh);
+    return status;
 }
 
 static bool is_small(const ck_pool *pool, int64_t bytes)
@@ -293,8 +341,7 @@ void ck_block_free(ck_block *block)
     }
     block->heap->held -= block->bytes = block->slab_bytes;
     if (pool->slab_bytes) {
-        ck_tree_insert(&pool->spares, &block->node, by_size);
-        pool->spare_bytes += block->bytes;
+        make_spare(block);
     } else {
         release(block);
         forget(block);

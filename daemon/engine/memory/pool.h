@@ -27,14 +27,15 @@ typedef struct ck_pool {
     ck_memory_kind kind;
     int64_t capacity;   /* the most that slabs may add up to */
     int64_t slab_bytes; /* the largest that blocks share; 0: every block is an allocation of its own */
-    ck_worker *worker;  /* gives slabs back; NULL where the caller must */
+    ck_worker *worker;  /* gives slabs back, and allocates the largest; NULL where the caller must */
 
     /* A caller sets these around its requests. */
     bool tight;   /* new slabs have no room to spare */
-    bool patient; /* rather than wait while spares are given back, a request fails and comes again */
+    bool patient; /* rather than wait for the worker, a request fails and comes again */
 
-    int64_t used, held; /* in all blocks; in all slabs */
-    int64_t spare_bytes, releasing_bytes;
+    int64_t used, held;                                 /* in all blocks; in all slabs */
+    int64_t spare_bytes, releasing_bytes, coming_bytes; /* the last two with the worker */
+    bool refused; /* it got no memory, so the next caller finds out why */
     ck_node *spares;
     ck_heap common; /* for blocks that are soon freed, whatever any client does */
 } ck_pool;
@@ -74,7 +75,13 @@ void ck_pool_trim(ck_pool *pool, int64_t keep);
 /* What is in no heap. */
 static inline int64_t ck_pool_room(const ck_pool *pool)
 {
-    return pool->capacity - pool->held + pool->spare_bytes + pool->releasing_bytes;
+    return pool->capacity - pool->held + pool->spare_bytes + pool->releasing_bytes + pool->coming_bytes;
+}
+
+/* Whether a request that has failed may soon succeed, though no block is freed. */
+static inline bool ck_pool_is_busy(const ck_pool *pool)
+{
+    return pool->releasing_bytes + pool->coming_bytes > 0;
 }
 
 static inline int64_t ck_aligned(int64_t bytes)

@@ -20,6 +20,7 @@
 #include "daemon/engine/memory/names.h"
 #include "daemon/engine/run/program.h"
 #include "daemon/engine/run/streams.h"
+#include "daemon/log.h"
 
 typedef struct ck_engine ck_engine;
 typedef struct ck_session ck_session;
@@ -139,6 +140,7 @@ struct ck_engine {
     ck_job_list short_of_memory, short_of_room, to_merge;
     ck_job_list holding; /* long jobs that have working memory, the eldest first */
     ck_node *deadlines;
+    ck_log_ration stopping_lines;
     STAILQ_HEAD(, ck_batch) to_deliver;
     int64_t bulk_slices;
     double virtual_ns;

@@ -65,7 +65,7 @@ static bool try_start(ck_job *job, bool may_wait)
     ck_error error;
     pool->patient = may_wait;
     ck_status status = start_now(job, &error);
-    pool->tight = status == CK_RESOURCE_EXHAUSTED && (pool->releasing_bytes == 0 || !may_wait);
+    pool->tight = status == CK_RESOURCE_EXHAUSTED && (!ck_pool_is_busy(pool) || !may_wait);
     if (pool->tight)
         status = start_now(job, &error);
     pool->patient = pool->tight = false;
@@ -115,9 +115,8 @@ static bool may_pass(const ck_job *job, const ck_job *first)
     const ck_engine *engine = job->session->engine;
     const ck_tenant *tenant = job->session->tenant;
     const ck_job *eldest = TAILQ_FIRST(&engine->holding);
-    const bool releasing = engine->memory.releasing_bytes > 0;
     if (job->direct && job->kind != CK_REQUEST_CREATE)
-        return eldest || releasing;
+        return eldest || ck_pool_is_busy(&engine->memory);
     return tenant != first->session->tenant && tenant->pipelines == 0 && eldest &&
            eldest->holding_ns <= first->lined_ns;
 }
@@ -318,7 +317,7 @@ static void start_all(ck_engine *engine)
 /* Jobs wait for memory, and nothing is under way that could free any. */
 static ck_job *first_in_standstill(const ck_engine *engine)
 {
-    if (engine->usage.running > 0 || engine->memory.releasing_bytes > 0)
+    if (engine->usage.running > 0 || ck_pool_is_busy(&engine->memory))
         return NULL;
     ck_job *first = TAILQ_FIRST(&engine->short_of_memory);
     return first ? first : TAILQ_FIRST(&engine->short_of_room);

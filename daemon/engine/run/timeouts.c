@@ -5,7 +5,6 @@
 #include "daemon/engine/run/end.h"
 #include "daemon/engine/run/schedule.h"
 #include "daemon/engine/run/transfer.h"
-#include "daemon/log.h"
 
 #define MS INT64_C(1000000)
 /* Of the loop's time, in one call. */
@@ -31,7 +30,9 @@ static wants wants_of_others(const ck_session *session, bool of_session)
     const ck_session *starting = TAILQ_FIRST(&session->tenant->lanes[CK_LANE_START]);
     if (starting == session)
         starting = TAILQ_NEXT(starting, lane_links[CK_LANE_START]);
-    return (wants){has_other(&engine->short_of_memory, session, of_session) || (of_session && starting),
+    const bool lacking =
+        !ck_pool_is_busy(&engine->memory) && has_other(&engine->short_of_memory, session, of_session);
+    return (wants){lacking || (of_session && starting),
                    has_other(&engine->short_of_room, session, of_session)};
 }
 
@@ -88,7 +89,8 @@ static void stop_overlong(ck_session *session, int64_t own_ns, int64_t now)
                      ", and another tenant waited for it",
                      timeout_ms);
         if (stopped++ == 0)
-            ck_log(LOG_NOTICE, "stopping work of %s: %s", session->tenant->name, why.message);
+            ck_log_rationed(&session->engine->stopping_lines, LOG_NOTICE, "stopping work of %s: %s",
+                            session->tenant->name, why.message);
         ck_job_stop(job, &why);
     }
 }
@@ -118,7 +120,8 @@ static void stop_stalled(ck_session *session, int64_t now)
     ck_error_set(&why, CK_DEADLINE_EXCEEDED,
                  "the client neither sent nor read for stall_timeout_ms, %" PRId64 ", while others waited",
                  timeout_ms);
-    ck_log(LOG_NOTICE, "stopping work of %s: %s", session->tenant->name, why.message);
+    ck_log_rationed(&session->engine->stopping_lines, LOG_NOTICE, "stopping work of %s: %s",
+                    session->tenant->name, why.message);
     ck_session_stop_all(session, &why);
 }
 
