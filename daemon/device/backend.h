@@ -62,12 +62,19 @@ typedef struct ck_device_info {
     size_t kernel_count;
 } ck_device_info;
 
+/* What a planner expects of its launches, each behind the one before. */
+typedef struct ck_price {
+    double seconds;
+    int64_t launches;
+} ck_price;
+
 /* An operation that is ready to run, and what it needs beside its operands. */
 typedef struct ck_plan {
     const char *kernel;    /* static: the kernel that does most of the work */
     int64_t scratch_bytes; /* of device memory; may hold anything beforehand */
     int64_t staging_bytes; /* of host memory, for tables that go to the device */
     void *steps;           /* the back end's own, until `forget` */
+    double seconds;        /* its price, or 0 */
 } ck_plan;
 
 /* Plans that are queued as one, with their scratch and tables fixed. A back end's own fields follow. */
@@ -118,6 +125,11 @@ typedef struct ck_backend_ops {
     ck_status (*plan_apart)(ck_backend *, const ck_op *, int64_t scratch_limit, ck_plan *, ck_error *);
     ck_status (*join)(ck_backend *, const ck_plan *, size_t count, void *scratch, ck_sequence **, ck_error *);
     void (*discard)(ck_backend *, ck_sequence *);
+    /*
+     * The price of the plan, or zeros where there is none. Past `most_launches` it may stop counting. With
+     * `apart`, that other thread calls. NULL where the rates say it all.
+     */
+    ck_price (*price)(ck_backend *, const ck_op *, int64_t scratch_limit, bool apart, int64_t most_launches);
     /* Queues a sequence, which is needed until the work is done. */
     ck_status (*replay)(ck_backend *, int stream, const ck_sequence *, ck_error *);
 

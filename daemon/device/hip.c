@@ -36,6 +36,7 @@ static const ck_backend_ops ops = {
     .run = ck_hip_run,
     .forget = ck_hip_forget,
     .plan_apart = ck_hip_plan_apart,
+    .price = ck_hip_price,
     .join = ck_hip_join,
     .discard = ck_hip_discard,
     .replay = ck_hip_replay,

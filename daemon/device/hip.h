@@ -122,6 +122,7 @@ ck_status ck_hip_move(ck_backend *, int stream, const ck_move *, int count, ck_e
 /* hip_plans.c */
 ck_status ck_hip_plan(ck_backend *, const ck_op *, int64_t scratch_limit, ck_plan *, ck_error *);
 ck_status ck_hip_plan_apart(ck_backend *, const ck_op *, int64_t scratch_limit, ck_plan *, ck_error *);
+ck_price ck_hip_price(ck_backend *, const ck_op *, int64_t scratch_limit, bool apart, int64_t most_launches);
 void ck_hip_forget(const ck_plan *);
 void ck_hip_drop_plans(ck_hip *hip);
 void ck_hip_close_plans(ck_plan_cache *cache);

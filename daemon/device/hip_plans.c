@@ -77,16 +77,23 @@ static ck_status record(const ck_hip *hip, const ck_op_key *key, const ck_op *op
     return CK_OK;
 }
 
+static ck_cached_list *find(const ck_plan_cache *cache, size_t bucket)
+{
+    const ck_op_key *key = &cache->key;
+    ck_cached_list *entry = LIST_FIRST(&cache->buckets[bucket]);
+    while (entry && (entry->key_words != key->word_count ||
+                     memcmp(entry->key, key->words, key->word_count * sizeof *key->words) != 0))
+        entry = LIST_NEXT(entry, bucket_link);
+    return entry;
+}
+
 /* The entry is the newest afterwards. */
 static ck_status look_up(const ck_hip *hip, ck_plan_cache *cache, const ck_op *op, int64_t scratch_limit,
                          ck_cached_list **found, ck_error *error)
 {
     const ck_op_key *key = &cache->key;
     const size_t bucket = bucket_of(key);
-    ck_cached_list *entry = LIST_FIRST(&cache->buckets[bucket]);
-    while (entry && (entry->key_words != key->word_count ||
-                     memcmp(entry->key, key->words, key->word_count * sizeof *key->words) != 0))
-        entry = LIST_NEXT(entry, bucket_link);
+    ck_cached_list *entry = find(cache, bucket);
     if (entry) {
         TAILQ_REMOVE(&cache->by_age, entry, age_link);
     } else {
@@ -113,7 +120,8 @@ static ck_status plan_from(const ck_hip *hip, ck_plan_cache *cache, const ck_op 
     steps->entry = entry;
     entry->references++;
     memcpy(steps->addresses, key->addresses, key->address_count * sizeof *key->addresses);
-    *plan = (ck_plan){entry->list.kernel, entry->list.scratch_bytes, entry->list.staging_bytes, steps};
+    *plan = (ck_plan){entry->list.kernel, entry->list.scratch_bytes, entry->list.staging_bytes, steps,
+                      entry->list.price.seconds};
     return CK_OK;
 }
 
@@ -129,6 +137,18 @@ ck_status ck_hip_plan_apart(ck_backend *backend, const ck_op *op, int64_t scratc
 {
     ck_hip *hip = ck_hip_of(backend);
     return plan_from(hip, &hip->plans_apart, op, scratch_limit, plan, error);
+}
+
+ck_price ck_hip_price(ck_backend *backend, const ck_op *op, int64_t scratch_limit, bool apart,
+                      int64_t most_launches)
+{
+    ck_hip *hip = ck_hip_of(backend);
+    ck_plan_cache *cache = apart ? &hip->plans_apart : &hip->plans;
+    ck_error unused;
+    const ck_cached_list *entry = ck_op_key_make(&cache->key, op, scratch_limit, &unused) == CK_OK
+                                      ? find(cache, bucket_of(&cache->key))
+                                      : NULL;
+    return entry ? entry->list.price : ck_launch_list_price(&hip->gpu, op, scratch_limit, most_launches);
 }
 
 void ck_hip_forget(const ck_plan *plan)

@@ -12,11 +12,15 @@
 #define ORIGIN (UINT64_C(1) << 46)
 #define SPACING (UINT64_C(1) << 36)
 #define SHIFT (UINT64_C(0x9E3779B9) * CK_MEMORY_ALIGNMENT)
+/* What even the smallest kernel takes behind another, and what a copy or a fill does between two. */
+#define LAUNCH_SECONDS 1.5e-6
+#define COPY_SECONDS 4e-6
 
 typedef struct recorder {
     ck_launcher base;
     ck_launch_list *list;
     uint64_t shift;
+    int64_t most_launches;
 } recorder;
 
 static uint64_t address_of(size_t base, uint64_t shift)
@@ -61,6 +65,9 @@ static void add_command(ck_launcher *launcher, ck_command command, const void *b
     if (command.count == 0 || !grow(launcher, &list->commands, list->command_count, 1, sizeof command))
         return;
     list->commands[list->command_count++] = command;
+    launcher->seconds += command.kernel ? LAUNCH_SECONDS : COPY_SECONDS;
+    if (++list->price.launches > ((recorder *)launcher)->most_launches)
+        ck_error_set(&launcher->error, CK_ABORTED, "it has too many launches");
     add_words(launcher, bytes, command.argument_bytes);
 }
 
@@ -154,6 +161,7 @@ static void run_planner(recorder *self, const ck_op *given)
         break;
     }
     self->list->kernel = launcher->kernel;
+    self->list->price.seconds = launcher->seconds;
     free(op);
 }
 
@@ -177,8 +185,7 @@ static void find_relocations(recorder *self, const ck_launch_list *shifted, cons
     }
 }
 
-ck_status ck_launch_list_record(ck_launch_list *list, const ck_gpu *gpu, const ck_op *op,
-                                const ck_op_key *key, int64_t scratch_limit, ck_error *error)
+static recorder begin(ck_launch_list *list, const ck_gpu *gpu, int64_t scratch_limit, uint64_t shift)
 {
     const ck_launcher launcher = {.gpu = gpu,
                                   .scratch_limit = scratch_limit,
@@ -188,8 +195,27 @@ ck_status ck_launch_list_record(ck_launch_list *list, const ck_gpu *gpu, const c
                                   .table = table,
                                   .tensor_map = tensor_map,
                                   .launch = launch};
-    ck_launch_list shifted = *list = (ck_launch_list){0};
-    recorder first = {launcher, list, 0}, second = {launcher, &shifted, SHIFT};
+    *list = (ck_launch_list){0};
+    return (recorder){launcher, list, shift, INT64_MAX};
+}
+
+ck_price ck_launch_list_price(const ck_gpu *gpu, const ck_op *op, int64_t scratch_limit,
+                              int64_t most_launches)
+{
+    ck_launch_list list;
+    recorder only = begin(&list, gpu, scratch_limit, 0);
+    only.most_launches = most_launches;
+    run_planner(&only, op);
+    ck_launch_list_free(&list);
+    return only.base.error.status == CK_OK || list.price.launches > most_launches ? list.price
+                                                                                  : (ck_price){0, 0};
+}
+
+ck_status ck_launch_list_record(ck_launch_list *list, const ck_gpu *gpu, const ck_op *op,
+                                const ck_op_key *key, int64_t scratch_limit, ck_error *error)
+{
+    ck_launch_list shifted;
+    recorder first = begin(list, gpu, scratch_limit, 0), second = begin(&shifted, gpu, scratch_limit, SHIFT);
     run_planner(&first, op);
     if (first.base.error.status == CK_OK) {
         run_planner(&second, op);

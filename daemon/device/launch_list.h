@@ -38,6 +38,7 @@ typedef struct ck_relocation {
 typedef struct ck_launch_list {
     const char *kernel;
     int64_t scratch_bytes, staging_bytes;
+    ck_price price;
     ck_command *commands;
     uint64_t *words;
     ck_relocation *relocations; /* by word, so a spec comes before its map */
@@ -61,5 +62,9 @@ ck_status ck_op_relocated(const ck_op *op, uint64_t origin, uint64_t spacing, ck
 ck_status ck_launch_list_record(ck_launch_list *list, const ck_gpu *gpu, const ck_op *op,
                                 const ck_op_key *key, int64_t scratch_limit, ck_error *error);
 void ck_launch_list_free(ck_launch_list *list);
+
+/* Runs the planner once, keeps nothing, and stops it after one launch more than `most_launches`. */
+ck_price ck_launch_list_price(const ck_gpu *gpu, const ck_op *op, int64_t scratch_limit,
+                              int64_t most_launches);
 
 #endif

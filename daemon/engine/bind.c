@@ -11,6 +11,7 @@
 
 #include "daemon/engine/define.h"
 #include "daemon/engine/run/direct.h"
+#include "daemon/engine/run/fit.h"
 #include "daemon/engine/run/instance.h"
 #include "daemon/engine/run/order.h"
 #include "daemon/engine/tasks.h"
@@ -19,7 +20,7 @@
  */
 #define COPIED_BYTES CK_MIB
 /* The copies run with the first sequence and the last, and may take so many slices' time. */
-#define COPY_SLICES 3
+#define COPY_SLICES 2
 #define LEAST_SLICE_SECONDS 1e-3
 
 /* Bits of ck_tensor.bound. */
@@ -181,10 +182,18 @@ static ck_status cut(ck_job *job, ck_error *error)
         memcpy(job->scalars + body->scalars_at, program->scalars, program->scalar_bytes);
         job->reporter = *body;
     }
-    ck_cut_by_passes(&job->cut, &job->session->engine->bounds, job->tasks, job->task_count, job->in_use,
-                     body);
-    if (job->cut.seconds - program->seconds >
-        COPY_SLICES * fmax(job->cut.bounds->slice_seconds, LEAST_SLICE_SECONDS))
+    const ck_cut_bounds *bounds = &job->session->engine->bounds;
+    ck_operand **operands = job->in_use;
+    double copying = 0;
+    for (ck_task *copy = job->tasks; copy < job->tasks + job->task_count; copy++) {
+        if (copy != body) {
+            copying += ck_task_seconds(bounds, copy, operands);
+            operands += 2;
+        }
+    }
+    ck_cut_by_passes(&job->cut, bounds, job->tasks, job->task_count, job->in_use, body);
+    job->cut.seconds = fmax(job->cut.seconds, program->seconds + copying);
+    if (copying > COPY_SLICES * fmax(bounds->slice_seconds, LEAST_SLICE_SECONDS))
         return ck_fail(error, CK_RESOURCE_EXHAUSTED,
                        "copying the parameters would take over %d slices' time: bind the large ones to whole "
                        "resident tensors",

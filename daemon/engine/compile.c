@@ -323,7 +323,7 @@ static ck_status compile(compiler *self, ck_program_decoder *decode, ck_error *e
 ck_status ck_compile(ck_program *program, ck_program_decoder *decode, const ck_limits *limits, int64_t *bytes,
                      ck_error *error)
 {
-    compiler self = {{limits, begin, add}, {find, &program->backend->info}, program, .room = *bytes};
+    compiler self = {{limits, begin, add}, {find, &program->bounds.backend->info}, program, .room = *bytes};
     const ck_status status = compile(&self, decode, error);
     free(self.used);
     free(self.covered);

@@ -63,9 +63,7 @@ static ck_status create(ck_session *session, uint64_t id, ck_tensor **tensor, ck
     *program = (ck_program){{dispose, .is_program = true},
                             engine,
                             *tensor,
-                            .backend = engine->backend,
                             .bounds = engine->bounds,
-                            .scratch_limit = engine->scratch_limit,
                             .most_slices = engine->limits.max_program_operations};
     (*tensor)->attachment = &program->base;
     if (hold(program, sizeof *program + sizeof **tensor, error) == CK_OK)

@@ -10,7 +10,6 @@
 
 #define MS INT64_C(1000000)
 #define SLAB_BYTES (64 * CK_MIB)
-#define MOST_SLICES 4 /* for work that cannot be cut */
 #define TRIM_AFTER_NS (10000 * MS)
 
 static void size_up(ck_engine *engine)
@@ -24,12 +23,12 @@ static void size_up(ck_engine *engine)
         limits->slice_us = usual_slice_us;
 
     const int64_t reserve = ck_working_reserve(limits->memory);
-    engine->scratch_limit = reserve / 4;
-    const int64_t job_bytes = reserve - engine->scratch_limit;
+    const int64_t scratch_limit = reserve / 4, job_bytes = reserve - scratch_limit;
     /* A short slice_us makes no request invalid. */
-    const double most_us = MOST_SLICES * (double)ck_max(limits->slice_us, usual_slice_us);
-    engine->bounds = (ck_cut_bounds){device, 1e-6 * (double)limits->slice_us, job_bytes,
-                                     ck_min(limits->panel_bytes, job_bytes / 16), 1e-6 * most_us};
+    const double most_us = CK_MOST_SLICES * (double)ck_max(limits->slice_us, usual_slice_us);
+    engine->bounds = (ck_cut_bounds){engine->backend, 1e-6 * (double)limits->slice_us,
+                                     job_bytes,       ck_min(limits->panel_bytes, job_bytes / 16),
+                                     scratch_limit,   1e-6 * most_us};
     engine->store = (ck_store){.backend = engine->backend,
                                .limits = limits,
                                .memory = &engine->memory,
@@ -149,7 +148,6 @@ int64_t ck_engine_step(ck_engine *engine)
 {
     const ck_streams *streams = &engine->streams;
     const bool active = ck_streams_poll(&engine->streams) || engine->changed;
-    engine->changed |= ck_chores_poll(&engine->store.chores);
     const int64_t now = ck_now_ns();
     if (active)
         engine->active_ns = now;
@@ -159,7 +157,10 @@ int64_t ck_engine_step(ck_engine *engine)
     if (next_trim(engine) <= now)
         trim(engine, now);
     ck_direct_deliver(engine);
-    const bool unfinished = ck_schedule(engine);
+    bool unfinished = ck_schedule(engine);
+    /* What a chore's end lets start is left to the next turn, since both can be long. */
+    if (ck_chores_poll(&engine->store.chores))
+        unfinished = engine->changed = true;
 
     const bool polls = engine->backend->wake_fd < 0;
     if (ck_streams_flush(&engine->streams) || unfinished || !STAILQ_EMPTY(&engine->to_deliver) ||

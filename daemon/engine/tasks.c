@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/run/direct.h"
+#include "daemon/engine/run/fit.h"
 #include "daemon/engine/run/merge.h"
 #include "daemon/engine/run/order.h"
 
@@ -321,11 +322,12 @@ static ck_status blame(const ck_request *request, size_t failed, ck_error *error
 
 static ck_status cut(ck_job *job, ck_error *error)
 {
-    ck_cut_plan(&job->cut, &job->session->engine->bounds, job->tasks, job->task_count, job->in_use);
+    CK_TRY(ck_cut_fit(&job->cut, &job->session->engine->bounds, job->tasks, job->task_count, job->in_use,
+                      false, error));
     job->direct = ck_direct_suits(job);
     job->cut.in_place &= !job->direct;
     job->mergeable = job->direct && ck_merge_suits(job);
-    return ck_cut_check(&job->cut, error);
+    return CK_OK;
 }
 
 ck_status ck_tasks_build(ck_job *job, const ck_request *request, ck_error *error)

@@ -5,17 +5,8 @@
 
 #include "daemon/ops/ops.h"
 
-/* Of the device's rate for products: what the softmax leaves, and what a kernel for any view reaches. */
-#define MATRIX_SHARE 0.7
-#define GENERAL_SHARE 0.2
-/* What that kernel adds for an element that it cannot read in runs, in the steps of views. */
-#define ELEMENT_STEPS 4
-/* A GPU splits the keys among so many blocks at most, and each takes so long for a key and 64 of its columns.
- */
-#define MOST_PARTS 64
-#define MATRIX_KEY_SECONDS 8e-9
-#define GENERAL_KEY_SECONDS 40e-9
-#define ELEMENTWISE_KEY_SECONDS 300e-9
+/* Of the device's rate for products, what the softmax leaves. */
+#define PRODUCT_SHARE 0.7
 
 enum {
     ROLE_Q,
@@ -58,51 +49,6 @@ static ck_band band_of(const ck_task *task, int64_t first_query)
     const int32_t reach =
         options->window ? (int32_t)ck_min(options->window - 1, CK_ANY_DISTANCE) : CK_ANY_DISTANCE;
     return (ck_band){(int32_t)(task->lengths[AXIS_QUERY] - first_query), reach, options->causal ? 0 : reach};
-}
-
-/* ---- Which kind of kernel a GPU has for it ---- */
-
-static bool is_in_runs(const ck_operand *operand, ck_dtype type, int64_t run)
-{
-    return operand->shape.dtype == type && operand->desc.affine &&
-           ck_desc_vector_length(&operand->desc, 3, run) == run;
-}
-
-static bool suits_matrices(const ck_task *task)
-{
-    const ck_dtype type = task->operands[ROLE_Q]->shape.dtype;
-    bool suits = ck_dtype_bits(type) == 16;
-    for (int role = ROLE_Q; role <= ROLE_OUTPUT; role++)
-        suits &= is_in_runs(task->operands[role], type, 8) && length_of(task, role, 3) <= CK_MATRIX_HEAD_SIZE;
-    for (int role = ROLE_BIAS; role < ROLES; role++)
-        suits &= !task->operands[role] || task->operands[role]->desc.affine;
-    return suits;
-}
-
-static ck_dtype arithmetic_of(const ck_task *task)
-{
-    for (int role = ROLE_Q; role <= ROLE_OUTPUT; role++)
-        if (task->operands[role]->shape.dtype == CK_F64)
-            return CK_F64;
-    return CK_F32;
-}
-
-/* However few the queries, a block goes through its part of the keys one after the other. */
-static double serial_seconds(const ck_task *task)
-{
-    const ck_band band = band_of(task, 0);
-    const int64_t keys = ck_min(length_of(task, ROLE_K, 2), (int64_t)band.behind + band.ahead + 128);
-    const bool matrix = suits_matrices(task);
-    double each = 0;
-    for (int role = ROLE_K; role <= ROLE_V; role++) {
-        const ck_operand *operand = task->operands[role];
-        each += (double)ck_ceil_div(length_of(task, role, 3), 64) *
-                (matrix ? MATRIX_KEY_SECONDS
-                 : is_in_runs(operand, arithmetic_of(task), 4)
-                     ? GENERAL_KEY_SECONDS
-                     : ELEMENTWISE_KEY_SECONDS * (1 + operand->view_steps / 4.0));
-    }
-    return (double)keys / MOST_PARTS * each;
 }
 
 /* ---- Validation ---- */
@@ -202,6 +148,7 @@ static void set_axes(ck_task *task)
 
 static ck_status validate(ck_task *group, size_t count, const ck_device_info *device, ck_error *error)
 {
+    (void)device;
     ck_task *task = &group[count - 1];
     ck_operand *const *operands = task->operands;
     const ck_attention_options *options = &task->options.attention;
@@ -228,7 +175,6 @@ static ck_status validate(ck_task *group, size_t count, const ck_device_info *de
         return CK_OK;
     CK_TRY(check_limits(task, error));
     set_axes(task);
-    task->setup_seconds = device->gpu ? serial_seconds(task) : 0;
     return CK_OK;
 }
 
@@ -246,27 +192,26 @@ static double seconds(const ck_task *task, const int64_t *lengths, const ck_devi
     const double key_heads = batch * (double)ck_ceil_div(lengths[AXIS_HEAD], group_of(task));
     /* A few rows cost as much as a tile of them, and each tile reads the keys anew. */
     const double tiles = fmax(rows / 16, key_heads);
-    const bool matrix = device->gpu && suits_matrices(task);
-    const ck_dtype arithmetic = arithmetic_of(task);
-    const double rate = matrix                 ? device->rates.flops16
-                        : arithmetic == CK_F64 ? device->rates.flops64
-                                               : device->rates.flops32;
-    const double share = device->gpu && !matrix ? GENERAL_SHARE : MATRIX_SHARE;
+    const int64_t bits = ck_max(ck_dtype_bits(task->operands[ROLE_Q]->shape.dtype),
+                                ck_dtype_bits(task->operands[ROLE_K]->shape.dtype));
+    const double rate = bits > 32                   ? device->rates.flops64
+                        : bits > 16 || !device->gpu ? device->rates.flops32
+                                                    : device->rates.flops16;
     double flops = 0, bytes = 0, steps = 0;
     for (int role = ROLE_K; role <= ROLE_V; role++) {
         const ck_operand *operand = task->operands[role];
         const double size = (double)operand->desc.lengths[3];
         flops += 2 * 16 * tiles * seen * (double)ck_round_up(operand->desc.lengths[3], 32);
         bytes += key_heads * read * size * ck_dtype_bits(operand->shape.dtype) / 8;
-        const bool by_element = device->gpu && !matrix && !is_in_runs(operand, arithmetic, 4);
-        steps += tiles * seen * size * (operand->view_steps + (by_element ? ELEMENT_STEPS : 0));
+        steps += tiles * seen * size * operand->view_steps;
     }
     const ck_operand *bias = task->operands[ROLE_BIAS];
     if (bias) {
         bytes += rows * seen * ck_dtype_bits(bias->shape.dtype) / 8;
         steps += rows * seen * bias->view_steps;
     }
-    return fmax(flops / (share * rate), bytes / device->rates.bytes) + steps / device->rates.view_steps;
+    return fmax(flops / (PRODUCT_SHARE * rate), bytes / device->rates.bytes) +
+           steps / device->rates.view_steps;
 }
 
 /* Emits `count` of the slice's heads from `first`: whole groups, or part of one. */

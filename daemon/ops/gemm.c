@@ -11,14 +11,8 @@
 #include "kernels/tile/separable.h"
 
 #define MAX_SPLIT_K 1024
-/* However short K is, a tile costs a GPU as much as this many steps of it in f32. */
-#define LEAST_DEPTH 32
-/* Where K is not cut, a slice of a deeper product has too few tiles for a GPU, and is slower by up to this.
- */
-#define DEEP_K 131072.0
-#define DEEP_SLOWDOWN 7
-/* Putting an element of B in order on a GPU, in the steps of views. */
-#define STAGING_STEPS 48
+/* Products in one operation of the device. Each takes 12 KiB, and touching many more would hold the loop. */
+#define MOST_TOGETHER 128
 
 enum {
     ROLE_A,
@@ -372,13 +366,6 @@ static ck_status validate(ck_task *group, size_t count, const ck_device_info *de
 
 /* ---- Running ---- */
 
-/* Whether a GPU's kernels can take it as it lies. Interleaved gates have a stride of 2. */
-static bool lies_in_runs(const ck_operand *b)
-{
-    const int64_t *strides = b->desc.strides + b->desc.rank - 2;
-    return b->desc.affine && (strides[0] == 1 || (!ck_is_fp4(type_of(b)) && llabs(strides[1]) <= 2));
-}
-
 /* It counts A and B too, since K is no axis. Rows may all go to different experts, each of them a tile. */
 static double extended_seconds(const ck_task *task, const int64_t *lengths, int64_t least, double rate,
                                const ck_device_info *device)
@@ -396,11 +383,8 @@ static double extended_seconds(const ck_task *task, const int64_t *lengths, int6
     const double flops =
         2 * fmax(rows, matrices * (double)least) * fmax(n, (double)least) * fmax(k, (double)least);
     const double bits = k * (rows * ck_dtype_bits(type_of(a)) + matrices * n * ck_dtype_bits(type_of(b)));
-    const double b_steps =
-        device->gpu && !lies_in_runs(b) ? stored * (b->view_steps + STAGING_STEPS) : matrices * b->view_steps;
-    const double slowdown = device->gpu ? fmin(fmax(k / DEEP_K, 1), DEEP_SLOWDOWN) : 1;
-    return slowdown * fmax(flops / rate, bits / 8 / rates->bytes) +
-           k * (rows * a->view_steps + n * b_steps) / rates->view_steps;
+    return fmax(flops / rate, bits / 8 / rates->bytes) +
+           k * (rows * a->view_steps + n * matrices * b->view_steps) / rates->view_steps;
 }
 
 /* A GPU pays for whole tiles. That also makes the cost the same for every M that can be merged. */
@@ -414,10 +398,9 @@ static double seconds(const ck_task *task, const int64_t *lengths, const ck_devi
     if (is_extended(task))
         return extended_seconds(task, lengths, least, rate, device);
     double flops = 2;
-    for (int axis = 0; axis < task->axes - 1; axis++)
+    for (int axis = 0; axis < task->axes; axis++)
         flops *= (double)(axis < task->axes - 3 ? lengths[axis] : ck_max(lengths[axis], least));
-    return flops * fmax((double)ck_max(lengths[task->axes - 1], least) / rate,
-                        device->gpu ? LEAST_DEPTH / rates->flops32 : 0);
+    return flops / rate;
 }
 
 /*
@@ -440,7 +423,7 @@ static void accumulate(ck_gemm *gemm, ck_product *product, const ck_task *task, 
     }
 }
 
-static ck_status lower(const ck_task *group, size_t count, ck_lowering *lowering, ck_error *error)
+static ck_status lower_together(const ck_task *group, size_t count, ck_lowering *lowering, ck_error *error)
 {
     ck_product one, *products = count > 1 ? malloc(count * sizeof *products) : &one;
     if (!products)
@@ -475,6 +458,14 @@ static ck_status lower(const ck_task *group, size_t count, ck_lowering *lowering
     if (products != &one)
         free(products);
     return status;
+}
+
+static ck_status lower(const ck_task *group, size_t count, ck_lowering *lowering, ck_error *error)
+{
+    const size_t most = ck_ceil_div((int64_t)count, ck_ceil_div((int64_t)count, MOST_TOGETHER));
+    for (size_t done = 0; done < count; done += most)
+        CK_TRY(lower_together(group + done, count - done < most ? count - done : most, lowering, error));
+    return CK_OK;
 }
 
 /* A GPU sums every M up to CK_MERGE_ROWS in one order, whichever kernel the planner picks. */

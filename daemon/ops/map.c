@@ -78,11 +78,9 @@ static double seconds(const ck_task *task, const int64_t *lengths, const ck_devi
     double flops = 0;
     for (int i = 0; i < expression->step_count; i++)
         flops += ck_traits_of(expression->steps[i].function).cost;
-    const bool wide = arithmetic_of(task) == CK_F64,
-               by_element = wide || ck_goes_by_element(task, CK_FAST_ANY);
-    flops *= wide ? WIDE_STEP_FLOPS : STEP_FLOPS;
+    flops *= arithmetic_of(task) == CK_F64 ? WIDE_STEP_FLOPS : STEP_FLOPS;
     for (int role = 0; role <= ROLE_OUTPUT; role++)
-        flops += ck_element_flops(task->operands[role], by_element, device);
+        flops += ck_element_flops(task->operands[role]);
     for (int axis = 0; axis < task->axes; axis++)
         flops *= (double)lengths[axis];
     return flops / device->rates.flops16;

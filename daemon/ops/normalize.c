@@ -11,8 +11,6 @@
 
 /* How often the source is read, at most. */
 #define SWEEPS 3
-/* What a row costs on a GPU, however short. */
-#define ROW_FLOPS 12000.0
 
 enum {
     ROLE_SOURCE,
@@ -95,14 +93,12 @@ static ck_status validate(ck_task *group, size_t count, const ck_device_info *de
 static double seconds(const ck_task *task, const int64_t *lengths, const ck_device_info *device)
 {
     const ck_operand *source = task->operands[ROLE_SOURCE], *target = task->operands[ROLE_TARGET];
-    const double length = (double)source->desc.lengths[task->axes - 1];
-    const bool by_element = ck_goes_by_element(task, CK_FAST_UNPADDED);
-    double elements = length;
+    double elements = (double)source->desc.lengths[task->axes - 1];
     for (int axis = 0; axis < task->axes; axis++)
         elements *= (double)lengths[axis];
-    double flops = ck_element_flops(source, by_element, device) + (device->gpu ? ROW_FLOPS / length : 0);
+    double flops = ck_element_flops(source);
     for (int role = 0; role <= ROLE_BIAS; role++)
-        flops += ck_element_flops(task->operands[role], by_element, device);
+        flops += ck_element_flops(task->operands[role]);
     const double bytes = (ck_dtype_bits(source->shape.dtype) + ck_dtype_bits(target->shape.dtype)) / 8.0;
     return elements * (fmax(flops / device->rates.flops16, bytes / device->rates.bytes) +
                        SWEEPS * view_steps(task) / device->rates.view_steps);

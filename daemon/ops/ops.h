@@ -225,7 +225,8 @@ typedef struct ck_operation {
 
     /* Makes every promise of kernels/tile/operation.h for the last task of a group, given those before it. */
     ck_status (*validate)(ck_task *group, size_t count, const ck_device_info *, ck_error *);
-    /* Of the arithmetic in a slice with these lengths. The engine adds what its views cost. */
+    /* Of the arithmetic in a slice with these lengths. The engine adds its views, and asks a GPU's planner.
+     */
     double (*seconds)(const ck_task *, const int64_t *lengths, const ck_device_info *);
     /* Emits the device's operations for one slice of a group. */
     ck_status (*lower)(const ck_task *group, size_t count, ck_lowering *, ck_error *);

@@ -15,11 +15,6 @@
 #define WIDE_ELEMENT_BYTES 64.0
 #define ROW_BYTES 1024.0
 #define ENTRY_BYTES 512.0
-/* The first two in a GPU's general kernel, which gives each row a block. */
-#define GENERAL_ELEMENT_BYTES 768.0
-#define GENERAL_ROW_BYTES 98304.0
-/* Vectors that are not in whole runs cost a GPU as much as if they had this length. */
-#define RAGGED_LENGTH 448
 
 enum {
     ROLE_VALUES,
@@ -181,9 +176,7 @@ static double ranking_seconds(const ck_task *task, ck_dtype type, double rows, d
     bool narrow = ck_has_narrow_keys(type);
     for (int role = 0; role <= ROLE_SOURCE; role++)
         narrow &= !task->operands[role] || task->operands[role]->desc.affine;
-    const double row = narrow        ? length * ELEMENT_BYTES + ROW_BYTES
-                       : device->gpu ? length * GENERAL_ELEMENT_BYTES + GENERAL_ROW_BYTES
-                                     : length * WIDE_ELEMENT_BYTES + ROW_BYTES;
+    const double row = length * (narrow ? ELEMENT_BYTES : WIDE_ELEMENT_BYTES) + ROW_BYTES;
     return rows * (row + k * log2(1 + length / fmax(k, 1)) * ENTRY_BYTES) / device->rates.bytes;
 }
 
@@ -204,8 +197,7 @@ static double search_seconds(const ck_task *task, const int64_t *lengths, const 
     const int64_t bits = ck_max(ck_dtype_bits(queries->shape.dtype), ck_dtype_bits(base->shape.dtype));
     const double rows = (double)lengths[AXIS_QUERIES], vectors = (double)lengths[AXIS_BASE];
     const double depth = (double)base->desc.lengths[0];
-    const bool ragged = device->gpu && base->desc.lengths[0] % 8 != 0;
-    const double flops = 2 * fmax(rows, 8) * vectors * fmax(depth, ragged ? RAGGED_LENGTH : 0);
+    const double flops = 2 * fmax(rows, 8) * vectors * depth;
     const double bytes =
         depth * (rows * ck_dtype_bits(queries->shape.dtype) + vectors * ck_dtype_bits(base->shape.dtype)) / 8;
     return fmax(flops / (bits > 32   ? rates->flops64

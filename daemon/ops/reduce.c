@@ -8,8 +8,6 @@
 
 /* So many columns are reduced side by side: cutting between them would leave short runs of the source. */
 #define UNCUT_COLUMNS 65536
-/* On a GPU, a result costs as much as so many elements. */
-#define RESULT_ELEMENTS 8
 
 enum {
     ROLE_SOURCE,
@@ -82,15 +80,11 @@ static ck_status validate(ck_task *group, size_t count, const ck_device_info *de
 static double seconds(const ck_task *task, const int64_t *lengths, const ck_device_info *device)
 {
     const ck_operand *source = task->operands[ROLE_SOURCE];
-    const int kept = source->desc.rank - (int)task->options.reduce.count;
-    double elements = 1, results = 1;
-    for (int dim = 0; dim < source->desc.rank; dim++) {
+    double elements = 1;
+    for (int dim = 0; dim < source->desc.rank; dim++)
         elements *= (double)ck_max(
             source->axes[dim] == CK_NO_AXIS ? source->desc.lengths[dim] : lengths[source->axes[dim]], 1);
-        results = dim < kept ? elements : results;
-    }
-    const double flops = (elements + (device->gpu ? RESULT_ELEMENTS * results : 0)) *
-                         ck_element_flops(source, ck_goes_by_element(task, CK_FAST_FLOATS), device);
+    const double flops = elements * ck_element_flops(source);
     const double bytes = elements * ck_dtype_bits(source->shape.dtype) / 8;
     return fmax(flops / device->rates.flops16, bytes / device->rates.bytes);
 }

@@ -2,8 +2,6 @@
 
 #define PLAIN_FLOPS 250.0
 #define AWKWARD_FLOPS 6000.0
-/* In a GPU's general kernels. Views with divisions count half: only the planner knows if they go there. */
-#define BY_ELEMENT_FLOPS 16000.0
 #define PLAIN_RANK 6
 
 ck_status ck_check_plain_output(const ck_task *task, int role, ck_error *error)
@@ -56,36 +54,19 @@ bool ck_has_f64(const ck_task *task)
     return false;
 }
 
-static bool has_step(const ck_desc *view, bool guard)
+static bool has_divisions(const ck_desc *view)
 {
     for (int step = 0; step < view->step_count; step++)
-        if ((view->steps[step].kind == CK_STEP_GUARD) == guard)
+        if (view->steps[step].kind != CK_STEP_GUARD)
             return true;
     return false;
 }
 
-bool ck_goes_by_element(const ck_task *task, ck_fast_operands fast)
-{
-    for (int role = 0; role < CK_MAX_ROLES; role++) {
-        const ck_operand *operand = task->operands[role];
-        if (!operand)
-            continue;
-        const ck_dtype type = operand->shape.dtype;
-        const bool model_type = type == CK_F32 || ck_dtype_bits(type) == 16;
-        if (type == CK_F64 || ck_is_fp4(type) || (fast != CK_FAST_ANY && !model_type) ||
-            (fast == CK_FAST_UNPADDED && has_step(&operand->desc, true)))
-            return true;
-    }
-    return false;
-}
-
-double ck_element_flops(const ck_operand *operand, bool by_element, const ck_device_info *device)
+double ck_element_flops(const ck_operand *operand)
 {
     if (!operand)
         return 0;
     const int bits = ck_dtype_bits(operand->shape.dtype);
-    const bool chained = operand->desc.rank > PLAIN_RANK || has_step(&operand->desc, false);
-    if (device->gpu && (by_element || chained))
-        return by_element ? BY_ELEMENT_FLOPS : BY_ELEMENT_FLOPS / 2;
+    const bool chained = operand->desc.rank > PLAIN_RANK || has_divisions(&operand->desc);
     return (bits == 16 || bits == 32) && !chained ? PLAIN_FLOPS : AWKWARD_FLOPS;
 }

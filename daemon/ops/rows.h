@@ -17,16 +17,7 @@ ck_status ck_check_in_place(const ck_task *task, int role, int output, ck_error 
 bool ck_has_only_integers(const ck_task *task);
 bool ck_has_f64(const ck_task *task);
 
-/* What a GPU's fast kernels take for an operation, apart from f64 and FP4, which none takes. */
-typedef enum ck_fast_operands {
-    CK_FAST_ANY,
-    CK_FAST_FLOATS,  /* of 16 or 32 bits */
-    CK_FAST_UNPADDED /* the same, with no padding */
-} ck_fast_operands;
-
-bool ck_goes_by_element(const ck_task *task, ck_fast_operands fast);
-
 /* Reading or writing one element of an operand takes as long as so many operations of a 16-bit product. */
-double ck_element_flops(const ck_operand *operand, bool by_element, const ck_device_info *device);
+double ck_element_flops(const ck_operand *operand);
 
 #endif

@@ -20,13 +20,14 @@ enum {
 static ck_error error;
 static ck_peer peers[SESSIONS];
 static int session_count;
+static const char *refusal; /* that is expected */
 static int64_t allocated, allocated_most;
 
 static void on_done(ck_peer *peer, uint64_t id, const ck_done *done)
 {
     (void)peer, (void)id;
-    ck_assert_msg(watched.full ? strstr(done->message, "the device is full") != NULL : done->status == CK_OK,
-                  "%s", done->message);
+    ck_assert_msg(refusal ? strstr(done->message, refusal) != NULL : done->status == CK_OK, "%s",
+                  done->message);
 }
 
 /* Slices are so long that what the work really takes counts for nothing beside its estimate. */
@@ -118,6 +119,27 @@ START_TEST(a_tiny_product_passes_a_tenant_s_medium_ones)
 }
 END_TEST
 
+/* A slice may take a second, and by its rates the device needs a few milliseconds for all of it. */
+static const struct {
+    double launch_seconds, whole_seconds;
+    int slices;
+} prices[] = {{0, 1.4, 1}, {0, 1.6, 2}, {0, 100, 128}, {2, 0, 1}, {2, 7, 16}, {3, 0, 0}};
+
+START_TEST(slices_are_as_long_as_the_back_end_s_price_allows)
+{
+    const int64_t k = 1 << 20;
+    open_engine(1000000, &(ck_quotas){0});
+    ck_session *session = join(BOB);
+    watched.launch_seconds = prices[_i].launch_seconds;
+    watched.depth_seconds = prices[_i].whole_seconds / (double)k;
+    refusal = prices[_i].slices ? NULL : "would hold the device for about 3000.0 ms";
+    multiply(session, BOB, k, 1);
+    watched_finish();
+    ck_assert_int_eq(watched.products[BOB], prices[_i].slices);
+    close_engine();
+}
+END_TEST
+
 START_TEST(a_large_tensor_is_cleared_in_slices)
 {
     open_engine(100, &(ck_quotas){0});
@@ -143,6 +165,7 @@ START_TEST(a_large_tensor_that_the_device_refuses_says_why)
     open_engine(0, &(ck_quotas){0});
     ck_session *session = join(BOB);
     watched.full = true;
+    refusal = "the device is full";
     create(session, 3, 3 * CK_MIB / 2);
     ck_assert_int_lt(ck_engine_usage(watched.engine)->memory_resident, CK_MIB);
     close_engine();
@@ -276,6 +299,7 @@ Suite *test_suite(void)
     TCase *tcase = test_case(suite, "sharing");
     ADD_TABLE_TEST(tcase, device_time_goes_by_weight_and_not_by_connections, weights);
     tcase_add_test(tcase, a_tiny_product_passes_a_tenant_s_medium_ones);
+    tcase_add_loop_test(tcase, slices_are_as_long_as_the_back_end_s_price_allows, 0, COUNT_OF(prices));
     tcase_add_test(tcase, a_large_tensor_is_cleared_in_slices);
     tcase_add_test(tcase, a_large_tensor_is_allocated_off_the_loop);
     tcase_add_test(tcase, a_large_tensor_that_the_device_refuses_says_why);

@@ -23,6 +23,13 @@ static ck_status plan(ck_backend *on, const ck_op *op, int64_t limit, ck_plan *m
     return cpu->plan(on, op, limit, made, error);
 }
 
+static ck_price price(ck_backend *on, const ck_op *op, int64_t limit, bool apart, int64_t most_launches)
+{
+    (void)on, (void)limit, (void)apart, (void)most_launches;
+    const int64_t k = op->kind == CK_OP_GEMM ? op->gemm.products->a.desc.lengths[1] : 0;
+    return (ck_price){watched.launch_seconds + watched.depth_seconds * (double)k, 1};
+}
+
 static ck_status run(ck_backend *on, int stream, const ck_plan *made, void *scratch, void *staging,
                      ck_error *error)
 {
@@ -73,6 +80,7 @@ void watched_open(int64_t memory, int64_t slice_us, const ck_quotas *quotas)
     ops = *cpu;
     ops.allocate = allocate;
     ops.plan = plan;
+    ops.price = price;
     ops.run = run;
     ops.zero = zero;
     ops.fence = fence;

@@ -9,9 +9,10 @@
 typedef struct watched_engine {
     ck_engine *engine;
     ck_backend *backend;
-    bool frozen; /* no fence seems to pass */
-    bool full;   /* device memory is refused */
-    bool idle;   /* operations and clearing are counted, and not done */
+    bool frozen;                          /* no fence seems to pass */
+    bool full;                            /* device memory is refused */
+    bool idle;                            /* operations and clearing are counted, and not done */
+    double launch_seconds, depth_seconds; /* the price of a product, and more for each step of K */
 
     int runs, fences, waits;
     int64_t zeroed_most, allocated_most; /* the second on the loop's thread */

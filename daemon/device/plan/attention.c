@@ -1,6 +1,9 @@
 /* Picks an attention's kernel, and into how many parts its keys are split. args.h has the words. */
 #include "daemon/device/plan/attention.h"
 
+#include <math.h>
+
+#include "daemon/device/plan/price.h"
 #include "kernels/gpu/attention/args.h"
 
 #define MOST_PARTS 64
@@ -9,6 +12,16 @@
 #define MATRIX_STEPS_PER_LAUNCH 8
 #define FEW_STEPS_PER_LAUNCH 3
 #define GENERAL_STEPS_PER_LAUNCH 1
+
+/* Of a unit, with all the blocks that it holds. */
+#define MATRIX_FLOPS_PER_CLOCK 1200.0
+#define WGMMA_FLOPS_PER_CLOCK 2600.0
+#define GENERAL_FLOPS_PER_CLOCK 60.0
+#define STEP_CLOCKS 700.0
+#define JOB_CLOCKS 4000.0
+#define BIAS_CLOCKS 100.0 /* for a thread's element */
+#define PART_CLOCKS 200.0
+#define WIDE_SLOWDOWN 2.2
 
 typedef enum kind {
     KIND_general,
@@ -248,6 +261,57 @@ static void fill_args(ck_launcher *launcher, ck_attention_args *args, const prob
     args->soft_cap = op->soft_cap;
 }
 
+/* ---- Prices ---- */
+
+/* For a thread's part in reading so many elements one by one, which a general kernel may have to. */
+static double reading_clocks(const ck_view *view, ck_dtype real, int64_t elements)
+{
+    return is_in_runs(view, real, 4)
+               ? 0
+               : (double)ck_ceil_div(elements, CK_ATTENTION_THREADS) * ck_element_clocks(view) / 3;
+}
+
+/* As if these were the last queries, which see the most, and every key were filled. */
+static void price(ck_launcher *launcher, const problem *p, const instance *on, int64_t blocks, int64_t parts)
+{
+    const ck_attention *op = p->op;
+    const int64_t queries = on->kind == KIND_wgmma ? on->rows : ck_ceil_div(on->rows, p->group);
+    const int64_t all =
+        op->k.desc.lengths[2] - (op->band.ahead ? 0 : ck_min(p->queries, op->k.desc.lengths[2]) / 2);
+    const int64_t keys = ck_ceil_div(ck_min(all, (int64_t)op->band.behind + op->band.ahead + queries), parts);
+    const int64_t rows = ck_min(on->rows, p->rows), some = ck_min(on->keys, keys);
+    const double threads = kernels[on - instances].info.threads;
+    double step = STEP_CLOCKS, job = JOB_CLOCKS;
+    if (on->kind == KIND_general) {
+        const int64_t depth = ck_round_up(p->depth, CK_ATTENTION_STEP),
+                      width = ck_min(ck_round_up(p->width, CK_ATTENTION_STEP), CK_ATTENTION_PANEL);
+        const double q = reading_clocks(&op->q, on->type, rows * depth);
+        step *= (double)(depth + width) / CK_ATTENTION_STEP;
+        step +=
+            2.0 * on->resident * on->rows * on->keys * (double)(p->depth + width) / GENERAL_FLOPS_PER_CLOCK +
+            reading_clocks(&op->k, on->type, some * depth) + reading_clocks(&op->v, on->type, some * width) +
+            reading_clocks(&op->bias, CK_NONE, on->rows * on->keys) + (p->depth > CK_ATTENTION_STEP ? q : 0);
+        job += q + reading_clocks(&op->output, CK_NONE, on->rows * width);
+        step *= on->type == CK_F64 ? WIDE_SLOWDOWN : 1;
+        job *= on->type == CK_F64 ? WIDE_SLOWDOWN : 1;
+    } else {
+        step += 4.0 * on->resident * on->rows * on->keys * on->size /
+                    (on->kind == KIND_wgmma ? WGMMA_FLOPS_PER_CLOCK : MATRIX_FLOPS_PER_CLOCK) -
+                (on->kind == KIND_wgmma) * STEP_CLOCKS +
+                (op->bias.dtype ? on->rows * on->keys / threads * BIAS_CLOCKS : 0);
+    }
+    const double waves = fmax((double)blocks / on->resident / p->gpu->units, 1), before = launcher->seconds;
+    ck_price_view(launcher, &op->q, 3, false);
+    ck_price_view(launcher, &op->output, 3, true);
+    if (p->keys == op->k.desc.lengths[2] && op->end.dtype == CK_NONE) {
+        ck_price_view(launcher, &op->k, 3, false);
+        ck_price_view(launcher, &op->v, 3, false);
+    }
+    launcher->seconds =
+        fmax(launcher->seconds,
+             before + waves * (job + step * (double)ck_ceil_div(keys, on->keys)) / p->gpu->clock_hz);
+}
+
 /* ---- Launching ---- */
 
 static void launch(ck_launcher *launcher, const instance *on, int64_t blocks, const void *args, size_t size)
@@ -278,6 +342,7 @@ static void launch_wgmma(ck_launcher *launcher, const problem *p, const instance
     map_view(launcher, &args.v_map, &p->op->v, CK_HOPPER_ATTENTION_V_ROWS);
     map_view(launcher, &args.output_map, &p->op->output, CK_HOPPER_STORE_ROWS);
     launch(launcher, on, args.blocks, &args, sizeof args);
+    price(launcher, p, on, jobs_of(p, on), 1);
 }
 
 static void launch_in_parts(ck_launcher *launcher, const problem *p, const instance *on)
@@ -299,9 +364,12 @@ static void launch_in_parts(ck_launcher *launcher, const problem *p, const insta
     args.parts = divisor_of(parts * inner);
     launch(launcher, chosen.on, blocks * parts * inner, &args, sizeof args);
     args.parts = divisor_of(parts);
-    if (parts > 1)
-        launch(launcher, find(p, KIND_combine, real),
-               ck_ceil_div(args.all_rows * p->width, CK_ATTENTION_THREADS), &args, sizeof args);
+    price(launcher, p, chosen.on, blocks * parts * inner, parts * inner);
+    if (parts == 1)
+        return;
+    launch(launcher, find(p, KIND_combine, real), ck_ceil_div(args.all_rows * p->width, CK_ATTENTION_THREADS),
+           &args, sizeof args);
+    ck_price_items(launcher, (double)(args.all_rows * p->width), 1, PART_CLOCKS * (double)parts);
 }
 
 void ck_plan_attention(ck_launcher *launcher, const ck_attention *attention)

@@ -1,8 +1,21 @@
 /* Plans a conversion. Each fast path says whether it took the work; the general kernels take the rest. */
 #include "daemon/device/plan/convert.h"
 
+#include <math.h>
+
 /* Below this on either side, most of a tile would be empty. */
 #define LEAST_TRANSPOSED_LENGTH 16
+
+/* Of a thread: for a run, and in the general kernels for an element beside finding it. */
+#define RUN_CLOCKS 1500.0
+#define CAST_CLOCKS 4000.0
+#define TILE_CLOCKS 5000.0
+#define GATHERED_CLOCKS 800.0 /* for each element of a run that is not contiguous */
+#define MEASURE_CLOCKS 2000.0
+#define QUANTIZE_CLOCKS 1000.0
+#define BEST_CLOCKS 8000.0
+/* NVFP4 tries many more scales, and threads that do slow each other down. */
+#define CROWDED_BEST_CLOCKS 90000.0
 
 static bool is_common_float(ck_dtype type)
 {
@@ -35,6 +48,12 @@ static bool launch_runs(ck_launcher *launcher, int kernel, ck_layout layout, int
     args.non_finite = convert->stats ? &convert->stats->non_finite : NULL;
     const int64_t blocks = ck_ceil_div(args.walk.items, CK_CONVERT_THREADS) - args.dense_blocks * (depth - 1);
     ck_launch_convert_kernel(launcher, kernel, blocks, &args, sizeof args);
+    const bool casts = kernel == CK_KERNEL_CAST || kernel == CK_KERNEL_CAST_WIDE;
+    const bool whole = args.src.step == 1 && args.dst.step == 1 && starts_aligned(&args.src) &&
+                       starts_aligned(&args.dst) && (layout.rank == 1 || args.columns % run == 0);
+    ck_price_items(launcher, (double)blocks * CK_CONVERT_THREADS, 1,
+                   (casts ? CAST_CLOCKS : RUN_CLOCKS) +
+                       (whole || (turned && !casts) ? 0 : GATHERED_CLOCKS * run));
     return true;
 }
 
@@ -46,6 +65,7 @@ static bool transpose(ck_launcher *launcher, ck_layout layout, int log_bytes)
         ck_min(dims[0].length, dims[1].length) < LEAST_TRANSPOSED_LENGTH || !ck_layout_tiles(&layout, &args))
         return false;
     ck_launch_convert_kernel(launcher, CK_KERNEL_TRANSPOSE + log_bytes, args.walk.items, &args, sizeof args);
+    ck_price_items(launcher, (double)args.walk.items * CK_CONVERT_THREADS, 1, TILE_CLOCKS);
     return true;
 }
 
@@ -144,6 +164,19 @@ static bool convert_quickly(ck_launcher *launcher, const ck_convert *convert)
     return launch_runs(launcher, kernel, layout, CK_CAST_RUN, 1, convert);
 }
 
+static void price_general(ck_launcher *launcher, const ck_convert *convert, int64_t items)
+{
+    const ck_dtype to = convert->dst.dtype;
+    const double block = ck_dtype_block(to),
+                 last = (double)convert->dst.desc.lengths[convert->dst.desc.rank - 1];
+    const double each = ck_element_clocks(&convert->src) + convert->measure * MEASURE_CLOCKS;
+    const double coding = !ck_is_fp4(to) ? 0 : convert->rule == CK_RULE_BEST ? BEST_CLOCKS : QUANTIZE_CLOCKS;
+    ck_price_items(launcher, (double)items, 1,
+                   ck_element_clocks(&convert->dst) + fmin(block, last) * each + block * coding);
+    if (to == CK_NVFP4 && convert->rule == CK_RULE_BEST)
+        ck_price_items(launcher, (double)items * block, 0, CROWDED_BEST_CLOCKS);
+}
+
 static void convert_generally(ck_launcher *launcher, const ck_convert *convert)
 {
     const ck_dtype to = convert->dst.dtype;
@@ -155,14 +188,31 @@ static void convert_generally(ck_launcher *launcher, const ck_convert *convert)
         args.parts = launcher->scratch(launcher, blocks * (int64_t)sizeof(ck_stats));
     ck_launch_convert_kernel(launcher, ck_is_fp4(to) ? CK_KERNEL_QUANTIZE_GENERAL : CK_KERNEL_CONVERT_GENERAL,
                              blocks, &args, sizeof args);
+    price_general(launcher, convert, args.items.count);
     if (convert->measure) {
         const ck_sum_stats_args sum = {args.parts, blocks, convert->stats};
         launcher->launch(launcher, &ck_convert_kernels[CK_KERNEL_SUM_STATS], 1, &sum, sizeof sum);
     }
 }
 
+static bool has_unit_stride(const ck_desc *desc)
+{
+    const int dim = ck_nearest_dim(desc, 0);
+    return dim >= 0 && desc->strides[dim] == 1 && desc->lengths[dim] >= LEAST_TRANSPOSED_LENGTH;
+}
+
 void ck_plan_convert(ck_launcher *launcher, const ck_convert *convert)
 {
-    if (ck_desc_count(&convert->dst.desc) > 0 && !convert_quickly(launcher, convert))
+    if (ck_desc_count(&convert->dst.desc) == 0)
+        return;
+    const bool quick = convert_quickly(launcher, convert);
+    if (!quick)
         convert_generally(launcher, convert);
+    const ck_desc *to = &convert->dst.desc;
+    const bool transposes = quick &&
+                            (convert->src.dtype == convert->dst.dtype || ck_is_fp4(convert->dst.dtype)) &&
+                            has_unit_stride(&convert->src.desc) && has_unit_stride(to);
+    const int along = transposes ? CK_BEST_ORDER : quick ? ck_nearest_dim(to, 0) : to->rank - 1;
+    ck_price_view(launcher, &convert->src, along, false);
+    ck_price_view(launcher, &convert->dst, along, true);
 }

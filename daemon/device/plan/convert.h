@@ -2,7 +2,7 @@
 #ifndef CK_DEVICE_PLAN_CONVERT_H
 #define CK_DEVICE_PLAN_CONVERT_H
 
-#include "daemon/device/plan/plan.h"
+#include "daemon/device/plan/price.h"
 #include "kernels/tile/convert_args.h"
 
 extern const ck_kernel ck_convert_kernels[];

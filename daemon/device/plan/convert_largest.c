@@ -1,6 +1,10 @@
 /* Plans the two steps to NVFP4's tensor scale. */
 #include "daemon/device/plan/convert.h"
 
+#define RUN_CLOCKS 1500.0
+/* The general kernel takes as long to join what its threads found as for so many elements each. */
+#define JOINING_ELEMENTS 8
+
 static ck_peak_args peaks_of(const ck_largest *largest, int64_t items, int64_t blocks)
 {
     return (ck_peak_args){largest->largest, largest->span,
@@ -28,6 +32,7 @@ static bool search_runs(ck_launcher *launcher, const ck_largest *largest, int64_
         return false;
     const int64_t blocks = ck_looping_blocks(launcher->gpu, args.runs.walk.items);
     args.peaks = peaks_of(largest, args.runs.walk.items, blocks);
+    ck_price_items(launcher, (double)args.runs.walk.items, 0, RUN_CLOCKS);
     ck_launch_convert_kernel(launcher, CK_KERNEL_LARGEST_RUNS, blocks, &args, sizeof args);
     return true;
 }
@@ -35,8 +40,10 @@ static bool search_runs(ck_launcher *launcher, const ck_largest *largest, int64_
 void ck_plan_largest(ck_launcher *launcher, const ck_largest *largest)
 {
     const int64_t count = ck_desc_count(&largest->src.desc);
+    ck_price_view(launcher, &largest->src, CK_BEST_ORDER, false);
     if (count == 0 || search_runs(launcher, largest, count))
         return;
+    ck_price_items(launcher, (double)count, JOINING_ELEMENTS, 2 * ck_element_clocks(&largest->src));
     const int64_t blocks = ck_looping_blocks(launcher->gpu, count);
     const ck_largest_args args = {.peaks = peaks_of(largest, count, blocks),
                                   .src = largest->src,

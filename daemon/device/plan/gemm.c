@@ -183,13 +183,15 @@ static void launch_best(const planner *p, const ck_gemm_args *args, const ck_gem
     if (args->k == 0) {
         ck_launch_empty_product(launcher, args);
     } else if (!p->pinned.kernel || pinned_kernel_can(p, args, &hints)) {
-        const ck_choice choice = p->pinned.kernel ? p->pinned : ck_choose(launcher->gpu, args, &hints);
-        if (!choice.kernel) {
+        ck_choice choice = p->pinned;
+        if (choice.kernel)
+            choice.seconds = choice.family->estimate(launcher->gpu, choice.kernel, args, &hints);
+        else
+            choice = ck_choose(launcher->gpu, args, &hints);
+        if (choice.kernel)
+            ck_launch_choice(launcher, choice, args, &hints);
+        else
             ck_refuse_types(launcher, args);
-            return;
-        }
-        choice.family->launch(launcher, choice.kernel, args, &hints);
-        launcher->kernel = choice.kernel->info.name;
     }
 }
 

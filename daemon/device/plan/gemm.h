@@ -2,7 +2,7 @@
 #ifndef CK_DEVICE_PLAN_GEMM_H
 #define CK_DEVICE_PLAN_GEMM_H
 
-#include "daemon/device/plan/plan.h"
+#include "daemon/device/plan/price.h"
 #include "kernels/tile/pipeline_args.h"
 
 /* What one more launch costs on a busy stream. */
@@ -30,6 +30,11 @@ double ck_split_seconds(const ck_gpu *gpu, const ck_gemm_args *args, int64_t spl
 
 /* The epilogue alone, on accumulators of zero: all that there is to do when K is 0. */
 void ck_launch_empty_product(ck_launcher *launcher, const ck_gemm_args *args);
+
+/* Names its kernel as the plan's, and takes its estimate for a price. */
+void ck_launch_choice(ck_launcher *launcher, ck_choice choice, const ck_gemm_args *args,
+                      const ck_gemm_hints *hints);
+void ck_price_epilogue(ck_launcher *launcher, const ck_gemm_args *args);
 
 /* These copy an operand that is not FP4 into scratch, along K with rows aligned to 128 bytes, and use that.
  */

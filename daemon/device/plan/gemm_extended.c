@@ -18,6 +18,10 @@
 #define MOST_ROUTED_COLUMNS 32768
 #define MOST_FINISHED_ELEMENTS 0x1p31
 #define SORTED_ALIGNMENT 128
+/* Of a thread: for a run of results, for each id that it counts, and for each element of A that it sorts. */
+#define FINISH_CLOCKS 6000.0
+#define COUNT_CLOCKS 500.0
+#define SORT_CLOCKS 600.0
 
 enum {
     ROUTE,
@@ -187,12 +191,6 @@ static ck_choice choose(const extended_planner *p, const ck_gemm_args *args)
     return isinf(choice.seconds) ? (ck_choice){NULL, NULL, INFINITY} : choice;
 }
 
-static void launch_choice(const extended_planner *p, ck_choice choice, const ck_gemm_args *args)
-{
-    choice.family->launch(p->launcher, choice.kernel, args, p->hints);
-    p->launcher->kernel = choice.kernel->info.name;
-}
-
 static bool is_direct(const ck_gemm_job *job)
 {
     for (int role = 0; role < CK_ROLES; role++)
@@ -228,7 +226,7 @@ static bool try_fused_gate(const extended_planner *p, const ck_product *product)
     ck_gemm_args args = ck_job_args(&job);
     const ck_choice choice = join_ups(p, product, &job, &args) ? choose(p, &args) : (ck_choice){0};
     if (choice.kernel)
-        launch_choice(p, choice, &args);
+        ck_launch_choice(p->launcher, choice, &args, p->hints);
     return choice.kernel != NULL;
 }
 
@@ -261,6 +259,8 @@ static void finish(const extended_planner *p, const ck_product *product, void *c
                                  p->gemm->gate};
     p->launcher->launch(p->launcher, &kernels[sum_type(product) == CK_F64 ? FINISH_F64 : FINISH_F32],
                         ck_ceil_div(rows_of(product) * runs, CK_FINISH_THREADS), &args, sizeof args);
+    ck_price_items(p->launcher, (double)(rows_of(product) * runs), 1, FINISH_CLOCKS);
+    ck_price_view(p->launcher, &product->d, product->d.desc.rank - 1, true);
 }
 
 static void plan_general_gate(const extended_planner *p, const ck_product *product, ck_matrix d)
@@ -326,6 +326,11 @@ static void launch_route(const extended_planner *p, ck_route_args *route, const 
     route->tile_count = ck_most_routed_tiles(args, route->tile_rows);
     p->launcher->launch(p->launcher, &kernels[ROUTE], ck_ceil_div(route->count.rows, route->block_rows),
                         route, sizeof *route);
+    const double rows = (double)route->count.rows, blocks = ceil(rows / route->block_rows);
+    const double units =
+        (double)route->k / (route->in_chunks ? CK_CHUNK_BYTES / ck_dtype_bytes(route->a.dtype, 1) : 1);
+    ck_price_items(p->launcher, blocks * rows, rows / CK_ROUTE_THREADS, COUNT_CLOCKS);
+    ck_price_items(p->launcher, rows * units, route->block_rows * units / CK_ROUTE_THREADS, SORT_CLOCKS);
 }
 
 static void use_sorted_rows(ck_gemm_job *job, const ck_route_args *route)
@@ -358,7 +363,7 @@ static bool try_fused_routes(const extended_planner *p, const ck_product *produc
     if (!choice.kernel)
         return false;
     launch_route(p, route, choice.kernel, &args);
-    launch_choice(p, choice, &args);
+    ck_launch_choice(p->launcher, choice, &args, p->hints);
     return true;
 }
 
@@ -409,7 +414,7 @@ static void multiply_routed(const extended_planner *p, const ck_gemm_job *job, c
         if (route->tile_rows != (uint32_t)choice.kernel->info.block_tile[0])
             launch_route(p, route, choice.kernel, &args);
         route->bad_indices = NULL;
-        launch_choice(p, choice, &args);
+        ck_launch_choice(p->launcher, choice, &args, p->hints);
         launcher->scratch_used = mark;
     }
 }

@@ -330,6 +330,7 @@ static void decode(ck_launcher *launcher, const ck_gemm_job *job, ck_role role, 
         .per_row = ck_magic64_make(runs_per_row),
         .per_batch = ck_magic64_make(rows),
     };
+    ck_price_view(launcher, source, source->desc.rank - 1 - (role == CK_ROLE_B), false);
     if (!ck_view_has_batch_stride(source) || ck_job_has_inner_scales(job, role)) {
         const ck_decode_view_args args = {to, *source, role == CK_ROLE_B, ck_job_has_inner_scales(job, role)};
         ck_launch_decode_view(launcher, &args);

@@ -9,6 +9,7 @@
 #define ROW_CLOCKS 8.0            /* for a row of B */
 #define GATHERED_ROW_CLOCKS 128.0 /* if that is read by elements */
 #define LOAD_CLOCKS 900.0         /* from a step's requests to their data */
+#define LONE_RUN_CLOCKS 4000.0    /* of a thread, to write a run by elements */
 #define MEMORY_SHARE 0.85
 #define START_SECONDS 2e-6
 
@@ -84,6 +85,8 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
                                   .per_batch = ck_magic32_make(args->m),
                                   .in_runs = is_in_runs(args)};
     launcher->launch(launcher, kernel, ck_ceil_div(threads_of(args), CK_SHALLOW_THREADS), &call, sizeof call);
+    if (!call.in_runs)
+        ck_price_items(launcher, (double)threads_of(args), 1, LONE_RUN_CLOCKS);
 }
 
 const ck_gemm_family ck_shallow_family = {kernels, CK_COUNT(kernels), estimate, .launch = launch};

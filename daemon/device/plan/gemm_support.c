@@ -3,6 +3,11 @@
 #include <math.h>
 
 #define REPACK_ALIGNMENT 128
+/* Of a thread, for a run of codes that it reads at once or one by one, and for a run of sums. */
+#define WHOLE_RUN_CLOCKS 1500.0
+#define GATHERED_RUN_CLOCKS 8000.0
+#define REDUCE_CLOCKS 3000.0
+#define PART_CLOCKS 300.0
 
 enum {
     REDUCE_F32,
@@ -115,11 +120,16 @@ static int64_t decode_blocks(const ck_decode_args *args)
 void ck_launch_decode_matrix(ck_launcher *launcher, const ck_decode_matrix_args *args)
 {
     launcher->launch(launcher, &kernels[DECODE_MATRIX], decode_blocks(&args->to), args, sizeof *args);
+    ck_price_items(launcher, (double)args->to.runs, CK_DECODE_RUNS_PER_THREAD,
+                   args->whole_runs ? WHOLE_RUN_CLOCKS : GATHERED_RUN_CLOCKS);
 }
 
 void ck_launch_decode_view(ck_launcher *launcher, const ck_decode_view_args *args)
 {
     launcher->launch(launcher, &kernels[DECODE_VIEW], decode_blocks(&args->to), args, sizeof *args);
+    ck_price_items(launcher, (double)args->to.runs,
+                   (double)ck_min(ck_ceil_div(args->to.runs, CK_DECODE_THREADS), CK_DECODE_RUNS_PER_THREAD),
+                   (double)ck_min(args->to.k, CK_DECODE_RUN) * ck_element_clocks(&args->view));
 }
 
 static int64_t part_pitch(const ck_gemm_args *args)
@@ -167,6 +177,7 @@ static const ck_kernel *launch_reduce(ck_launcher *launcher, const ck_gemm_args 
                                    args->epilogue};
     const int64_t runs = args->batch * args->m * reduce.pitch / CK_REDUCE_RUN;
     launcher->launch(launcher, kernel, ck_ceil_div(runs, CK_REDUCE_THREADS), &reduce, sizeof reduce);
+    ck_price_items(launcher, (double)runs, 1, REDUCE_CLOCKS + PART_CLOCKS * (double)count);
     return kernel;
 }
 
@@ -180,6 +191,27 @@ void ck_split_finish(ck_launcher *launcher, const ck_gemm_args *args, const ck_g
 void ck_launch_empty_product(ck_launcher *launcher, const ck_gemm_args *args)
 {
     launcher->kernel = launch_reduce(launcher, args, NULL, 0)->info.name;
+}
+
+/* Estimates take the epilogue's operands to lie in rows. */
+void ck_price_epilogue(ck_launcher *launcher, const ck_gemm_args *args)
+{
+    const ck_epilogue_args *epilogue = &args->epilogue;
+    const int64_t batch = args->routes.tiles ? 1 : args->batch;
+    if (epilogue->d.col_stride != 1)
+        ck_price_matrix(launcher, &epilogue->d, batch, args->m, args->n, true);
+    ck_price_matrix(launcher, &epilogue->c, batch, args->m, args->n, false);
+}
+
+void ck_launch_choice(ck_launcher *launcher, ck_choice choice, const ck_gemm_args *args,
+                      const ck_gemm_hints *hints)
+{
+    const double before = launcher->seconds;
+    choice.family->launch(launcher, choice.kernel, args, hints);
+    launcher->kernel = choice.kernel->info.name;
+    /* The estimate has the repacks and the splits at their best, and they have added their own prices. */
+    launcher->seconds = fmax(launcher->seconds + choice.seconds / 2, before + choice.seconds);
+    ck_price_epilogue(launcher, args);
 }
 
 /* An operand that all batches share is copied once. */

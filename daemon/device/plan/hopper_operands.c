@@ -22,6 +22,9 @@
 #define OPERAND_CLOCKS 0.4
 #define GENERAL_CLOCKS 0.5
 
+/* More, of a thread, for an element of a tile whose D has a rare type or is not in rows. */
+#define UNUSUAL_CLOCKS 3000.0
+
 bool ck_hopper_can_count(const ck_gemm_args *args)
 {
     const double rows =
@@ -294,6 +297,9 @@ void ck_hopper_map_output(ck_launcher *launcher, ck_hopper_output *output, int64
     if (output->store == CK_HOPPER_STORE_BOXES)
         map_tensor(launcher, &output->map, (ck_hopper_tensor){output->epilogue.d, batch, m, output->n, 0},
                    CK_HOPPER_STORE_ROWS, false);
+    else if (!is_usual(&output->epilogue.d) && output->epilogue.d.dtype != CK_I32)
+        ck_price_items(launcher, (double)(batch * ck_round_up(m, 64) * ck_round_up(output->n, 64)), 0,
+                       UNUSUAL_CLOCKS);
 }
 
 double ck_hopper_a_bytes(const ck_gemm_args *args)

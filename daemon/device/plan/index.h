@@ -2,7 +2,7 @@
 #ifndef CK_DEVICE_PLAN_INDEX_H
 #define CK_DEVICE_PLAN_INDEX_H
 
-#include "daemon/device/plan/plan.h"
+#include "daemon/device/plan/price.h"
 #include "kernels/tile/index_args.h"
 
 #define CK_INDEX_KERNEL(kernel, shared, awaits)                                                              \

@@ -16,6 +16,10 @@
 #define LEAST_SPREAD 8
 /* The places of a huge target are claimed in turns, which each look at every index. */
 #define MOST_TURNS 64
+/* Of a thread, for an item of a walk or an index, and for each later index that it looks at. */
+#define ITEM_CLOCKS 2500.0
+#define RAGGED_CLOCKS 25000.0 /* for rows that move byte by byte */
+#define RIVAL_CLOCKS 60.0
 
 enum {
     ROWS,
@@ -94,6 +98,10 @@ static void launch_claims(ck_launcher *launcher, ck_claim_args *args, ck_claim_s
     args->threads = blocks * CK_INDEX_THREADS;
     args->step = step;
     launcher->launch(launcher, &kernels[CLAIMS], blocks, args, sizeof *args);
+    const double looks =
+        step == CK_CLAIMS_LOOK_AHEAD ? (double)args->items.lengths[args->axis] / (double)threads_each : 0;
+    ck_price_items(launcher, (double)(args->items.count * threads_each), 1,
+                   ITEM_CLOCKS + looks * RIVAL_CLOCKS);
 }
 
 static void claim_places(ck_launcher *launcher, ck_claim_args *args)
@@ -250,6 +258,8 @@ static void launch_general(const job *j)
     args.threads = blocks * CK_INDEX_THREADS;
     memcpy(args.index_strides, indices->strides, indices->rank * sizeof(int64_t));
     j->launcher->launch(j->launcher, &kernels[GENERAL], blocks, &args, sizeof args);
+    ck_price_items(j->launcher, (double)args.items.count, 1,
+                   ITEM_CLOCKS + ck_element_clocks(&j->op.source) + ck_element_clocks(&j->op.target));
 }
 
 void ck_plan_indexing(ck_launcher *launcher, const ck_indexing *indexing, bool scatters)
@@ -269,9 +279,18 @@ void ck_plan_indexing(ck_launcher *launcher, const ck_indexing *indexing, bool s
         kernel = make_walk(&j, &args);
     }
     launcher->kernel = kernels[kernel].info.name;
-    if (kernel == GENERAL)
+    const int last = j.op.indices.desc.rank - 1;
+    ck_price_view(launcher, scatters ? &j.op.source : &j.op.target, last, !scatters);
+    ck_price_view(launcher, &indexing->indices, last, false);
+    if (kernel == GENERAL) {
         launch_general(&j);
-    else
-        launcher->launch(launcher, &kernels[kernel], ck_ceil_div(args.runs.walk.items, CK_INDEX_THREADS),
-                         &args, sizeof args);
+        return;
+    }
+    launcher->launch(launcher, &kernels[kernel], ck_ceil_div(args.runs.walk.items, CK_INDEX_THREADS), &args,
+                     sizeof args);
+    const bool ragged =
+        kernel == ROWS &&
+        (args.runs.columns | args.runs.src.offset | args.runs.dst.offset | args.pitch) % CK_RUN_BYTES != 0;
+    ck_price_items(launcher, args.runs.walk.items, 1,
+                   (ragged ? RAGGED_CLOCKS : ITEM_CLOCKS) + (double)args.rivals * RIVAL_CLOCKS);
 }

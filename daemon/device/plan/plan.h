@@ -89,6 +89,7 @@ struct ck_launcher {
     /* Scratch is a stack: to reuse it for later launches, put `scratch_used` back to an earlier value. */
     int64_t scratch_used;
     const char *kernel; /* the planner sets it: what the reply names */
+    double seconds;     /* the launcher adds what any launch takes, and planners the rest (price.h) */
     ck_error error;     /* a planner refuses by ck_error_set on it */
 
     void *(*scratch)(ck_launcher *, int64_t bytes); /* aligned to CK_MEMORY_ALIGNMENT */

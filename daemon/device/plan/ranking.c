@@ -10,6 +10,13 @@
 #define MOST_BLOCKS (1 << 20)
 /* One block ranks so many tiles sooner than two launches would. */
 #define FEW_TILES 2
+/* Of a block: for a tile, for one step of a sort, and in the kernel for short rows for each of the best. */
+#define TILE_CLOCKS 11000.0
+#define EXCHANGE_CLOCKS 280.0
+#define FEW_SORT_CLOCKS 6000.0
+#define PICK_CLOCKS 400.0
+/* So many times k elements of a tile may pass its filter. */
+#define ENTERING_LISTS 10
 
 enum {
     SHORT,
@@ -100,6 +107,30 @@ static void launch(ck_launcher *launcher, int kernel, ck_rank_args *args, int64_
     launcher->launch(launcher, &kernels[kernel], args->blocks, args, sizeof *args);
 }
 
+/*
+ * Rows that ascend are the slowest. They have every element sorted in where k is over a block's threads, or
+ * wide keys differ by less than a float shows. Half of that counts.
+ */
+static void price(ck_launcher *launcher, const ck_top_k *op, const ck_rank_args *args, bool merges)
+{
+    const bool wide = ck_rank_is_wide(op);
+    const double length = (double)ck_min(args->part_length, args->length), k = args->k;
+    const double tiles = ceil(length / (double)(merges ? CK_INDEX_THREADS * CK_WIDE_RUN : tile_of(op)));
+    const double room =
+        2 * k <= CK_INDEX_THREADS ? CK_INDEX_THREADS : (double)ck_min(4 * (int64_t)args->k, CK_RANK_CAPACITY);
+    const double sorted = fmin(room, length + k),
+                 entering =
+                     k > CK_INDEX_THREADS || wide ? length / 2 : fmin(ENTERING_LISTS * k * tiles, length / 2);
+    const double sort =
+        sorted <= CK_INDEX_THREADS
+            ? FEW_SORT_CLOCKS * (1 + 2 * wide) * sorted / CK_INDEX_THREADS
+            : pow(log2(sorted), 2) / 2 * ceil(sorted / 2 / CK_INDEX_THREADS) * EXCHANGE_CLOCKS * (1 + wide);
+    const double reads =
+        wide && !merges ? 3 * ceil(length / CK_INDEX_THREADS) * ck_element_clocks(&op->source) : 0;
+    const double clocks = (tiles + 1) * TILE_CLOCKS + reads + (1 + entering / (room - k)) * sort;
+    ck_price_items(launcher, (double)args->rows * (double)args->parts * CK_INDEX_THREADS, 1, clocks);
+}
+
 int64_t ck_rank_count_parts(const ck_launcher *launcher, const ck_top_k *op)
 {
     const int64_t tiles = ck_ceil_div(row_length(op), tile_of(op));
@@ -118,6 +149,7 @@ void ck_rank_parts(ck_launcher *launcher, const ck_top_k *op, ck_rank_args args,
     args.earlier = earlier;
     args.best = best;
     launch(launcher, PARTS + ck_rank_is_wide(op), &args, args.rows * parts);
+    price(launcher, op, &args, false);
 }
 
 void ck_rank_merge(ck_launcher *launcher, const ck_top_k *op, const ck_ranking_part *whole, ck_rank_args args,
@@ -128,15 +160,21 @@ void ck_rank_merge(ck_launcher *launcher, const ck_top_k *op, const ck_ranking_p
     args.earlier = whole->first_index > 0 ? op->part.carry : NULL;
     args.best = whole->completes ? NULL : op->part.carry;
     launch(launcher, MERGE + ck_rank_is_wide(op), &args, args.rows);
+    price(launcher, op, &args, true);
 }
 
 void ck_plan_top_k(ck_launcher *launcher, const ck_top_k *op)
 {
     const ck_ranking_part *part = &op->part;
     ck_rank_args args = ck_rank_describe(launcher, op);
+    ck_price_view(launcher, &op->source, op->source.desc.rank - 1, false);
+    ck_price_view(launcher, &op->values, op->source.desc.rank - 1, true);
+    ck_price_view(launcher, &op->indices, op->source.desc.rank - 1, true);
     if (!ck_rank_is_wide(op) && !part->carry && args.length <= CK_SHORT_ROW && part->k <= CK_SHORT_ROW_K) {
         launcher->kernel = kernels[SHORT].info.name;
         launch(launcher, SHORT, &args, ck_ceil_div(args.rows, CK_INDEX_THREADS / launcher->gpu->wave_size));
+        ck_price_items(launcher, (double)args.rows * launcher->gpu->wave_size, 1,
+                       PICK_CLOCKS * (double)(part->k + 4));
         return;
     }
     launcher->kernel = kernels[PARTS + ck_rank_is_wide(op)].info.name;

@@ -10,6 +10,12 @@
 #define BLOCKS_PER_UNIT 6
 /* A shorter dimension would leave most of a run empty. */
 #define SHORTEST_RUN 4
+/* Of a thread, for an element: with one operand, with one addition, and the same in the general kernel. */
+#define OPERAND_CLOCKS 60.0
+#define GATHERED_CLOCKS 400.0
+#define ADDITION_CLOCKS 30.0
+#define GENERAL_STEP_CLOCKS 600.0
+#define WIDE_ADDITION_CLOCKS 60.0
 
 typedef struct translation {
     const ck_expression *expression;
@@ -146,6 +152,33 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
     return ck_walk_items(&args->walk, 0, CK_ROWS_RANK) <= INT32_MAX;
 }
 
+static double additions_of(const ck_expression *expression)
+{
+    double additions = 0;
+    for (int i = 0; i < expression->step_count; i++)
+        additions += ck_traits_of(expression->steps[i].function).cost;
+    return additions;
+}
+
+static void price_views(ck_launcher *launcher, const ck_map *map, int along)
+{
+    for (int i = 0; i < map->expression.input_count; i++)
+        ck_price_view(launcher, &map->inputs[i], along, false);
+    ck_price_view(launcher, &map->output, along, true);
+}
+
+static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_args *args)
+{
+    const int width = CK_MAP_ITEM_RUNS * CK_ROWS_RUN;
+    double clocks = ADDITION_CLOCKS * additions_of(&map->expression);
+    for (int i = 0; i <= args->input_count; i++) {
+        const ck_rows_operand *operand = i < args->input_count ? &args->inputs[i] : &args->output;
+        clocks += operand->vector && ck_dtype_bits(operand->dtype) > 8 ? OPERAND_CLOCKS : GATHERED_CLOCKS;
+    }
+    ck_price_items(launcher, (double)args->items * width * CK_MAP_THREADS / args->threads, width, clocks);
+    price_views(launcher, map, ck_nearest_dim(&map->output.desc, 0));
+}
+
 static void plan_general(ck_launcher *launcher, const ck_map *map)
 {
     const int count = map->expression.input_count;
@@ -163,6 +196,13 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
                                       ck_magic64_make(shape->lengths[last]),
                                       map->expression};
     ck_launch_rows_kernel(launcher, CK_KERNEL_MAP_GENERAL, blocks, &args, sizeof args);
+    double clocks =
+        GENERAL_STEP_CLOCKS * map->expression.step_count +
+        (map->arithmetic == CK_F64 ? WIDE_ADDITION_CLOCKS : ADDITION_CLOCKS) * additions_of(&map->expression);
+    for (int i = 0; i <= count; i++)
+        clocks += ck_element_clocks(views[i]);
+    ck_price_items(launcher, (double)ck_desc_count(shape), 1, clocks);
+    price_views(launcher, map, last);
 }
 
 void ck_plan_map(ck_launcher *launcher, const ck_map *map)
@@ -188,6 +228,7 @@ void ck_plan_map(ck_launcher *launcher, const ck_map *map)
         args.locates &= ck_dtype_bytes(map->inputs[i].dtype, CK_ROWS_RUN) >= CK_MAP_CELL_BYTES;
     ck_launch_rows_kernel(launcher, map->arithmetic == CK_I32 ? CK_KERNEL_MAP_I32 : CK_KERNEL_MAP_F32, blocks,
                           &args, sizeof args);
+    price_walk(launcher, map, &args);
 }
 
 _Static_assert((CK_MAP_INPUTS + CK_MAP_STEPS) * TEMPORARY_CELLS * FEWEST_THREADS <=

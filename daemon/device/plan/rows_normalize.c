@@ -3,6 +3,31 @@
 
 #include "daemon/device/plan/rows.h"
 
+/* Of a thread, for all that it holds of one operand. */
+#define DENSE_CLOCKS 700.0
+#define STRIDED_CLOCKS 5500.0
+#define GENERAL_CLOCKS 4000.0
+
+static void price(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan,
+                  double threads, ck_rows_kernel kernel)
+{
+    const double held = plan->length / plan->chunks / (1 << plan->team_shift);
+    for (int role = 0; role < CK_NORMALIZE_ROLES; role++) {
+        const double clocks = kernel == CK_KERNEL_NORMALIZE_GENERAL
+                                  ? GENERAL_CLOCKS + held * ck_element_clocks(views[role])
+                              : kernel == CK_KERNEL_NORMALIZE_STRIDED ? STRIDED_CLOCKS
+                                                                      : DENSE_CLOCKS;
+        for (int sweep = 0; views[role]->dtype && sweep <= (role == CK_NORMALIZE_SOURCE && plan->chunks > 1);
+             sweep++) {
+            ck_price_items(launcher, threads, 1, clocks);
+            ck_price_view(launcher, views[role], views[role]->desc.rank - 1, role == CK_NORMALIZE_TARGET);
+        }
+    }
+    /* Each team joins the moments of all of its row's chunks. */
+    const double joined = plan->chunks > 1 ? (double)plan->chunks / (1 << plan->team_shift) : 0;
+    ck_price_items(launcher, threads * joined, joined, DENSE_CLOCKS);
+}
+
 /* Sizes the teams, and returns the blocks. A team is as small as it can be, unless the device has room. */
 static int64_t choose_teams(ck_launcher *launcher, ck_normalize_plan *plan, int threads, int depth)
 {
@@ -67,8 +92,9 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
                                              ck_index_space_between(shape, shape->rank - 1, shape->rank)};
         general.plan.runs =
             (uint32_t)ck_cut_into_runs(length, true, &general.plan.long_runs, general.plan.run_counts);
-        launch(launcher, CK_KERNEL_NORMALIZE_GENERAL,
-               choose_teams(launcher, &general.plan, CK_ROWS_THREADS, 1), &general.plan, sizeof general);
+        const int64_t blocks = choose_teams(launcher, &general.plan, CK_ROWS_THREADS, 1);
+        launch(launcher, CK_KERNEL_NORMALIZE_GENERAL, blocks, &general.plan, sizeof general);
+        price(launcher, views, &general.plan, (double)blocks * CK_ROWS_THREADS, CK_KERNEL_NORMALIZE_GENERAL);
         return;
     }
     args.plan.runs = args.walk.lengths[0];
@@ -81,8 +107,10 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
                       args.plan.runs <= CK_NORMALIZE_WIDE_THREADS * CK_NORMALIZE_DEPTH;
     const ck_rows_kernel kernel =
         (wide ? CK_KERNEL_NORM_LONG : CK_KERNEL_NORM_DENSE) + ck_is_softmax(plan.kind);
-    const int64_t blocks = choose_teams(
-        launcher, &args.plan, wide ? CK_NORMALIZE_WIDE_THREADS : CK_ROWS_THREADS, CK_NORMALIZE_DEPTH);
+    const int threads = wide ? CK_NORMALIZE_WIDE_THREADS : CK_ROWS_THREADS;
+    const int64_t blocks = choose_teams(launcher, &args.plan, threads, CK_NORMALIZE_DEPTH);
     args.is_short = ck_is_short_launch(launcher, blocks);
     launch(launcher, dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED, blocks, &args.plan, sizeof args);
+    price(launcher, views, &args.plan, (double)blocks * threads,
+          dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED);
 }

@@ -11,6 +11,10 @@
 #define ACROSS_SHIFT 5
 /* Keeps the counts of a split within 32 bits. */
 #define MOST_ITEMS (INT64_C(1) << 28)
+/* Of a thread: for a run, and for its part in a result. */
+#define DENSE_CLOCKS 200.0
+#define STRIDED_CLOCKS 1400.0
+#define RESULT_CLOCKS 2500.0
 
 _Static_assert(CK_ROWS_THREADS == 1 << THREADS_SHIFT, "teams are powers of two");
 
@@ -38,6 +42,13 @@ static grid choose_grid(const ck_launcher *launcher, int64_t kept, int64_t summe
     return g;
 }
 
+static void price(ck_launcher *launcher, grid g, int64_t summed, double item_clocks, double result_clocks)
+{
+    const int64_t each = ck_ceil_div(ck_min(g.split_items, summed), 1 << g.team_shift);
+    ck_price_items(launcher, (double)(g.kept_blocks * g.splits) * CK_ROWS_THREADS, 1,
+                   (double)each * item_clocks + result_clocks);
+}
+
 static int64_t partial_bytes(const ck_reduce *reduce)
 {
     return ck_desc_count(&reduce->dst.desc) * (int64_t)sizeof(ck_partial);
@@ -57,6 +68,8 @@ static void launch_general(ck_launcher *launcher, ck_reduction_general_args *arg
     args->kept_blocks = (uint32_t)g.kept_blocks;
     args->team_shift = g.team_shift;
     ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_GENERAL, g.kept_blocks * g.splits, args, sizeof *args);
+    price(launcher, g, args->items, args->from ? DENSE_CLOCKS * 3 : ck_element_clocks(&args->reduce.src),
+          RESULT_CLOCKS + ck_element_clocks(&args->reduce.dst));
 }
 
 static void join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
@@ -78,6 +91,7 @@ static void plan_general(ck_launcher *launcher, const ck_reduce *reduce)
     if (g.splits > 1)
         args.to = launcher->scratch(launcher, g.splits * partial_bytes(reduce));
     launch_general(launcher, &args, g);
+    ck_price_view(launcher, &reduce->src, (args.across ? args.kept.rank : reduce->src.desc.rank) - 1, false);
     if (g.splits > 1)
         join_splits(launcher, reduce, args.to, g.splits);
 }
@@ -156,6 +170,8 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
                        args.walk.run_counts[1] == 0;
     ck_launch_rows_kernel(launcher, dense ? CK_KERNEL_REDUCE_DENSE : CK_KERNEL_REDUCE_STRIDED,
                           g.kept_blocks * g.splits, &args, sizeof args);
+    price(launcher, g, args.summed_items, dense ? DENSE_CLOCKS : STRIDED_CLOCKS, RESULT_CLOCKS);
+    ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
     if (!direct)
         join_splits(launcher, reduce, args.partials, g.splits);
     return true;
@@ -165,4 +181,5 @@ void ck_plan_reduce(ck_launcher *launcher, const ck_reduce *reduce)
 {
     if (!plan_linear(launcher, reduce))
         plan_general(launcher, reduce);
+    ck_price_view(launcher, &reduce->dst, reduce->dst.desc.rank - 1, true);
 }

@@ -10,6 +10,8 @@
 #define PANEL_SHARE 0.5
 /* The base has at least so many vectors for each one that is scored twice. */
 #define VECTORS_PER_CANDIDATE 4
+/* Of a thread, for a chunk of a vector and 16 queries. */
+#define CHUNK_CLOCKS 400.0
 
 #define KERNEL(kernel, kernel_targets, shared)                                                               \
     {                                                                                                        \
@@ -175,6 +177,10 @@ static void search_groups(ck_launcher *launcher, const ck_search *search, const 
     ck_rank_merge(launcher, &last, &search->part, ck_rank_describe(launcher, &last), CK_SEARCH_GROUP,
                   args.entries);
     launcher->kernel = kernel->info.name;
+    ck_price_view(launcher, &search->base, CK_BEST_ORDER, false);
+    const double chunks = (double)ck_ceil_div(args.vector_bytes, CK_SEARCH_CHUNK);
+    ck_price_items(launcher, (double)args.vectors * (double)ck_ceil_div(args.query_count, 16), 2,
+                   chunks * CHUNK_CLOCKS);
 }
 
 void ck_plan_search(ck_launcher *launcher, const ck_search *search)

@@ -6,7 +6,7 @@
 #define TILE 256  /* cuts fall on multiples of this, which every kernel's tile divides, */
 #define FINEST 32 /* and never inside an FP4 block */
 /* One launch for a whole group is worth a longer wait for others. */
-#define LIST_SLICES 4
+#define LIST_SLICES 2
 
 static bool is_tiled(const ck_task *task)
 {
@@ -142,7 +142,7 @@ static demand measure(const ck_cut *cut)
     const ck_task *task = cut->tasks;
     demand asked = {0};
     for (size_t i = 0; i < cut->task_count && !cut->in_place; i++)
-        asked.seconds += seconds_of(&task[i], i ? task[i].lengths : cut->steps, cut->bounds->device);
+        asked.seconds += seconds_of(&task[i], i ? task[i].lengths : cut->steps, &cut->bounds->backend->info);
     for (size_t i = 0; i < cut->operand_count; i++) {
         int64_t bytes = 0;
         /* No cut makes a whole operand smaller. */
@@ -203,14 +203,20 @@ static bool halving_helps(const ck_cut *cut, int axis, bool for_panels)
             (then.bytes < now.bytes || then.accumulator_bytes < now.accumulator_bytes));
 }
 
-/* Halves the longest of the last three axes that helps. The sum counts for less: it needs an accumulator. */
+/* Of one of the last three axes of tiles. The sum counts for less: it needs an accumulator. */
+static int64_t weight_of(const ck_cut *cut, int axis)
+{
+    return cut->steps[axis] * (axis == cut->tasks->axes - 1 ? 1 : 16);
+}
+
+/* Halves the longest of them that helps. */
 static bool halve_tile(ck_cut *cut)
 {
     const int sum = cut->tasks->axes - 1;
     int64_t longest = 0;
     int best = -1;
     for (int axis = sum - 2; axis <= sum; axis++) {
-        const int64_t length = cut->steps[axis] * (axis == sum ? 1 : 16);
+        const int64_t length = weight_of(cut, axis);
         if (length > longest && halving_helps(cut, axis, false)) {
             longest = length;
             best = axis;
@@ -274,6 +280,19 @@ static demand leave_uncut(ck_cut *cut, size_t count)
     return measure(cut);
 }
 
+/* Goes on from the steps that it has. */
+static void divide(ck_cut *cut, demand asked)
+{
+    if (cut->task_count == 1 && (is_too_long(cut, &asked) || asked.excess > 0 || is_too_large(cut, &asked))) {
+        cut->single = false;
+        (is_tiled(cut->tasks) ? cut_tiles : cut_ranges)(cut);
+        cut->single = memcmp(cut->steps, cut->tasks->lengths, sizeof cut->steps) == 0;
+        asked = measure(cut);
+    }
+    cut->seconds = asked.seconds;
+    cut->accumulator_bytes = (int64_t)fmin(asked.accumulator_bytes, 0x1p60);
+}
+
 void ck_cut_plan(ck_cut *cut, const ck_cut_bounds *bounds, ck_task *tasks, size_t count,
                  ck_operand **operands)
 {
@@ -282,28 +301,32 @@ void ck_cut_plan(ck_cut *cut, const ck_cut_bounds *bounds, ck_task *tasks, size_
         return;
     memcpy(cut->steps, tasks->lengths, sizeof cut->steps);
     demand asked = leave_uncut(cut, count);
-    if (count > 1 && (is_too_long(cut, &asked) || is_too_large(cut, &asked)))
-        asked = leave_uncut(cut, 1);
-    if (cut->task_count == 1 && (is_too_long(cut, &asked) || asked.excess > 0 || is_too_large(cut, &asked))) {
-        cut->single = false;
-        (is_tiled(tasks) ? cut_tiles : cut_ranges)(cut);
-        cut->single = memcmp(cut->steps, tasks->lengths, sizeof cut->steps) == 0;
-        asked = measure(cut);
-    }
-    cut->seconds = asked.seconds;
-    cut->accumulator_bytes = (int64_t)fmin(asked.accumulator_bytes, 0x1p60);
+    while (cut->task_count > 1 && (is_too_long(cut, &asked) || is_too_large(cut, &asked)))
+        asked = leave_uncut(cut, cut->task_count / 2);
+    divide(cut, asked);
 }
 
-ck_status ck_cut_check(const ck_cut *cut, ck_error *error)
+/* Ranges and batches go in order. Among the last three axes of tiles it is the longest, as in halve_tile. */
+static int next_to_halve(const ck_cut *cut)
 {
-    const double seconds = cut->task_count == 1 ? cut->seconds + cut->tasks->setup_seconds : 0;
-    if (seconds <= cut->bounds->most_seconds)
-        return CK_OK;
-    return ck_fail(
-        error, CK_OUT_OF_RANGE,
-        "the shortest slice of this %s would hold the device for about %.0f ms, and slice_us allows "
-        "%.0f: shorten the dimensions that are never cut, or use plainer types and views",
-        cut->tasks->operation->noun, ceil(1e3 * seconds), 1e3 * cut->bounds->most_seconds);
+    const int axes = cut->tasks->axes, in_order = is_tiled(cut->tasks) ? axes - 3 : axes;
+    int best = -1;
+    for (int axis = 0; axis < axes && (best < 0 || best >= in_order); axis++)
+        if (half_of(cut, axis) < cut->steps[axis] &&
+            (best < 0 || weight_of(cut, axis) > weight_of(cut, best)))
+            best = axis;
+    return best;
+}
+
+bool ck_cut_halve(ck_cut *cut, int times)
+{
+    int done = 0;
+    for (int axis; done < times && (axis = next_to_halve(cut)) >= 0; done++) {
+        cut->steps[axis] = half_of(cut, axis);
+        cut->single = false;
+    }
+    divide(cut, measure(cut));
+    return done > 0;
 }
 
 void ck_cut_by_passes(ck_cut *cut, const ck_cut_bounds *bounds, ck_task *tasks, size_t count,

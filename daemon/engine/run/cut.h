@@ -8,11 +8,13 @@
 #include "daemon/engine/run/window.h"
 
 #define CK_STAGES 4 /* slices of a job under way at once */
+/* What an estimate may come to where work cannot be cut. It leaves room for its error, under four slices. */
+#define CK_MOST_SLICES 2.5
 
 typedef struct ck_cut_bounds {
-    const ck_device_info *device;
+    ck_backend *backend;
     double slice_seconds;
-    int64_t job_bytes, panel_bytes;
+    int64_t job_bytes, panel_bytes, scratch_limit;
     double most_seconds; /* for a slice that cannot be cut further */
 } ck_cut_bounds;
 
@@ -29,12 +31,12 @@ typedef struct ck_cut {
     int64_t accumulator_bytes; /* where the sum is cut */
 } ck_cut;
 
-/* Takes all of these tasks if they make one slice, else the first alone. `operands` lists theirs in order. */
+/* Takes as many of these tasks as make one slice, or else the first. `operands` lists theirs in order. */
 void ck_cut_plan(ck_cut *cut, const ck_cut_bounds *bounds, ck_task *tasks, size_t count,
                  ck_operand **operands);
 
-/* Fails where the dimensions that are never cut make even its slices too long. */
-ck_status ck_cut_check(const ck_cut *cut, ck_error *error);
+/* Halves the slices of one task so many times, or as often as they can be. False if that is never. */
+bool ck_cut_halve(ck_cut *cut, int times);
 
 /* Takes all of these tasks, however long. Only the passes of one of them take turns. */
 void ck_cut_by_passes(ck_cut *cut, const ck_cut_bounds *bounds, ck_task *tasks, size_t count,

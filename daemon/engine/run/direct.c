@@ -408,7 +408,7 @@ ck_status ck_direct_start(ck_job *const *jobs, int count, ck_error *error)
     self->seconds = jobs[0]->cut.seconds;
     memcpy(self->jobs, jobs, count * sizeof *jobs);
 
-    ck_plans plans = {.backend = engine->backend, .scratch_limit = engine->scratch_limit};
+    ck_plans plans = {.backend = engine->backend, .scratch_limit = engine->bounds.scratch_limit};
     const ck_status status = prepare(self, &plans, error);
     if (status == CK_OK)
         launch(self, &plans);

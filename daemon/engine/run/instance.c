@@ -206,7 +206,7 @@ static ck_status start_making(ck_job *job, ck_error *error)
         free(recording);
         return ck_out_of_memory(error);
     }
-    *recording = (ck_recording){.backend = program->backend,
+    *recording = (ck_recording){.backend = program->bounds.backend,
                                 .host_bytes = (int64_t)bytes,
                                 .sequences = (ck_sequence **)(recording->addresses + addresses)};
     for (size_t i = 0; i < addresses; i++)

@@ -125,7 +125,6 @@ struct ck_engine {
     ck_backend *backend;
     ck_limits limits;
     ck_cut_bounds bounds;
-    int64_t scratch_limit;
 
     ck_usage usage;
     ck_pool memory, staging;

@@ -9,6 +9,13 @@ typedef struct lowering {
     ck_plans *plans;
 } lowering;
 
+typedef struct pricing {
+    lowering base;
+    bool apart;
+    int64_t most_launches;
+    ck_price total;
+} pricing;
+
 static bool make_room(ck_plans *plans)
 {
     const size_t count = plans->count;
@@ -37,6 +44,7 @@ ck_status ck_plans_add(ck_plans *plans, const ck_op *op, ck_error *error)
     plans->count++;
     plans->total.kernel = plans->sequence ? plans->total.kernel : plan->kernel;
     plans->total.scratch_bytes = ck_max(plans->total.scratch_bytes, plan->scratch_bytes);
+    plans->total.seconds += plan->seconds;
     plans->total.staging_bytes += ck_aligned(plan->staging_bytes);
     return CK_OK;
 }
@@ -101,13 +109,36 @@ static void locate(ck_operand *operand, uint8_t *scalars)
                                        : NULL;
 }
 
-static ck_status lower_all_passes(lowering self, const ck_task *group, size_t count, ck_error *error)
+static ck_status lower_all_passes(lowering *self, const ck_task *group, size_t count, ck_error *error)
 {
     ck_slice whole;
-    ck_cut_begin(self.cut, group, &whole);
-    for (self.base.slice = &whole; whole.pass < group->passes; whole.pass++) {
+    ck_status status = CK_OK;
+    ck_cut_begin(self->cut, group, &whole);
+    for (self->base.slice = &whole; whole.pass < group->passes && status == CK_OK; whole.pass++) {
         whole.completes = whole.pass == group->passes - 1;
-        CK_TRY(group->operation->lower(group, count, &self.base, error));
+        status = group->operation->lower(group, count, &self->base, error);
+    }
+    self->base.slice = NULL;
+    return status;
+}
+
+static ck_status lower_tasks(lowering *self, const ck_slice *slice, ck_workspace space, ck_error *error)
+{
+    const ck_cut *cut = self->cut;
+    const ck_task *end = cut->tasks + cut->task_count;
+    self->base.accumulator = space.accumulator;
+    self->base.copied = cut->in_place;
+    for (const ck_task *group = cut->tasks, *next = group; group < end; group = next) {
+        while (++next < end && next->joins)
+            continue;
+        ck_scalars *own = group->reports ? (ck_scalars *)(space.scalars + group->scalars_at) : NULL;
+        self->base.scalars = own && space.totals ? space.totals : own;
+        self->base.values = own ? own->values : NULL;
+        self->base.slice = slice;
+        if (!cut->single || group == cut->stepped)
+            CK_TRY(group->operation->lower(group, 1, &self->base, error));
+        else if (!cut->stepped || (group < cut->stepped ? slice->pass == 0 : slice->completes))
+            CK_TRY(lower_all_passes(self, group, next - group, error));
     }
     return CK_OK;
 }
@@ -116,30 +147,35 @@ ck_status ck_lower(ck_plans *plans, const ck_cut *cut, const ck_slice *slice, ck
                    ck_error *error)
 {
     static const ck_slice only = {.opens_pass = true, .completes = true};
-    lowering self = {{.accumulator = space.accumulator,
-                      .copied = cut->in_place,
-                      .view = view_of,
-                      .emit = emit,
-                      .replay = replay},
-                     cut,
-                     plans};
-    slice = slice ? slice : &only;
+    lowering self = {{.view = view_of, .emit = emit, .replay = replay}, cut, plans};
     for (size_t i = 0; i < cut->operand_count; i++)
         locate(cut->operands[i], space.scalars);
-    const ck_task *end = cut->tasks + cut->task_count;
-    for (const ck_task *group = cut->tasks, *next = group; group < end; group = next) {
-        while (++next < end && next->joins)
-            continue;
-        ck_scalars *own = group->reports ? (ck_scalars *)(space.scalars + group->scalars_at) : NULL;
-        self.base.scalars = own && space.totals ? space.totals : own;
-        self.base.values = own ? own->values : NULL;
-        self.base.slice = slice;
-        if (!cut->single || group == cut->stepped)
-            CK_TRY(group->operation->lower(group, 1, &self.base, error));
-        else if (!cut->stepped || (group < cut->stepped ? slice->pass == 0 : slice->completes))
-            CK_TRY(lower_all_passes(self, group, next - group, error));
+    return lower_tasks(&self, slice ? slice : &only, space, error);
+}
+
+static ck_status add_price(ck_lowering *base, const ck_op *op, ck_error *error)
+{
+    pricing *self = (pricing *)base;
+    const ck_cut_bounds *bounds = self->base.cut->bounds;
+    const ck_price price = bounds->backend->ops->price(bounds->backend, op, bounds->scratch_limit,
+                                                       self->apart, self->most_launches);
+    self->total.seconds += price.seconds;
+    self->total.launches += price.launches;
+    return self->total.launches > self->most_launches ? ck_fail(error, CK_ABORTED, "enough") : CK_OK;
+}
+
+ck_price ck_lower_to_price(const ck_cut *cut, const ck_slice *slice, bool apart, int64_t most_launches)
+{
+    pricing self = {{{.view = view_of, .emit = add_price}, cut, NULL}, apart, most_launches, {0, 0}};
+    const ck_workspace space = {ck_made_up(0), cut->accumulator_bytes > 0 ? ck_made_up(0) : NULL, NULL};
+    for (size_t i = 0; i < cut->operand_count; i++) {
+        ck_operand *operand = cut->operands[i];
+        operand->planes[CK_PLANE_DATA] = operand->planes[CK_PLANE_SCALES] = ck_made_up(i + 1);
+        operand->tensor_scales = (float *)ck_made_up(0);
     }
-    return CK_OK;
+    ck_error unused;
+    lower_tasks(&self.base, slice, space, &unused);
+    return self.total;
 }
 
 ck_status ck_plans_run(const ck_plans *plans, int stream, void *scratch, uint8_t *staging, ck_error *error)

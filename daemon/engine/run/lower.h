@@ -16,6 +16,13 @@ typedef struct ck_plans {
     size_t sequence_at;
 } ck_plans;
 
+/* An aligned address for planning, where there is no memory yet. Each `number` has a terabyte. */
+static inline uint8_t *ck_made_up(size_t number)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): never dereferenced */
+    return (uint8_t *)((number + 1) << 40);
+}
+
 /* The device memory that a job has beside its operands. Any may be NULL. */
 typedef struct ck_workspace {
     uint8_t *scalars;
@@ -26,6 +33,9 @@ typedef struct ck_workspace {
 /* The planes of its host operands must be those of the slice's windows. A single slice may be NULL. */
 ck_status ck_lower(ck_plans *plans, const ck_cut *cut, const ck_slice *slice, ck_workspace space,
                    ck_error *error);
+
+/* The same at made-up addresses, only to ask a back end that prices. It changes the operands' planes. */
+ck_price ck_lower_to_price(const ck_cut *cut, const ck_slice *slice, bool apart, int64_t most_launches);
 
 ck_status ck_plans_add(ck_plans *plans, const ck_op *op, ck_error *error);
 ck_status ck_plans_run(const ck_plans *plans, int stream, void *scratch, uint8_t *staging, ck_error *error);

@@ -60,9 +60,8 @@ typedef struct ck_program {
     int64_t scalar_bytes, scratch_bytes, accumulator_bytes;
 
     /* What its cuts depend on, so that every recording makes the same. */
-    ck_backend *backend;
     ck_cut_bounds bounds;
-    int64_t scratch_limit, most_slices;
+    int64_t most_slices;
     int sequence_count;
     double seconds; /* of the longest sequence */
 

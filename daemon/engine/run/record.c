@@ -3,12 +3,10 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* What even the smallest kernel takes behind another. */
-#define LAUNCH_SECONDS 2e-6
-/* The same for a general kernel, whose threads each have much to do however few they are. */
-#define GENERAL_LAUNCH_SECONDS 30e-6
-#define PLAIN_VIEW_STEPS 4
-#define MADE_UP (UINT64_C(1) << 40)
+#include "daemon/engine/run/fit.h"
+
+/* What even the smallest operation takes behind another, where the back end gives no price. */
+#define LEAST_SECONDS 2e-6
 
 typedef struct recorder {
     ck_program *program;
@@ -21,7 +19,8 @@ typedef struct recorder {
 
 static void begin_sequence(recorder *self)
 {
-    self->plans = (ck_plans){self->program->backend, self->program->scratch_limit, .apart = true};
+    self->plans =
+        (ck_plans){self->program->bounds.backend, self->program->bounds.scratch_limit, .apart = true};
     self->seconds = 0;
 }
 
@@ -31,8 +30,8 @@ static ck_status end_sequence(recorder *self, ck_error *error)
     ck_recording *recording = self->recording;
     if (recording) {
         ck_sequence **sequence = &recording->sequences[recording->sequence_count];
-        CK_TRY(program->backend->ops->join(program->backend, self->plans.all, self->plans.count,
-                                           self->memory + ck_scratch_at(program), sequence, error));
+        CK_TRY(program->bounds.backend->ops->join(program->bounds.backend, self->plans.all, self->plans.count,
+                                                  self->memory + ck_scratch_at(program), sequence, error));
         recording->sequence_count++;
         recording->host_bytes += (*sequence)->host_bytes;
     } else {
@@ -54,7 +53,7 @@ static ck_status make_time(recorder *self, double seconds, ck_error *error)
             error, CK_RESOURCE_EXHAUSTED,
             "with the slices of its long operations, the program is over max_program_operations, %" PRId64,
             program->most_slices);
-    seconds += LAUNCH_SECONDS;
+    seconds = fmax(seconds, LEAST_SECONDS);
     if (self->seconds > 0 && self->seconds + seconds > program->bounds.slice_seconds)
         CK_TRY(end_sequence(self, error));
     self->seconds += seconds;
@@ -64,7 +63,7 @@ static ck_status make_time(recorder *self, double seconds, ck_error *error)
 static ck_status zero(recorder *self, const ck_tensor *tensor, ck_error *error)
 {
     const ck_cut_bounds *bounds = &self->program->bounds;
-    const double rate = bounds->device->rates.bytes;
+    const double rate = bounds->backend->info.rates.bytes;
     const int64_t most = ck_aligned((int64_t)fmin(rate * bounds->slice_seconds, 0x1p40) + 1);
     for (int64_t done = 0; done < tensor->bytes; done += most) {
         const ck_op op = {CK_OP_ZERO,
@@ -75,12 +74,18 @@ static ck_status zero(recorder *self, const ck_tensor *tensor, ck_error *error)
     return CK_OK;
 }
 
-static bool is_general(const ck_cut *cut)
+/* A short slice has its price only once it has been planned. */
+static ck_status record_slice(recorder *self, const ck_cut *cut, const ck_slice *slice, ck_error *error)
 {
-    for (size_t i = 0; i < cut->operand_count; i++)
-        if (cut->operands[i]->shape.dtype == CK_F64 || cut->operands[i]->view_steps > PLAIN_VIEW_STEPS)
-            return true;
-    return false;
+    const ck_workspace space = {
+        self->memory, cut->accumulator_bytes > 0 ? self->memory + ck_accumulator_at(self->program) : NULL,
+        (ck_scalars *)self->memory};
+    const double expected = fmax(cut->seconds + cut->tasks->setup_seconds, LEAST_SECONDS);
+    CK_TRY(make_time(self, expected, error));
+    const double before = self->plans.total.seconds;
+    CK_TRY(ck_lower(&self->plans, cut, slice, space, error));
+    self->seconds += fmax(self->plans.total.seconds - before - expected, 0);
+    return CK_OK;
 }
 
 /* It is cut as the same request would be, so it gives the same bits. */
@@ -88,24 +93,19 @@ static ck_status record_step(recorder *self, const ck_statement *step, ck_error 
 {
     ck_program *program = self->program;
     ck_operand **operands = step->in_use;
-    for (size_t done = 0; done < step->task_count;) {
+    for (size_t done = 0, most = step->task_count; most > 0;) {
         ck_cut cut;
-        ck_cut_plan(&cut, &program->bounds, step->tasks + done, done ? 1 : step->task_count, operands);
-        CK_TRY(ck_cut_check(&cut, error));
+        CK_TRY(ck_cut_fit(&cut, &program->bounds, step->tasks + done, most, operands, true, error));
         if (!self->recording)
             program->accumulator_bytes = ck_max(program->accumulator_bytes, cut.accumulator_bytes);
-        const ck_workspace space = {
-            self->memory, cut.accumulator_bytes > 0 ? self->memory + ck_accumulator_at(program) : NULL,
-            (ck_scalars *)self->memory};
-        const double least = fmax(cut.tasks->setup_seconds, is_general(&cut) ? GENERAL_LAUNCH_SECONDS : 0);
         ck_slice slice;
         ck_cut_begin(&cut, cut.tasks, &slice);
         do {
-            CK_TRY(make_time(self, fmax(least, cut.seconds), error));
-            CK_TRY(ck_lower(&self->plans, &cut, &slice, space, error));
+            CK_TRY(record_slice(self, &cut, &slice, error));
         } while (ck_cut_next(&cut, &slice));
         done += cut.task_count;
         operands += cut.operand_count;
+        most = ck_cut_following(&cut, step->task_count - done);
     }
     return CK_OK;
 }
@@ -138,11 +138,9 @@ static ck_status record(recorder *self, ck_error *error)
 
 ck_status ck_record_measure(ck_program *program, ck_error *error)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): never dereferenced */
-    uint8_t *memory = (uint8_t *)(uintptr_t)MADE_UP;
     for (size_t i = 0; i < program->variable_count; i++)
-        ck_tensor_place(&program->variables[i].stand_in, memory + (i + 1) * MADE_UP);
-    return record(&(recorder){program, .memory = memory}, error);
+        ck_tensor_place(&program->variables[i].stand_in, ck_made_up(i + 1));
+    return record(&(recorder){program, .memory = ck_made_up(0)}, error);
 }
 
 ck_status ck_record(ck_program *program, uint8_t *memory, ck_recording *recording, ck_error *error)

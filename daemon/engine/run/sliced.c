@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/engine/run/end.h"
+#include "daemon/engine/run/fit.h"
 #include "daemon/engine/run/order.h"
 #include "daemon/engine/run/transfer.h"
 #include "daemon/engine/run/turns.h"
@@ -96,7 +97,7 @@ static ck_status plan_slice(stage *self, ck_plans *plans, ck_error *error)
     }
     const ck_workspace space = {ck_block_memory(pipeline->scalars), ck_block_memory(pipeline->accumulator),
                                 NULL};
-    *plans = (ck_plans){.backend = engine->backend, .scratch_limit = engine->scratch_limit};
+    *plans = (ck_plans){.backend = engine->backend, .scratch_limit = engine->bounds.scratch_limit};
     CK_TRY(ck_lower(plans, &job->cut, &self->slice, space, error));
     if (plans->total.scratch_bytes <= (pipeline->scratch ? pipeline->scratch->bytes : 0))
         return CK_OK;
@@ -406,11 +407,12 @@ static void finish(ck_job *job)
     engine->streams.all[job->pipeline->stream].load -= load_of(job);
     ck_job_set_holding(job, false);
     free_pipeline(job);
-    const bool more = job->error.status == CK_OK && next < job->tasks + job->task_count;
+    const size_t count = ck_cut_following(cut, job->tasks + job->task_count - next);
     ck_error error;
-    if (more)
-        ck_cut_plan(cut, cut->bounds, next, 1, cut->operands + cut->operand_count);
-    if (!more || !ck_job_check(job, ck_cut_check(cut, &error), &error)) {
+    if (job->error.status != CK_OK || count == 0 ||
+        !ck_job_check(
+            job, ck_cut_fit(cut, cut->bounds, next, count, cut->operands + cut->operand_count, false, &error),
+            &error)) {
         ck_job_end(job);
         return;
     }
