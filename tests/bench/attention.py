@@ -138,6 +138,7 @@ def measure(client: cktile.Client, case: Case, with_peers: bool) -> None:
     times: list[list[float]] = [[] for _ in runs]
     for _ in range(ROUNDS):
         for run, samples in zip(runs, times, strict=True):
+            run()  # the GPU takes a few hundred microseconds to change from one process to the other
             start = time.perf_counter()
             run()
             samples.append((time.perf_counter() - start) * 1e6 / case.calls)

@@ -295,6 +295,8 @@ static void measure(test_rig *rig, const trial *t)
     double seconds[ROUNDS], rates[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         rates[round] = is_short ? 0 : copy_rate(rig);
+        /* The copy ran in another process, and the GPU takes a few hundred microseconds to change over. */
+        must(client, call(client, &m, NULL));
         seconds[round] = time_requests(&m, program) / (is_short ? STEPS : 1);
     }
     for (int i = 0; i < CHECKED_ROWS; i++)
