@@ -79,8 +79,9 @@ typedef struct ck_map_instruction {
 typedef struct ck_map_args {
     uint32_t items, row_runs; /* the walk's first dimension counts items */
     bool is_short, is_dense;  /* a dense map has no padding, and both runs of every item */
-    bool locates;             /* it is short and dense, and 16 bytes of an input fill each cell */
-    int32_t threads, depth;   /* so many threads of a block work, each on so many items */
+    bool is_flat; /* it is dense, and each operand is one contiguous row of 16 or 32 bits an element */
+    bool locates; /* it is short and dense, and 16 bytes of an input fill each cell */
+    int32_t threads, depth; /* so many threads of a block work, each on so many items */
     int32_t rank, input_count, instruction_count;
     int32_t temporary_cells, input_cells; /* the second for each item */
     ck_rows_walk walk;
@@ -167,6 +168,7 @@ typedef struct ck_normalize_args {
     ck_normalize_plan plan;
     bool is_short;
     int32_t rank;
+    uint32_t ahead; /* unless 0, a team prefetches the source's row so much further on */
     ck_rows_walk walk;
     ck_rows_operand operands[CK_NORMALIZE_ROLES];
 } ck_normalize_args;

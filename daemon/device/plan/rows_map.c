@@ -4,6 +4,7 @@
 
 #define NOTHING (-1)
 #define MOST_DEPTH 3
+#define MOST_FLAT_DEPTH 6
 #define TEMPORARY_CELLS (CK_MAP_ITEM_RUNS * CK_ROWS_RUN * 4 / CK_MAP_CELL_BYTES)
 #define FEWEST_THREADS 16
 /* Threads take more than one item only once a unit has so many blocks. */
@@ -205,6 +206,14 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
     price_views(launcher, map, last);
 }
 
+static bool is_flat(const ck_map_args *args)
+{
+    bool flat = args->is_dense && args->rank == 1 && args->output.strides[0] == CK_ROWS_RUN;
+    for (int i = 0; i < args->input_count; i++)
+        flat &= args->inputs[i].strides[0] == CK_ROWS_RUN && ck_dtype_bits(args->inputs[i].dtype) >= 16;
+    return flat;
+}
+
 void ck_plan_map(ck_launcher *launcher, const ck_map *map)
 {
     ck_map_args args = {0};
@@ -220,7 +229,8 @@ void ck_plan_map(ck_launcher *launcher, const ck_map *map)
         args.threads -= FEWEST_THREADS;
     const int64_t room = (cells / args.threads - args.temporary_cells) / input_cells;
     const int64_t wanted = ck_ceil_div(args.items, args.threads * launcher->gpu->units * BLOCKS_PER_UNIT);
-    args.depth = (int32_t)ck_min(ck_min(room, wanted), MOST_DEPTH);
+    args.is_flat = is_flat(&args);
+    args.depth = (int32_t)ck_min(ck_min(room, wanted), args.is_flat ? MOST_FLAT_DEPTH : MOST_DEPTH);
     const int64_t blocks = ck_ceil_div(args.items, args.threads * args.depth);
     args.is_short = ck_is_short_launch(launcher, blocks);
     args.locates = args.is_short && args.is_dense && args.depth == 1;

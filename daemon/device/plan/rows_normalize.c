@@ -3,6 +3,9 @@
 
 #include "daemon/device/plan/rows.h"
 
+/* How far ahead of its loads a launch prefetches, and the shortest row that is worth asking for. */
+#define PREFETCH_BYTES (2 << 20)
+#define LEAST_PREFETCH_BYTES 256
 /* Of a thread, for all that it holds of one operand. */
 #define DENSE_CLOCKS 700.0
 #define STRIDED_CLOCKS 5500.0
@@ -28,13 +31,17 @@ static void price(ck_launcher *launcher, const ck_view *const *views, const ck_n
     ck_price_items(launcher, threads * joined, joined, DENSE_CLOCKS);
 }
 
-/* Sizes the teams, and returns the blocks. A team is as small as it can be, unless the device has room. */
-static int64_t choose_teams(ck_launcher *launcher, ck_normalize_plan *plan, int threads, int depth)
+/*
+ * Sizes the teams, and returns the blocks. A team is the smallest that leaves each thread `wanted` runs,
+ * unless the device has room. A thread can hold `depth`.
+ */
+static int64_t choose_teams(ck_launcher *launcher, ck_normalize_plan *plan, int threads, int wanted,
+                            int depth)
 {
     const int64_t runs = plan->runs, units = launcher->gpu->units;
     int shift = 0;
     while (1 << shift < ck_min(threads, runs) &&
-           (depth << shift < runs || shift < 2 || plan->rows < units * (threads >> shift)))
+           (wanted << shift < runs || shift < 2 || plan->rows < units * (threads >> shift)))
         shift++;
     plan->team_shift = shift;
     plan->chunks = (uint32_t)ck_ceil_div(plan->runs, depth << shift);
@@ -92,7 +99,7 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
                                              ck_index_space_between(shape, shape->rank - 1, shape->rank)};
         general.plan.runs =
             (uint32_t)ck_cut_into_runs(length, true, &general.plan.long_runs, general.plan.run_counts);
-        const int64_t blocks = choose_teams(launcher, &general.plan, CK_ROWS_THREADS, 1);
+        const int64_t blocks = choose_teams(launcher, &general.plan, CK_ROWS_THREADS, 1, 1);
         launch(launcher, CK_KERNEL_NORMALIZE_GENERAL, blocks, &general.plan, sizeof general);
         price(launcher, views, &general.plan, (double)blocks * CK_ROWS_THREADS, CK_KERNEL_NORMALIZE_GENERAL);
         return;
@@ -108,8 +115,12 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     const ck_rows_kernel kernel =
         (wide ? CK_KERNEL_NORM_LONG : CK_KERNEL_NORM_DENSE) + ck_is_softmax(plan.kind);
     const int threads = wide ? CK_NORMALIZE_WIDE_THREADS : CK_ROWS_THREADS;
-    const int64_t blocks = choose_teams(launcher, &args.plan, threads, CK_NORMALIZE_DEPTH);
+    const int wanted = normalize->src.dtype == CK_F32 ? CK_NORMALIZE_DEPTH / 2 : CK_NORMALIZE_DEPTH;
+    const int64_t blocks = choose_teams(launcher, &args.plan, threads, wanted, CK_NORMALIZE_DEPTH);
     args.is_short = ck_is_short_launch(launcher, blocks);
+    const int64_t row_bytes = ck_dtype_bytes(normalize->src.dtype, length);
+    if (dense && !args.is_short && args.plan.chunks == 1 && row_bytes >= LEAST_PREFETCH_BYTES)
+        args.ahead = (uint32_t)(PREFETCH_BYTES / row_bytes);
     launch(launcher, dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED, blocks, &args.plan, sizeof args);
     price(launcher, views, &args.plan, (double)blocks * threads,
           dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED);

@@ -82,6 +82,14 @@ CK_DEVICE void prefetch([[maybe_unused]] const void *global)
 #endif
 }
 
+/* The same for a range, of whole aligned 16 bytes. Only Hopper can ask for one at once. */
+CK_DEVICE void prefetch_range([[maybe_unused]] const void *global, [[maybe_unused]] uint32_t bytes)
+{
+#if defined(CK_ARCH_HOPPER)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
 } // namespace ck
 
 #endif

@@ -183,7 +183,7 @@ CK_DEVICE void locate_inputs(const ck_map_args &args, uint32_t at, Cells to)
     CK_NO_UNROLL
     for (int i = 0; i < args.input_count; i++) {
         const ck_rows_operand &input = args.inputs[i];
-        const int size = input.dtype == CK_BF16 || input.dtype == CK_F16 ? 2 : 4;
+        const int size = stored_bytes(input);
         item.find_in(args, input);
         CK_UNROLL
         for (const int64_t offset : item.offsets)
@@ -213,6 +213,46 @@ template <bool Dense> CK_DEVICE Place find_output(const ck_map_args &args, uint3
     item.find_in(args, args.output);
     return item;
 }
+
+/* ---- Flat maps need no walk, which is half of the work where an expression is short ---- */
+
+CK_DEVICE int64_t flat_offset(const ck_map_args &args, const ck_rows_operand &operand, uint32_t item, int k)
+{
+    return operand.offset + (item + int64_t{k} * args.items) * run_length;
+}
+
+template <class T>
+CK_DEVICE Cells stage_flat(const ck_map_args &args, const ck_rows_operand &input, uint32_t first,
+                           uint32_t end, Cells to)
+{
+    using Run = Packed<T, run_length>;
+    Cells cells = to;
+    CK_NO_UNROLL
+    for (uint32_t at = first; at < end; at += args.threads, cells = cells.from(args.input_cells)) {
+        CK_UNROLL
+        for (int k = 0; k < item_runs; k++)
+            stage_whole<T>(input, flat_offset(args, input, at, k), cells.of_run<Run>(k));
+    }
+    return to.of_run<Run>(item_runs);
+}
+
+CK_DEVICE void stage_flat_items(const ck_map_args &args, uint32_t first, uint32_t end, Cells to)
+{
+    CK_NO_UNROLL
+    for (int i = 0; i < args.input_count; i++) {
+        const ck_rows_operand &input = args.inputs[i];
+        to = stored_bytes(input) == 2 ? stage_flat<uint16_t>(args, input, first, end, to)
+                                      : stage_flat<uint32_t>(args, input, first, end, to);
+    }
+}
+
+CK_DEVICE Place flat_output(const ck_map_args &args, uint32_t at)
+{
+    return {{flat_offset(args, args.output, at, 0), flat_offset(args, args.output, at, 1)},
+            {whole_run, whole_run}};
+}
+
+/* ---- Running ---- */
 
 template <class Value> struct Machine {
     static constexpr int width = item_runs * run_length;
@@ -343,6 +383,8 @@ template <class Value> CK_DEVICE void map(const ck_map_args &args)
     await_earlier_kernels();
     if (locates)
         stage_located(args, inputs);
+    else if (args.is_flat)
+        stage_flat_items(args, first, end, inputs);
     else if (args.is_dense)
         stage_items<true>(args, first, end, inputs);
     else
@@ -353,7 +395,9 @@ template <class Value> CK_DEVICE void map(const ck_map_args &args)
     CK_NO_UNROLL
     for (uint32_t at = first; at < end; at += args.threads, inputs = inputs.from(args.input_cells)) {
         machine.run(inputs);
-        machine.write(args.is_dense ? find_output<true>(args, at) : find_output<false>(args, at));
+        machine.write(args.is_flat    ? flat_output(args, at)
+                      : args.is_dense ? find_output<true>(args, at)
+                                      : find_output<false>(args, at));
     }
 }
 

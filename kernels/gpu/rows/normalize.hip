@@ -48,7 +48,8 @@ template <int Threads, bool Dense> struct StridedAccess {
                         operand, first + along(operand, share.runs[base + k]), share.masks[base + k]);
                 CK_UNROLL
                 for (int k = 0; k < batch; k++)
-                    combine(base + k, widen<float>(tag, stored[k]));
+                    if (IsSource || base + k < args.plan.depth)
+                        combine(base + k, widen<float>(tag, stored[k]));
             }
         });
     }
@@ -63,9 +64,18 @@ template <int Threads, bool Dense> struct StridedAccess {
             for (int k = 0; k < depth; k++)
                 if (has(role) && share.masks[k])
                     prefetch(static_cast<const char *>(operand.data) +
-                             (operand.offset + along(operand, share.runs[k])) *
-                                 (operand.dtype == CK_F32 ? 4 : 2));
+                             (operand.offset + along(operand, share.runs[k])) * stored_bytes(operand));
         }
+    }
+
+    /* A team sums or it waits, so its own loads would leave the memory idle for part of the time. */
+    CK_DEVICE void prefetch_source() const
+    {
+        const ck_rows_operand &source = args.operands[CK_NORMALIZE_SOURCE];
+        const int size = stored_bytes(source);
+        if (row < args.plan.rows)
+            prefetch_range(static_cast<const char *>(source.data) + origin(source) * size,
+                           args.plan.runs * run_length * size);
     }
 
     CK_DEVICE void write(const Share<depth> &share, const RunOf<float> *runs) const
@@ -93,6 +103,8 @@ template <int Threads, bool Dense> CK_DEVICE void normalize(const ck_normalize_a
             access.prefetch_terms(chunk.share);
     }
     await_earlier_kernels();
+    if (Dense && args.ahead && chunk.member == 0)
+        StridedAccess<Threads, Dense>{args, chunk.row + args.ahead}.prefetch_source();
     chunk.read(access);
     if (softmax)
         chunk.softmax(access);

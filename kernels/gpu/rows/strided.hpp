@@ -74,6 +74,12 @@ template <class Walk> CK_DEVICE uint32_t mask_of_run(const Walk &walk, uint32_t 
     return (1U << (run < walk.long_runs ? walk.run_counts[0] : walk.run_counts[1])) - 1;
 }
 
+/* Of an element of 16 or 32 bits. */
+CK_DEVICE int stored_bytes(const ck_rows_operand &operand)
+{
+    return operand.dtype == CK_BF16 || operand.dtype == CK_F16 ? 2 : 4;
+}
+
 template <class T> CK_DEVICE T *element_at(T *first, int32_t step, int i)
 {
     return first + int64_t{step} * i;
