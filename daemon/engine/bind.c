@@ -61,17 +61,10 @@ static ck_status find_whole(binder *self, const ck_operand_spec *spec, bool to_w
     const ck_shape *shape = &tensor->shape;
     ck_desc view;
     CK_TRY(ck_build_view(spec, shape, &view, error));
-    if (view.rank == shape->rank && view.offset == 0 &&
-        ck_desc_is_packed(&view, ck_dtype_block(shape->dtype)) &&
-        memcmp(view.lengths, shape->lengths, view.rank * sizeof *view.lengths) == 0)
+    if (CK_SAME_LENGTHS(&view, shape) && view.offset == 0 &&
+        ck_desc_is_packed(&view, ck_dtype_block(shape->dtype)))
         *whole = tensor;
     return CK_OK;
-}
-
-static bool is_alike(const ck_shape *a, const ck_shape *b)
-{
-    return a->dtype == b->dtype && a->rank == b->rank && a->scale_count == b->scale_count &&
-           memcmp(a->lengths, b->lengths, a->rank * sizeof *a->lengths) == 0;
 }
 
 static ck_status choose_place(binder *self, size_t index, ck_error *error)
@@ -92,7 +85,7 @@ static ck_status choose_place(binder *self, size_t index, ck_error *error)
     ck_tensor *tensor = self->wholes[index] = output ? written : read;
     if (written && written->bound & WRITTEN)
         return CK_INVALID("the program also writes its tensor as another parameter, or as a weight");
-    const bool in_place = tensor && is_alike(&tensor->shape, &parameter->stand_in.shape) &&
+    const bool in_place = tensor && ck_shapes_equal(&tensor->shape, &parameter->stand_in.shape) &&
                           (parameter->kind == CK_STATE ? read == written : tensor->bytes > COPIED_BYTES) &&
                           !(tensor->bound & (output ? READ_IN_PLACE | WRITTEN_IN_PLACE : WRITTEN_IN_PLACE));
     if (tensor)
@@ -145,8 +138,7 @@ static void explain(const ck_job *job, const binder *self, size_t failed, ck_err
     const ck_operand *bound = job->tasks[failed].operands[role];
     const ck_shape *wanted = &self->program->parameters[self->parameters[failed]]->stand_in.shape;
     if (job->tasks[failed].proved && !bound->added &&
-        (bound->shape.dtype != wanted->dtype || bound->desc.rank != wanted->rank ||
-         memcmp(bound->desc.lengths, wanted->lengths, wanted->rank * sizeof *wanted->lengths) != 0))
+        (bound->shape.dtype != wanted->dtype || !CK_SAME_LENGTHS(&bound->desc, wanted)))
         ck_error_set(error, CK_INVALID_ARGUMENT, "it is %s %s, but was given %s %s",
                      ck_dtype_name(wanted->dtype), CK_SHAPE_TEXT(wanted), ck_dtype_name(bound->shape.dtype),
                      CK_SHAPE_TEXT(&bound->desc));

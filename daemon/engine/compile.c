@@ -59,9 +59,7 @@ static ck_status declare_parameter(compiler *self, ck_variable *variable, const 
 
 static ck_status check_weight(const ck_shape *stated, const ck_shape *shape, ck_error *error)
 {
-    if (stated->dtype == shape->dtype && stated->rank == shape->rank &&
-        stated->scale_count == shape->scale_count &&
-        memcmp(stated->lengths, shape->lengths, shape->rank * sizeof *shape->lengths) == 0)
+    if (ck_shapes_equal(stated, shape))
         return CK_OK;
     return CK_INVALID("the weight is %s %s with %" PRId64
                       " tensor scales, but its tensor is %s %s with %" PRId64,

@@ -113,7 +113,7 @@ static void make_vector(ck_operand *operand)
 static ck_status check_target(ck_task *task, ck_operand *source, ck_operand *target, ck_error *error)
 {
     const ck_desc *from = &source->desc, *to = &target->desc;
-    if (from->rank != to->rank || memcmp(from->lengths, to->lengths, to->rank * sizeof *to->lengths) != 0)
+    if (!CK_SAME_LENGTHS(from, to))
         return CK_INVALID("the source has shape %s and the target %s", CK_SHAPE_TEXT(from),
                           CK_SHAPE_TEXT(to));
     make_vector(source);

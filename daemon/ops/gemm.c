@@ -184,12 +184,6 @@ static ck_status stretch(ck_operand *operand, int role, const extents *full, uin
     return CK_OK;
 }
 
-static bool has_shape(const ck_desc *view, const extents *shape)
-{
-    return view->rank == shape->rank &&
-           memcmp(view->lengths, shape->lengths, view->rank * sizeof *view->lengths) == 0;
-}
-
 /* D's shape, given that of the product before any gate. */
 static ck_status apply_gate(const ck_task *task, const extents *full, extents *gated, ck_error *error)
 {
@@ -225,7 +219,7 @@ static ck_status fit_routed_shapes(const ck_task *task, ck_error *error)
     memcpy(full.lengths, ids->lengths, last * sizeof *ids->lengths);
     full.lengths[last] = b->lengths[2];
     CK_TRY(apply_gate(task, &full, &result, error));
-    if (!has_shape(d, &result))
+    if (!CK_SAME_LENGTHS(d, &result))
         return CK_INVALID("D has shape %s, but ids of %s and experts of %s give %s", CK_SHAPE_TEXT(d),
                           CK_SHAPE_TEXT(ids), CK_SHAPE_TEXT(b), CK_SHAPE_TEXT(&result));
 
@@ -247,7 +241,7 @@ static ck_status fit_shapes(const ck_task *task, ck_error *error)
     CK_TRY(find_result(a, b, &full, &added, error));
     CK_TRY(apply_gate(task, &full, &gated, error));
     const extents result = without(&gated, added);
-    if (!has_shape(d, &result))
+    if (!CK_SAME_LENGTHS(d, &result))
         return CK_INVALID("D has shape %s, but %s times %s gives %s", CK_SHAPE_TEXT(d), CK_SHAPE_TEXT(a),
                           CK_SHAPE_TEXT(b), CK_SHAPE_TEXT(&result));
 

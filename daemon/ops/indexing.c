@@ -132,8 +132,7 @@ static ck_status check_initial(const ck_operand *target, ck_operand *initial, ck
         return CK_INVALID("a scatter has initial values if, and only if, its target is on the host");
     if (!initial)
         return CK_OK;
-    if (initial->shape.dtype != target->shape.dtype || initial->desc.rank != target->desc.rank ||
-        memcmp(initial->desc.lengths, target->desc.lengths, target->desc.rank * sizeof(int64_t)) != 0)
+    if (initial->shape.dtype != target->shape.dtype || !CK_SAME_LENGTHS(&initial->desc, &target->desc))
         return CK_INVALID("the initial values of a scatter must have the type and shape of its target");
     memset(initial->axes, CK_NO_AXIS, sizeof initial->axes);
     initial->indexed = true;

@@ -47,7 +47,7 @@ static ck_status check_shapes(const ck_task *task, ck_error *error)
 {
     const char *noun = task->operation->noun;
     const ck_desc *from = &task->operands[ROLE_SOURCE]->desc, *to = &task->operands[ROLE_TARGET]->desc;
-    if (from->rank != to->rank || memcmp(from->lengths, to->lengths, to->rank * sizeof *to->lengths) != 0)
+    if (!CK_SAME_LENGTHS(from, to))
         return CK_INVALID("the source of the %s has shape %s and the target %s", noun, CK_SHAPE_TEXT(from),
                           CK_SHAPE_TEXT(to));
     if (from->rank == 0)

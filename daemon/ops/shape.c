@@ -51,3 +51,8 @@ ck_status ck_shape_init(ck_shape *shape, const ck_tensor_spec *spec, ck_error *e
     memcpy(shape->lengths, desc.lengths, desc.rank * sizeof *desc.lengths);
     return share_scales(shape, ck_max(spec->scale_count, 1), error);
 }
+
+bool ck_shapes_equal(const ck_shape *a, const ck_shape *b)
+{
+    return a->dtype == b->dtype && a->scale_count == b->scale_count && CK_SAME_LENGTHS(a, b);
+}

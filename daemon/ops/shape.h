@@ -2,6 +2,8 @@
 #ifndef CK_OPS_SHAPE_H
 #define CK_OPS_SHAPE_H
 
+#include <string.h>
+
 #include "kernels/tile/operation.h"
 
 #define CK_MAX_TENSOR_SCALES 65536
@@ -47,6 +49,13 @@ static inline int64_t ck_planes_bytes(ck_dtype dtype, int64_t elements)
 
 /* The elements that a view's rows take up once they are padded to whole blocks. */
 int64_t ck_padded_count(const ck_desc *desc, ck_dtype dtype);
+
+/* Of any two things that have a rank and lengths. */
+#define CK_SAME_LENGTHS(a, b)                                                                                \
+    ((a)->rank == (b)->rank && memcmp((a)->lengths, (b)->lengths, (a)->rank * sizeof(int64_t)) == 0)
+
+/* In type, lengths and count of scales. */
+bool ck_shapes_equal(const ck_shape *a, const ck_shape *b);
 
 /* A shape as text, for a message: CK_SHAPE_TEXT(desc) lasts to the end of its block. */
 const char *ck_shape_words(char *text, size_t size, int rank, const int64_t *lengths);
