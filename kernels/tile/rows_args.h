@@ -168,7 +168,7 @@ typedef struct ck_normalize_args {
     ck_normalize_plan plan;
     bool is_short;
     int32_t rank;
-    uint32_t ahead; /* unless 0, a team prefetches the source's row so much further on */
+    uint32_t ahead; /* unless 0, the source is packed, and a block prefetches the rows so much further on */
     ck_rows_walk walk;
     ck_rows_operand operands[CK_NORMALIZE_ROLES];
 } ck_normalize_args;

@@ -3,9 +3,8 @@
 
 #include "daemon/device/plan/rows.h"
 
-/* How far ahead of its loads a launch prefetches, and the shortest row that is worth asking for. */
+/* How far ahead of its loads a launch prefetches. */
 #define PREFETCH_BYTES (2 << 20)
-#define LEAST_PREFETCH_BYTES 256
 /* Of a thread, for all that it holds of one operand. */
 #define DENSE_CLOCKS 700.0
 #define STRIDED_CLOCKS 5500.0
@@ -118,9 +117,8 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     const int wanted = normalize->src.dtype == CK_F32 ? CK_NORMALIZE_DEPTH / 2 : CK_NORMALIZE_DEPTH;
     const int64_t blocks = choose_teams(launcher, &args.plan, threads, wanted, CK_NORMALIZE_DEPTH);
     args.is_short = ck_is_short_launch(launcher, blocks);
-    const int64_t row_bytes = ck_dtype_bytes(normalize->src.dtype, length);
-    if (dense && !args.is_short && args.plan.chunks == 1 && row_bytes >= LEAST_PREFETCH_BYTES)
-        args.ahead = (uint32_t)(PREFETCH_BYTES / row_bytes);
+    if (dense && !args.is_short && args.plan.chunks == 1 && ck_desc_is_packed(shape, 1))
+        args.ahead = (uint32_t)(PREFETCH_BYTES / ck_dtype_bytes(normalize->src.dtype, length));
     launch(launcher, dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED, blocks, &args.plan, sizeof args);
     price(launcher, views, &args.plan, (double)blocks * threads,
           dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED);

@@ -20,6 +20,8 @@ template <int Threads, bool Dense> struct StridedAccess {
 
     CK_DEVICE int64_t origin(const ck_rows_operand &operand) const
     {
+        if (args.rank <= 2)
+            return operand.offset + int64_t{static_cast<int32_t>(row)} * operand.strides[1];
         WalkIndex index;
         index.set<1>(args.walk, args.rank, row);
         return operand.offset + index.offset<1>(operand, args.rank);
@@ -72,10 +74,12 @@ template <int Threads, bool Dense> struct StridedAccess {
     CK_DEVICE void prefetch_source() const
     {
         const ck_rows_operand &source = args.operands[CK_NORMALIZE_SOURCE];
-        const int size = stored_bytes(source);
-        if (row < args.plan.rows)
-            prefetch_range(static_cast<const char *>(source.data) + origin(source) * size,
-                           args.plan.runs * run_length * size);
+        const uint32_t size = stored_bytes(source), length = args.plan.runs * run_length;
+        const uint32_t later = row + args.ahead, rows = Threads >> args.plan.team_shift;
+        if (later + rows <= args.plan.rows)
+            prefetch_range(static_cast<const char *>(source.data) +
+                               (source.offset + int64_t{later} * length) * size,
+                           rows * length * size);
     }
 
     CK_DEVICE void write(const Share<depth> &share, const RunOf<float> *runs) const
@@ -103,8 +107,8 @@ template <int Threads, bool Dense> CK_DEVICE void normalize(const ck_normalize_a
             access.prefetch_terms(chunk.share);
     }
     await_earlier_kernels();
-    if (Dense && args.ahead && chunk.member == 0)
-        StridedAccess<Threads, Dense>{args, chunk.row + args.ahead}.prefetch_source();
+    if (Dense && args.ahead && thread_id() == 0)
+        access.prefetch_source();
     chunk.read(access);
     if (softmax)
         chunk.softmax(access);
