@@ -45,7 +45,7 @@ class Case(NamedTuple):
     @property
     def calls(self) -> int:
         pairs = self.batch * self.keys * (self.heads * self.queries + 64 * self.key_heads)
-        return min(max(2**40 // (pairs * self.size * 8), 8), 256)
+        return min(max(2**43 // (pairs * self.size * 8), 8), 256)
 
 
 SETS = {
