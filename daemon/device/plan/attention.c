@@ -21,7 +21,7 @@
 #define JOB_CLOCKS 4000.0
 #define BIAS_CLOCKS 100.0 /* for a thread's element */
 #define PART_CLOCKS 200.0
-#define WIDE_SLOWDOWN 2.2
+#define WIDE_SLOWDOWN 3.5
 
 typedef enum kind {
     KIND_general,
@@ -271,6 +271,16 @@ static double reading_clocks(const ck_view *view, ck_dtype real, int64_t element
                : (double)ck_ceil_div(elements, CK_ATTENTION_THREADS) * ck_element_clocks(view) / 3;
 }
 
+static void price_repeated_keys(ck_launcher *launcher, const ck_view *view, double keys)
+{
+    const ck_desc *desc = &view->desc;
+    const double bytes = (double)ck_dtype_bytes(view->dtype, desc->lengths[3]);
+    double rows = 1;
+    for (int dim = 0; dim < 3; dim++)
+        rows *= desc->affine && desc->strides[dim] == 0 ? 1 : (double)desc->lengths[dim];
+    ck_price_rereading(launcher, keys, bytes, rows * bytes);
+}
+
 /* As if these were the last queries, which see the most, and every key were filled. */
 static void price(ck_launcher *launcher, const problem *p, const instance *on, int64_t blocks, int64_t parts)
 {
@@ -310,6 +320,8 @@ static void price(ck_launcher *launcher, const problem *p, const instance *on, i
     launcher->seconds =
         fmax(launcher->seconds,
              before + waves * (job + step * (double)ck_ceil_div(keys, on->keys)) / p->gpu->clock_hz);
+    price_repeated_keys(launcher, &op->k, (double)blocks * (double)keys);
+    price_repeated_keys(launcher, &op->v, (double)blocks * (double)keys);
 }
 
 /* ---- Launching ---- */

@@ -203,6 +203,19 @@ void ck_price_epilogue(ck_launcher *launcher, const ck_gemm_args *args)
     ck_price_matrix(launcher, &epilogue->c, batch, args->m, args->n, false);
 }
 
+/* Each of `tiles` tiles reads all of an operand, whose rows here run along K. */
+static void price_rereading(ck_launcher *launcher, const ck_gemm_args *args, ck_matrix operand, int64_t rows,
+                            int64_t tiles)
+{
+    const int64_t batch = args->routes.tiles ? 1 : args->batch;
+    const bool along_k = operand.col_stride == 1;
+    const double size = ck_dtype_bits(operand.dtype) / 8.0, depth = (double)args->k, across = (double)rows;
+    const double elements = (operand.batch_stride ? (double)batch : 1) * (operand.row_stride ? across : 1) *
+                            (operand.col_stride ? depth : 1);
+    ck_price_rereading(launcher, (double)batch * (double)tiles * (along_k ? across : depth),
+                       (along_k ? depth : across) * size, elements * size);
+}
+
 void ck_launch_choice(ck_launcher *launcher, ck_choice choice, const ck_gemm_args *args,
                       const ck_gemm_hints *hints)
 {
@@ -211,6 +224,13 @@ void ck_launch_choice(ck_launcher *launcher, ck_choice choice, const ck_gemm_arg
     launcher->kernel = choice.kernel->info.name;
     /* The estimate has the repacks and the splits at their best, and they have added their own prices. */
     launcher->seconds = fmax(launcher->seconds + choice.seconds / 2, before + choice.seconds);
+    const int32_t *tile = choice.kernel->info.block_tile;
+    const bool cached = choice.family == &ck_shallow_family; /* it reads through L1 */
+    if (!cached && !hints->window)
+        price_rereading(launcher, args, args->a, args->m, ck_ceil_div(args->n, tile[1]));
+    if (!cached)
+        price_rereading(launcher, args, ck_matrix_transposed(args->b), args->n,
+                        ck_ceil_div(args->m, tile[0]));
     ck_price_epilogue(launcher, args);
 }
 

@@ -7,6 +7,8 @@
 #define MEMORY_SHARE 0.85
 /* What reading a lone element from memory costs. Writing one reads it too. */
 #define SECTOR_BYTES 64.0
+#define LINE_BYTES 128.0
+#define LINE_READS_PER_CLOCK 3.0
 
 #define ELEMENT_CLOCKS 900.0
 #define DIMENSION_CLOCKS 270.0
@@ -69,6 +71,12 @@ void ck_price_matrix(ck_launcher *launcher, const ck_matrix *matrix, int64_t bat
                           .strides = {matrix->batch_stride, matrix->row_stride, matrix->col_stride}};
     if (matrix->dtype != CK_NONE)
         price_desc(launcher, &desc, matrix->dtype, 2, written);
+}
+
+void ck_price_rereading(ck_launcher *launcher, double rows, double row_bytes, double bytes)
+{
+    launcher->seconds += rows * ceil(row_bytes / LINE_BYTES) / fmax(bytes / LINE_BYTES, 1) /
+                         LINE_READS_PER_CLOCK / launcher->gpu->clock_hz;
 }
 
 double ck_element_clocks(const ck_view *view)

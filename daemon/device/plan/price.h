@@ -24,6 +24,12 @@ void ck_price_view(ck_launcher *launcher, const ck_view *view, int along, bool w
 void ck_price_matrix(ck_launcher *launcher, const ck_matrix *matrix, int64_t batch, int64_t rows,
                      int64_t columns, bool written);
 
+/*
+ * For blocks that read so many rows of `row_bytes` in all, from an operand that has only `bytes`. L2 gives
+ * out one line only so fast, which shows where a stride of 0 has every unit ask for the same.
+ */
+void ck_price_rereading(ck_launcher *launcher, double rows, double row_bytes, double bytes);
+
 /* What a general kernel's thread takes to find and convert one element of a view, which may be absent. */
 double ck_element_clocks(const ck_view *view);
 
