@@ -140,6 +140,18 @@ START_TEST(slices_are_as_long_as_the_back_end_s_price_allows)
 }
 END_TEST
 
+START_TEST(a_last_slice_that_costs_more_shortens_them_all)
+{
+    const int64_t k = (1 << 20) - 1;
+    open_engine(1000000, &(ck_quotas){0});
+    watched.odd_seconds = 30.0 / (double)k;
+    multiply(join(BOB), BOB, k, 1);
+    watched_finish();
+    ck_assert_int_eq(watched.products[BOB], 32);
+    close_engine();
+}
+END_TEST
+
 START_TEST(a_large_tensor_is_cleared_in_slices)
 {
     open_engine(100, &(ck_quotas){0});
@@ -300,6 +312,7 @@ Suite *test_suite(void)
     ADD_TABLE_TEST(tcase, device_time_goes_by_weight_and_not_by_connections, weights);
     tcase_add_test(tcase, a_tiny_product_passes_a_tenant_s_medium_ones);
     tcase_add_loop_test(tcase, slices_are_as_long_as_the_back_end_s_price_allows, 0, COUNT_OF(prices));
+    tcase_add_test(tcase, a_last_slice_that_costs_more_shortens_them_all);
     tcase_add_test(tcase, a_large_tensor_is_cleared_in_slices);
     tcase_add_test(tcase, a_large_tensor_is_allocated_off_the_loop);
     tcase_add_test(tcase, a_large_tensor_that_the_device_refuses_says_why);

@@ -27,7 +27,9 @@ static ck_price price(ck_backend *on, const ck_op *op, int64_t limit, bool apart
 {
     (void)on, (void)limit, (void)apart, (void)most_launches;
     const int64_t k = op->kind == CK_OP_GEMM ? op->gemm.products->a.desc.lengths[1] : 0;
-    return (ck_price){watched.launch_seconds + watched.depth_seconds * (double)k, 1};
+    return (ck_price){watched.launch_seconds +
+                          (watched.depth_seconds + (double)(k % 2) * watched.odd_seconds) * (double)k,
+                      1};
 }
 
 static ck_status run(ck_backend *on, int stream, const ck_plan *made, void *scratch, void *staging,

@@ -13,6 +13,7 @@ typedef struct watched_engine {
     bool full;                            /* device memory is refused */
     bool idle;                            /* operations and clearing are counted, and not done */
     double launch_seconds, depth_seconds; /* the price of a product, and more for each step of K */
+    double odd_seconds;                   /* more still for each, where K is odd */
 
     int runs, fences, waits;
     int64_t zeroed_most, allocated_most; /* the second on the loop's thread */

@@ -20,6 +20,7 @@
 #define STEP_CLOCKS 700.0
 #define JOB_CLOCKS 4000.0
 #define BIAS_CLOCKS 100.0 /* for a thread's element */
+#define CAP_CLOCKS 30.0   /* likewise */
 #define PART_CLOCKS 200.0
 #define WIDE_SLOWDOWN 3.5
 
@@ -308,7 +309,8 @@ static void price(ck_launcher *launcher, const problem *p, const instance *on, i
         step += 4.0 * on->resident * on->rows * on->keys * on->size /
                     (on->kind == KIND_wgmma ? WGMMA_FLOPS_PER_CLOCK : MATRIX_FLOPS_PER_CLOCK) -
                 (on->kind == KIND_wgmma) * STEP_CLOCKS +
-                (op->bias.dtype ? on->rows * on->keys / threads * BIAS_CLOCKS : 0);
+                on->rows * on->keys / threads *
+                    ((op->bias.dtype ? BIAS_CLOCKS : 0) + (op->soft_cap != 0 ? CAP_CLOCKS : 0));
     }
     const double waves = fmax((double)blocks / on->resident / p->gpu->units, 1), before = launcher->seconds;
     ck_price_view(launcher, &op->q, 3, false);

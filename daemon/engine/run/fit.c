@@ -22,20 +22,47 @@ static double slice_seconds(const ck_cut_bounds *bounds)
     return fmax(bounds->slice_seconds, LEAST_SLICE_SECONDS);
 }
 
-/* Of the slices that end a pass, which do the most. INFINITY where they have too many launches. */
-static double price(const ck_cut *cut, bool apart)
+/* As if it ended each pass, which is the most that it may do. INFINITY where it has too many launches. */
+static double price_slice(const ck_cut *cut, ck_slice slice, bool apart)
 {
-    const ck_cut_bounds *bounds = cut->bounds;
-    const double most = TOLERANCE * bounds->most_seconds / CK_MOST_SLICES / LAUNCH_HOST_SECONDS;
+    const int64_t most = (int64_t)fmin(
+        TOLERANCE * cut->bounds->most_seconds / CK_MOST_SLICES / LAUNCH_HOST_SECONDS, INT32_MAX);
     const int passes = cut->single ? 1 : cut->tasks->passes;
     double seconds = 0;
-    ck_slice slice;
-    ck_cut_begin(cut, cut->tasks, &slice);
     for (; slice.pass < passes; slice.pass++) {
         slice.completes = slice.pass == passes - 1;
-        const ck_price found = ck_lower_to_price(cut, &slice, apart, (int64_t)fmin(most, INT32_MAX));
-        seconds = found.launches > (int64_t)fmin(most, INT32_MAX) ? INFINITY : fmax(seconds, found.seconds);
+        const ck_price found = ck_lower_to_price(cut, &slice, apart, most);
+        seconds = found.launches > most ? INFINITY : fmax(seconds, found.seconds);
     }
+    return seconds;
+}
+
+/* Goes to the slice of this number along every axis, or to the last. False if it is there already. */
+static bool move_to(const ck_cut *cut, ck_slice *slice, int64_t number)
+{
+    bool moved = false;
+    for (int axis = 0; axis < cut->tasks->axes; axis++) {
+        const int64_t step = cut->steps[axis], length = cut->tasks->lengths[axis];
+        if (step >= length)
+            continue;
+        const int64_t begin = ck_min(number, (length - 1) / step) * step;
+        moved |= begin != slice->begin[axis];
+        slice->begin[axis] = begin;
+        slice->lengths[axis] = ck_min(step, length - begin);
+    }
+    return moved;
+}
+
+/* The second slice may begin, and the last may end, where the first one's kernel cannot. */
+static double price(const ck_cut *cut, bool apart)
+{
+    ck_slice slice;
+    ck_cut_begin(cut, cut->tasks, &slice);
+    double seconds = price_slice(cut, slice, apart);
+    if (!cut->single && !isinf(seconds) && move_to(cut, &slice, 1))
+        seconds = fmax(seconds, price_slice(cut, slice, apart));
+    if (!cut->single && !isinf(seconds) && move_to(cut, &slice, INT64_MAX))
+        seconds = fmax(seconds, price_slice(cut, slice, apart));
     return seconds;
 }
 
