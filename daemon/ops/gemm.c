@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/ops/ops.h"
+#include "daemon/ops/integer_sums.h"
 #include "kernels/tile/separable.h"
 
 #define MAX_SPLIT_K 1024
@@ -282,9 +282,6 @@ static void set_axes(ck_task *task)
     task->lengths[k] = a->desc.lengths[k - 1];
     task->axes = k + 1;
     task->accumulator = ck_accumulator_type(a->shape.dtype, b->shape.dtype);
-    /* Each part of K is scaled before it is added, so a float D needs a float accumulator. */
-    if (ck_is_integer(task->accumulator) && !ck_is_integer(type_of(task->operands[ROLE_D])))
-        task->accumulator = CK_F32;
     task->empty = ck_desc_count(d) == 0;
     a->axes[k - 1] = b->axes[k - 2] = (uint8_t)k;
     if (!a->desc.affine && ck_desc_separate(&a->desc, &(ck_separable){0}))
@@ -446,9 +443,12 @@ static ck_status lower_together(const ck_task *group, size_t count, ck_lowering 
     /* Slices of other columns see the same ids again. */
     if (group->operands[ROLE_IDS] && lowering->scalars && lowering->slice->begin[group->axes - 2] == 0)
         op.gemm.bad_indices = &lowering->scalars->bad_indices;
-    if (lowering->accumulator)
+    const bool exact = lowering->accumulator && ck_is_integer(group->accumulator) &&
+                       !ck_is_integer(type_of(group->operands[ROLE_D]));
+    if (lowering->accumulator && !exact)
         accumulate(&op.gemm, products, group, lowering);
-    const ck_status status = lowering->emit(lowering, &op, error);
+    const ck_status status =
+        exact ? ck_emit_integer_part(&op.gemm, group, lowering, error) : lowering->emit(lowering, &op, error);
     if (products != &one)
         free(products);
     return status;

@@ -51,7 +51,13 @@ ck_status ck_plans_add(ck_plans *plans, const ck_op *op, ck_error *error)
 
 static ck_status emit(ck_lowering *base, const ck_op *op, ck_error *error)
 {
-    return ck_plans_add(((lowering *)base)->plans, op, error);
+    ck_plans *plans = ((lowering *)base)->plans;
+    const char *before = plans->total.kernel;
+    CK_TRY(ck_plans_add(plans, op, error));
+    /* A reply names the kernel that summed, and not a map that finishes the sums. */
+    if (base->accumulator && op->kind == CK_OP_MAP)
+        plans->total.kernel = before;
+    return CK_OK;
 }
 
 static void replay(ck_lowering *base, const ck_sequence *sequence)

@@ -59,6 +59,32 @@ START_TEST(products_hold_in_small_panels)
 }
 END_TEST
 
+/* The first two thirds of K cancel, after partial sums that f32 cannot hold. */
+START_TEST(i8_sums_stay_exact_where_k_is_cut)
+{
+    enum {
+        THIRD = 20011
+    };
+    const bool bare = _i == CKTILE_ACT_NONE;
+    product *p = product_new((product_case){
+        5, 9, INT64_C(3) * THIRD, .a = CKTILE_I8, .d = CKTILE_F32, .extras = CKTILE_F32,
+        .in_b = {.transposed = true}, .alpha = _i <= CKTILE_ACT_RELU ? 0.5 : 0x1p-9, .beta = bare ? 0 : -2,
+        .bias = bare ? ABSENT : PER_COLUMN, .scale_a = bare ? ABSENT : PER_ROW,
+        .scale_b = bare ? ABSENT : PER_COLUMN, .activation = _i});
+    int8_t *a = (int8_t *)p->a->data, *b = (int8_t *)p->b->data;
+    for (int64_t k = 0; k < THIRD; k++) {
+        for (int64_t row = 0; row < p->is.m; row++)
+            a[row * p->is.k + k] = a[row * p->is.k + THIRD + k] = 127;
+        for (int8_t *column = b; column < b + p->is.n * p->is.k; column += p->is.k) {
+            column[k] = (int8_t)(120 + column[k]);
+            column[THIRD + k] = (int8_t)-column[k];
+        }
+    }
+    product_run(p);
+    product_verify(p);
+}
+END_TEST
+
 static const shape shapes[] = {{2, {210, 96}}, {1, {30001}}, {3, {3, 2, 9001}}, {2, {6000, 3}}};
 
 START_TEST(conversions_hold_in_small_panels)
@@ -186,6 +212,8 @@ void add_tiling(Suite *suite)
     tcase_add_unchecked_fixture(tcase, start_cramped, stop_cramped);
     tcase_add_checked_fixture(tcase, open_cramped, session_close);
     ADD_TABLE_TEST(tcase, products_hold_in_small_panels, products);
+    tcase_add_loop_test(tcase, i8_sums_stay_exact_where_k_is_cut, CKTILE_ACT_NONE,
+                        CKTILE_ACT_GELU_SIGMOID + 1);
     ADD_TABLE_TEST(tcase, conversions_hold_in_small_panels, shapes);
     ADD_TABLE_TEST(tcase, maps_reductions_and_norms_hold_in_small_panels, shapes);
     ADD_TABLE_TEST(tcase, draws_and_statistics_do_not_depend_on_panels, shapes);
