@@ -9,7 +9,9 @@
 /* What the daemon allows one operation on a large card. */
 #define SCRATCH_LIMIT (INT64_C(1) << 30)
 #define SCRATCH_BYTES (2 * SCRATCH_LIMIT)
-#define STAGING_BYTES (INT64_C(1) << 20)
+#define STAGING_BYTES (INT64_C(16) << 20)
+#define TABLE_BYTES                                                                                          \
+    (INT64_C(256) << 10) /* of that, for one operation. Those that wait in a queue take turns */
 #define DEVICE_BYTES (INT64_C(10) << 30)
 #define HOST_BYTES (STAGING_BYTES + RIG_PATTERN_BYTES)
 
@@ -95,7 +97,7 @@ const char *rig_plan(test_rig *rig, const ck_op *op, ck_error *error)
     if (rig->backend->ops->plan(rig->backend, op, SCRATCH_LIMIT, &plan, error) != CK_OK)
         return NULL;
     rig->backend->ops->forget(&plan);
-    if (plan.scratch_bytes > SCRATCH_BYTES || plan.staging_bytes > STAGING_BYTES)
+    if (plan.scratch_bytes > SCRATCH_BYTES || plan.staging_bytes > TABLE_BYTES)
         rig_fail("%s wants more scratch than the rig has", plan.kernel);
     return plan.kernel;
 }
@@ -103,7 +105,8 @@ const char *rig_plan(test_rig *rig, const ck_op *op, ck_error *error)
 static void queue(test_rig *rig, int stream, const ck_op *op, int64_t scratch_limit, char *scratch)
 {
     ck_error error;
-    if (ck_backend_queue(rig->backend, stream, op, scratch_limit, scratch, rig->host, &error) != CK_OK)
+    char *tables = rig->host + rig->queued++ * TABLE_BYTES % STAGING_BYTES;
+    if (ck_backend_queue(rig->backend, stream, op, scratch_limit, scratch, tables, &error) != CK_OK)
         rig_fail("%s", error.message);
 }
 

@@ -9,7 +9,8 @@
 
 typedef struct test_rig {
     ck_backend *backend;
-    char *device; /* scratch, the ballast of rig_stall, and then what rig_take hands out */
+    char *device;   /* scratch, the ballast of rig_stall, and then what rig_take hands out */
+    int64_t queued; /* operations */
     int64_t taken;
     char *host; /* staging, and then a buffer for uploads */
 } test_rig;

@@ -1,7 +1,7 @@
 /*
- * Every wgmma kernel, on the back end itself. The simulator has no model of them, so this is skipped
- * without a Hopper card. CKTILE_TEST_SMALL=1 makes it short enough for compute-sanitizer. Arguments name the
- * types of B to test, as in `test_hopper bf16 mxfp4`, so that several processes can share the work.
+ * Every kernel that is Hopper's own, on the back end itself. The simulator has no model of them, so this is
+ * skipped without a Hopper card. CKTILE_TEST_SMALL=1 makes it short enough for compute-sanitizer. Arguments
+ * name the types of B to test, as in `test_hopper bf16 mxfp4`, so that several processes can share the work.
  */
 #include "tests/hopper/problem.h"
 #include "tests/support/oracle.h"
@@ -41,11 +41,16 @@ static void fail(const test_problem *problem, const char *kernel, const char *wh
     problem_print(problem);
 }
 
+static bool is_direct(const ck_kernel_info *kernel)
+{
+    return strncmp(kernel->name, "direct_", strlen("direct_")) == 0;
+}
+
 static bool is_for(const ck_kernel_info *kernel, const test_problem *problem, int64_t rows)
 {
     /* The planner joins batches that share their weights. */
     rows *= problem->b.batch == 1 ? problem->d.batch : 1;
-    return strcmp(kernel->instruction, "wgmma") == 0 && kernel->a == problem->a.type &&
+    return (strcmp(kernel->instruction, "wgmma") == 0 || is_direct(kernel)) && kernel->a == problem->a.type &&
            kernel->b == problem->b.type && (kernel->max_m == 0 || rows <= kernel->max_m);
 }
 
@@ -139,7 +144,7 @@ static void add_epilogue(test_problem *problem)
 static void check_random_problem(const ck_dtype types[2])
 {
     static const int few_rows[] = {1, 3, 8, 9, 16, 17, 32, 41, 64, 65, 150, 300},
-                     rows[] = {1, 7, 64, 65, 128, 130, 264};
+                     rows[] = {1, 7, 16, 29, 64, 65, 128, 130, 264};
     static const int columns[] = {1, 8, 33, 64, 130, 200, 264, 520};
     static const int depths[] = {1, 16, 32, 133, 256, 328, 512, 800, 1440, 2880};
     static const ck_dtype outputs[] = {CK_F32, CK_BF16, CK_F16, CK_F32, CK_BF16, CK_F16, CK_F64, CK_F8E5M2};
@@ -179,6 +184,28 @@ static void check_long_runs(const ck_dtype types[2])
     check_every_kernel(&wide);
     problem_create(&deep, &dice);
     check_every_kernel(&deep);
+}
+
+/* The swapped kernel has a main loop for each height of its tiles. Many columns keep it from halving that. */
+static void check_heights(const ck_dtype types[2])
+{
+    for (int64_t m = 77; m < 256; m += 16) {
+        test_problem problem = plain_problem(types, m, 8704, 16);
+        char why[256];
+        ck_error refusal;
+        const char *kernel =
+            types[0] == CK_F16 ? "wgmma_f16_256x128_pair_swapped" : "wgmma_bf16_256x128_pair_swapped";
+        problem.d.type = types[0];
+        problem.exact = true;
+        problem_create(&problem, &dice);
+        problem_upload(&rig, &problem);
+        runs++;
+        if (!problem_run(&rig, &problem, kernel, m, &refusal))
+            fail(&problem, kernel, refusal.message);
+        else if (!problem_is_right(&problem, why, sizeof why))
+            fail(&problem, kernel, why);
+        problem_release(&rig, &problem);
+    }
 }
 
 /* A linear layer as models have it, which every kernel finishes in its fastest way. */
@@ -225,10 +252,10 @@ static void check_rows_agree(test_problem *problem, const char *kernel, int64_t 
         fail(problem, used, "the same rows gave other bits");
 }
 
-/* These are a family of their own, with its own order. */
-static bool is_wide_fp4(const ck_kernel_info *kernel)
+/* These are families of their own, each with its own order. */
+static bool sums_apart(const ck_kernel_info *kernel)
 {
-    return ck_is_fp4(kernel->b) && kernel->block_tile[0] > CK_MERGE_ROWS;
+    return is_direct(kernel) || (ck_is_fp4(kernel->b) && kernel->block_tile[0] > CK_MERGE_ROWS);
 }
 
 /* Rows have the same bits however many follow them: on the planner's pick, and on any of these kernels. */
@@ -237,7 +264,7 @@ static void check_merging(const ck_dtype types[2], int64_t n, int64_t k)
     static const int64_t row_counts[] = {CK_MERGE_ROWS, 40, 17, 13, 8, 1};
     const ck_device_info *info = &rig.backend->info;
     test_problem problem = plain_problem(types, CK_MERGE_ROWS, n, k);
-    uint8_t *unaided = NULL, *pinned = NULL, *wide = NULL;
+    uint8_t *unaided = NULL, *pinned = NULL, *apart = NULL;
     problem_create(&problem, &dice);
     problem_upload(&rig, &problem);
     for (size_t i = 0; i < CK_COUNT(row_counts); i++) {
@@ -245,11 +272,11 @@ static void check_merging(const ck_dtype types[2], int64_t n, int64_t k)
         for (size_t j = 0; j < info->kernel_count; j++)
             if (is_for(info->kernels[j], &problem, row_counts[i]))
                 check_rows_agree(&problem, info->kernels[j]->name, row_counts[i],
-                                 is_wide_fp4(info->kernels[j]) ? &wide : &pinned);
+                                 sums_apart(info->kernels[j]) ? &apart : &pinned);
     }
     free(unaided);
     free(pinned);
-    free(wide);
+    free(apart);
     problem_release(&rig, &problem);
 }
 
@@ -356,10 +383,13 @@ int main(int argc, char **argv)
             check_scale_bytes(types, 128, 19);
             check_scale_bytes(types, 128, 270);
         }
+        if (!small && ck_dtype_bits(types[1]) == 16)
+            check_heights(types);
         if (!small && i < 5) {
             check_long_runs(types);
             check_merging(types, 136, 4096);
             check_merging(types, 2304, 544);
+            check_merging(types, 1104, 3360);
         }
         if (!small && (i == 0 || types[1] == CK_MXFP4 || types[1] == CK_I8)) {
             check_sharing_the_device(types, 7, 2500, 6400);

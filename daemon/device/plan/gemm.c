@@ -7,6 +7,7 @@
  */
 #include "daemon/device/plan/gemm_extended.h"
 #include "daemon/device/plan/gemm_types.h"
+#include "daemon/device/plan/hopper.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -277,16 +278,48 @@ static void plan_product(const planner *p, const ck_gemm *gemm, const ck_product
 
 /* Products that wait for one launch. Their staged inputs lie in scratch from `mark` on. */
 typedef struct group {
-    ck_pipeline_product *products;
+    ck_gemm_args *products;
     size_t count;
     double tiles;
     int64_t mark;
 } group;
 
+/* The pipeline takes any group. On Hopper there is another kernel, for members that TMA can read. */
+static ck_choice choose_for_group(const planner *p, const ck_gemm_args *members, size_t count)
+{
+    const ck_gpu *gpu = p->launcher->gpu;
+    const ck_choice portable = ck_pipeline_choose_for_group(gpu, p->pinned.kernel, members, count, &p->hints);
+    const ck_kernel *kernel = ck_hopper_group_kernel(gpu, members, &p->hints);
+    for (size_t i = 1; i < count && kernel; i++)
+        kernel = ck_hopper_group_kernel(gpu, &members[i], &p->hints);
+    if (!kernel || p->pinned.kernel)
+        return portable;
+    const ck_choice hopper = {&ck_hopper_dense_family, kernel,
+                              ck_hopper_group_seconds(gpu, kernel, members, count)};
+    return hopper.seconds < portable.seconds ? hopper : portable;
+}
+
+static void launch_group(const planner *p, const ck_gemm_args *members, size_t count)
+{
+    const ck_choice choice = choose_for_group(p, members, count);
+    if (!choice.kernel) {
+        ck_refuse_types(p->launcher, members);
+        return;
+    }
+    if (choice.family == &ck_pipeline_family)
+        ck_pipeline_launch_group(p->launcher, choice.kernel, members, count);
+    else
+        ck_hopper_launch_group(p->launcher, choice.kernel, members, count);
+    p->launcher->kernel = choice.kernel->info.name;
+    p->launcher->seconds += choice.seconds;
+    for (size_t i = 0; i < count; i++)
+        ck_price_epilogue(p->launcher, &members[i]);
+}
+
 static void flush_group(const planner *p, group *waiting)
 {
     if (waiting->count > 0)
-        ck_pipeline_launch_group(p->launcher, p->pinned.kernel, waiting->products, waiting->count, &p->hints);
+        launch_group(p, waiting->products, waiting->count);
     waiting->count = 0;
     waiting->tiles = 0;
     p->launcher->scratch_used = waiting->mark;
@@ -294,7 +327,7 @@ static void flush_group(const planner *p, group *waiting)
 
 static bool has_types_of(const group *waiting, const ck_gemm_job *job)
 {
-    const ck_gemm_args *first = &waiting->products->gemm;
+    const ck_gemm_args *first = waiting->products;
     return waiting->count == 0 ||
            (first->a.dtype == job->types[CK_ROLE_A] && first->b.dtype == job->types[CK_ROLE_B]);
 }
@@ -311,8 +344,7 @@ static bool is_faster_alone(const planner *p, const ck_gemm_job *job)
     const ck_choice alone = ck_choose(p->launcher->gpu, &args, &p->hints);
     args.batch *= TYPICAL_GROUP;
     return alone.family != &ck_pipeline_family &&
-           alone.seconds * TYPICAL_GROUP <
-               ck_choose_in_family(p->launcher->gpu, &ck_pipeline_family, &args, &p->hints).seconds;
+           alone.seconds * TYPICAL_GROUP < choose_for_group(p, &args, 1).seconds;
 }
 
 /* False for a product that gets launches of its own. */
@@ -335,7 +367,7 @@ static bool join_group(const planner *p, group *waiting, ck_gemm_job *job)
     const ck_gemm_args args = ck_job_args(job);
     if (args.k > 0 && p->pinned.kernel && !pinned_kernel_can(p, &args, &p->hints))
         return true;
-    waiting->products[waiting->count++].gemm = args;
+    waiting->products[waiting->count++] = args;
     waiting->tiles += tiles;
     return true;
 }

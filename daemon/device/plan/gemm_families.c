@@ -9,8 +9,11 @@
 #include <string.h>
 
 const ck_gemm_family *const ck_gemm_families[] = {
-    &ck_hopper_dense_family, &ck_hopper_fp4_narrow_family, &ck_hopper_fp4_wide_family, &ck_amd_family,
-    &ck_pipeline_family,     &ck_shallow_family,           &ck_support_family,         NULL,
+    &ck_hopper_dense_family,    &ck_hopper_narrow_family,
+    &ck_hopper_direct_family,   &ck_hopper_fp4_narrow_family,
+    &ck_hopper_fp4_wide_family, &ck_amd_family,
+    &ck_pipeline_family,        &ck_shallow_family,
+    &ck_support_family,         NULL,
 };
 
 static bool is_on(const ck_gpu *gpu, const ck_kernel *kernel)
@@ -78,11 +81,18 @@ bool ck_family_reads(const ck_gemm_family *family, const ck_gemm_args *args, con
     return !window || (family->reads_window && family->reads_window(args, window));
 }
 
-static ck_choice choose_freely(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
+static const ck_gemm_family *order_of(const ck_gemm_family *family)
+{
+    return family && family->sums_like ? family->sums_like : family;
+}
+
+/* Among the families that sum like `order`, or among all if that is NULL. */
+static ck_choice choose_among(const ck_gpu *gpu, const ck_gemm_family *order, const ck_gemm_args *args,
+                              const ck_gemm_hints *hints)
 {
     ck_choice best = {NULL, NULL, INFINITY};
     for (const ck_gemm_family *const *family = ck_gemm_families; *family; family++) {
-        if (!ck_family_reads(*family, args, hints->window))
+        if ((order && order_of(*family) != order) || !ck_family_reads(*family, args, hints->window))
             continue;
         const ck_choice choice = ck_choose_in_family(gpu, *family, args, hints);
         if (choice.seconds < best.seconds)
@@ -98,13 +108,13 @@ const ck_gemm_family *ck_merging_family(const ck_gpu *gpu, const ck_gemm_args *a
     const ck_gemm_args typical = ck_typical_merge(args);
     ck_gemm_hints plain = *hints;
     plain.window = NULL;
-    return choose_freely(gpu, &typical, &plain).family;
+    return order_of(choose_among(gpu, NULL, &typical, &plain).family);
 }
 
 ck_choice ck_choose(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
 {
     if (!ck_may_merge(args))
-        return choose_freely(gpu, args, hints);
+        return choose_among(gpu, NULL, args, hints);
     const ck_gemm_family *family = ck_merging_family(gpu, args, hints);
-    return family ? ck_choose_in_family(gpu, family, args, hints) : (ck_choice){NULL, NULL, INFINITY};
+    return family ? choose_among(gpu, family, args, hints) : (ck_choice){NULL, NULL, INFINITY};
 }

@@ -14,7 +14,8 @@ const char *ck_why_left_out(const ck_gpu *gpu, const ck_kernel *kernel);
 
 /* True also where there is no window. */
 bool ck_family_reads(const ck_gemm_family *family, const ck_gemm_args *args, const ck_gemm_window *window);
-/* The one that all products with this B take, if they have so few rows that they may merge. */
+/* The one in whose order all products with this B are summed, if they have so few rows that they may merge.
+ */
 const ck_gemm_family *ck_merging_family(const ck_gpu *gpu, const ck_gemm_args *args,
                                         const ck_gemm_hints *hints);
 

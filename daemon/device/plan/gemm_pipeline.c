@@ -4,6 +4,7 @@
 #include "daemon/device/plan/gemm_families.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* Of a thread, for an element of a tile. */
 #define WRITER_CLOCKS 2200.0
@@ -269,7 +270,8 @@ static bool reads_window(const ck_gemm_args *args, const ck_gemm_window *window)
     return true;
 }
 
-const ck_gemm_family ck_pipeline_family = {kernels, CK_COUNT(kernels), estimate, launch, reads_window};
+const ck_gemm_family ck_pipeline_family = {kernels, CK_COUNT(kernels), estimate, launch,
+                                           .reads_window = reads_window};
 
 void ck_pipeline_launch_if(ck_launcher *launcher, const ck_gemm_args *args, const uint32_t *flag)
 {
@@ -291,50 +293,46 @@ static bool is_candidate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_ke
     return pinned ? kernel == pinned : ck_kernel_suits(gpu, kernel, args, hints);
 }
 
-/* Fills in the products for a kernel, and gives their workload. */
-static ck_workload lay_out_group(const ck_instance *instance, ck_pipeline_product *products, size_t count)
+ck_choice ck_pipeline_choose_for_group(const ck_gpu *gpu, const ck_kernel *pinned,
+                                       const ck_gemm_args *members, size_t count, const ck_gemm_hints *hints)
 {
-    ck_workload workload = {0};
-    for (size_t i = 0; i < count; i++) {
-        products[i] = product_of(instance->kernel, &products[i].gemm);
-        products[i].first_block = (uint32_t)workload.blocks;
-        ck_workload_add(&workload, instance, &products[i], 1);
+    ck_choice best = {NULL, NULL, INFINITY};
+    for (const ck_kernel *kernel = kernels; kernel < kernels + CK_COUNT(kernels); kernel++) {
+        if (!is_candidate(gpu, kernel, pinned, members, hints))
+            continue;
+        const ck_instance instance = instance_of(gpu, kernel);
+        ck_workload workload = {0};
+        for (size_t i = 0; i < count; i++) {
+            const ck_pipeline_product product = product_of(kernel, &members[i]);
+            ck_workload_add(&workload, &instance, &product, 1);
+        }
+        const double seconds = ck_workload_seconds(&workload, &instance);
+        if (seconds < best.seconds)
+            best = (ck_choice){&ck_pipeline_family, kernel, seconds};
     }
-    return workload;
+    return best;
 }
 
-void ck_pipeline_launch_group(ck_launcher *launcher, const ck_kernel *pinned, ck_pipeline_product *products,
-                              size_t count, const ck_gemm_hints *hints)
+void ck_pipeline_launch_group(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *members,
+                              size_t count)
 {
-    ck_instance best = {0};
-    double least = INFINITY;
-    for (const ck_kernel *kernel = kernels; kernel < kernels + CK_COUNT(kernels); kernel++) {
-        if (!is_candidate(launcher->gpu, kernel, pinned, &products->gemm, hints))
-            continue;
-        const ck_instance instance = instance_of(launcher->gpu, kernel);
-        const ck_workload workload = lay_out_group(&instance, products, count);
-        const double seconds = ck_workload_seconds(&workload, &instance);
-        if (seconds < least) {
-            best = instance;
-            least = seconds;
-        }
-    }
-    if (!best.kernel) {
-        ck_refuse_types(launcher, &products->gemm);
+    ck_pipeline_product *products = calloc(count, sizeof *products);
+    if (!products) {
+        launcher->error.status = ck_out_of_memory(&launcher->error);
         return;
     }
-    const int64_t blocks = lay_out_group(&best, products, count).blocks;
+    int64_t blocks = 0;
+    for (size_t i = 0; i < count; i++) {
+        products[i] = product_of(kernel, &members[i]);
+        products[i].first_block = (uint32_t)blocks;
+        blocks += ck_tile_count(kernel, &members[i]);
+    }
     const ck_pipeline_args call = {
         .group = launcher->table(launcher, products, (int64_t)(count * sizeof *products)),
         .group_count = (int32_t)count,
     };
-    launcher->launch(launcher, best.kernel, blocks, &call, sizeof call);
-    launcher->kernel = best.kernel->info.name;
-    launcher->seconds += least;
-    for (const ck_pipeline_product *at = products; at < products + count; at++) {
-        ck_price_items(launcher,
-                       writer_elements(best.kernel, &at->gemm, ck_tile_count(best.kernel, &at->gemm)), 0,
-                       WRITER_CLOCKS);
-        ck_price_epilogue(launcher, &at->gemm);
-    }
+    free(products);
+    launcher->launch(launcher, kernel, blocks, &call, sizeof call);
+    for (const ck_gemm_args *at = members; at < members + count; at++)
+        ck_price_items(launcher, writer_elements(kernel, at, ck_tile_count(kernel, at)), 0, WRITER_CLOCKS);
 }

@@ -7,8 +7,24 @@
 
 /* f16, bf16, FP8, i8 and TF32. */
 extern const ck_gemm_family ck_hopper_dense_family;
+/* Few rows of f16 or bf16, times large weights and small ones. */
+extern const ck_gemm_family ck_hopper_narrow_family, ck_hopper_direct_family;
 /* f16 or bf16 times FP4 weights, for few rows and for many. They sum in different orders. */
 extern const ck_gemm_family ck_hopper_fp4_narrow_family, ck_hopper_fp4_wide_family;
+
+/* ---- hopper_dense.c ---- */
+
+/* The even parts into which the request, or merging, has K cut. 0 where the kernel is free to choose. */
+int64_t ck_hopper_fixed_splits(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints);
+
+/* The kernel that can have this product in a group, or NULL. */
+const ck_kernel *ck_hopper_group_kernel(const ck_gpu *gpu, const ck_gemm_args *args,
+                                        const ck_gemm_hints *hints);
+/* For members that all have that kernel. K is not cut. */
+double ck_hopper_group_seconds(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *members,
+                               size_t count);
+void ck_hopper_launch_group(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *members,
+                            size_t count);
 
 /* ---- hopper_operands.c ---- */
 
@@ -33,6 +49,13 @@ ck_hopper_columns ck_hopper_columns_of(ck_hopper_tensor tensor);
 
 bool ck_hopper_can_map(ck_hopper_tensor tensor);
 
+/*
+ * For kernels that read both operands along K: the product with those repacked that TMA could not read so,
+ * and what that takes. The time is infinite for a product that such a kernel cannot do.
+ */
+ck_gemm_args ck_hopper_along_k(ck_launcher *launcher, const ck_gemm_args *args);
+double ck_hopper_repack_seconds(const ck_gpu *gpu, const ck_gemm_args *args);
+
 /* Fills in the maps, `length` and `batched`, for tiles of so many rows. `transposed` and `shared` must be
  * set. */
 void ck_hopper_map_operand(ck_launcher *launcher, ck_hopper_operand *operand, ck_hopper_tensor tensor,
@@ -47,6 +70,8 @@ void ck_hopper_map_image(ck_launcher *launcher, ck_hopper_dense_args *launch, co
 bool ck_hopper_can_store(const ck_gemm_args *args);
 /* The fastest way to store D from wgmma's accumulators. */
 ck_hopper_store ck_hopper_store_of(const ck_gemm_args *args);
+/* The same from runs of four columns. */
+ck_hopper_store ck_hopper_store_of_runs(const ck_gemm_args *args);
 /* Whether the epilogue reads more than a bias that is the same in every row. */
 bool ck_hopper_has_operands(const ck_gemm_args *args);
 /* All but the map, which is the second one's job. `parts` is what ck_split_begin gave. */
@@ -58,7 +83,7 @@ double ck_hopper_a_bytes(const ck_gemm_args *args);
 double ck_hopper_b_bytes(const ck_gemm_args *args);
 double ck_hopper_d_elements(const ck_gemm_args *args);
 /* What the epilogue takes for one element of D, in clocks. */
-double ck_hopper_store_clocks(const ck_gemm_args *args, int tile_n);
+double ck_hopper_store_clocks(const ck_gemm_args *args, bool transposed);
 
 /* ---- hopper_schedule.c ---- */
 
@@ -98,6 +123,11 @@ typedef struct ck_hopper_cut {
     double seconds;
 } ck_hopper_cut;
 
+/* A smooth maximum: where two limits are near, each gets in the other's way. */
+double ck_hopper_slower_of(double a, double b);
+double ck_hopper_memory_seconds(const ck_gpu *gpu, double bytes);
+/* Of a whole tile, while all clusters run. */
+double ck_hopper_job_clocks(const ck_hopper_work *work);
 /* Fills in the seconds. */
 ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_hopper_cut cut);
 /* The fastest. If `splits` is not 0, each tile is cut into so many even parts, which fixes the result's bits.
@@ -110,6 +140,7 @@ ck_hopper_cut ck_hopper_best_even_cut(const ck_gpu *gpu, const ck_hopper_work *w
 ck_hopper_cut ck_hopper_fit_cut(const ck_launcher *launcher, const ck_gemm_args *args,
                                 const ck_gemm_hints *hints, const ck_hopper_work *work, ck_hopper_cut cut);
 
+ck_hopper_shares ck_hopper_shares_of(uint32_t steps, uint32_t count);
 /* Takes the scratch for stream-K. A band is so many rows of tiles at most. */
 ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_args *args,
                                          const ck_hopper_work *usual, ck_hopper_cut cut, int64_t band);

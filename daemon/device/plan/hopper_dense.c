@@ -1,20 +1,30 @@
 /* Plans kernels/gpu/gemm/hopper/dense.hpp: which operands it can read in place, clusters, stages and the
  * cost. */
+#include "daemon/device/plan/gemm_families.h"
 #include "daemon/device/plan/hopper.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-/* Clocks of a multiprocessor at its highest rate, fitted to timings on an H100. A row is one of a box. */
-#define ELEMENT_CLOCKS 0.029    /* of a tile, for a step on the tensor cores */
-#define POWER_CLOCKS 0.622      /* that a row costs in power, and so in clock rate */
-#define LONE_CLOCKS 30.1        /* that a step waits where one warpgroup has the tensor cores to itself */
-#define ROW_CLOCKS 2.05         /* for a row to arrive */
-#define CROWDED_ROW_CLOCKS 2.12 /* for one cache line to leave L2, when all multiprocessors ask */
+/* Clocks of a multiprocessor at its highest rate, fitted to timings on an H200. A row is one of a box. */
+#define ELEMENT_CLOCKS 0.0354   /* of a tile, for a step on the tensor cores */
+#define POWER_CLOCKS 0.054      /* that a row costs in power, and so in clock rate */
+#define LONE_CLOCKS 71.9        /* that a step waits where one warpgroup has the tensor cores to itself */
+#define ROW_CLOCKS 1.84         /* for a row to arrive */
+#define MULTICAST_CLOCKS 0.4    /* more for a row that arrives in both blocks */
+#define STEP_CLOCKS 12.8        /* more, for all rows of a step */
+#define CROWDED_ROW_CLOCKS 1.91 /* for one cache line to leave L2, when all multiprocessors ask */
 #define STRADDLE_CLOCKS 0.574   /* more, each time that the rows' alignment halves */
-#define REREAD_SHARE 0.201
-#define PAIR_CLOCKS 23.5 /* that a step waits for the other block */
-#define PAIR_START_CLOCKS 113.0
-#define ROW_START_CLOCKS 0.435
+#define REREAD_SHARE 0.72
+#define PAIR_START_CLOCKS 330.0
+#define SWAPPED_CLOCKS 415.0   /* more for a tile to leave, since its warps must meet */
+#define COALESCED_SHARE 0.0548 /* of the reads of B, where neighbouring blocks ask for the same lines */
+#define PLAIN_PARTS 0.403      /* the weight of an element of partial sums */
+#define SWAPPED_PARTS 0.841
+#define ROW_START_CLOCKS 4.68
+
+#define TABLE_SECONDS 5e-6   /* for a group's table to reach the device */
+#define MEMBER_CLOCKS 1500.0 /* for a block to read a member's entry */
 
 /* The jobs in flight read least when they cover a square, of about this many rows. */
 #define BAND_ROWS 2048
@@ -29,19 +39,24 @@
 #define EARLY_BYTES (32 << 10)
 #define LEAST_BYTES_FOR_EARLY (400 << 10)
 
+/* With so short a K, room for D to leave is worth more than stages. */
+#define MOST_STEPS_FOR_TWO_BANKS 10
+
 #define STEP_K(type) ((type) == CK_F32 ? 32 : (type) == CK_F16 || (type) == CK_BF16 ? 64 : 128)
+#define IS_SWAPPED(form) (CK_HOPPER_##form == CK_HOPPER_SWAPPED)
 #define NAME_OF_CLUSTER_1 ""
 #define NAME_OF_CLUSTER_2 "_pair"
-#define NAME_OF_PINGPONG_0 ""
-#define NAME_OF_PINGPONG_1 "_pingpong"
-#define DENSE_KERNEL(kind, type_name, type, m, n, cluster, pingpong)                                         \
+#define NAME_OF_PLAIN ""
+#define NAME_OF_PINGPONG "_pingpong"
+#define NAME_OF_GROUPED "_grouped"
+#define NAME_OF_SWAPPED "_swapped"
+#define DENSE_KERNEL(kind, type_name, type, m, n, cluster, form)                                             \
     {                                                                                                        \
-        .symbol = "ck_hopper_" kind "_" #m "x" #n "x" #cluster "_" #pingpong,                                \
+        .symbol = "ck_hopper_" kind "_" #m "x" #n "x" #cluster "_" #form,                                    \
         .targets = CK_SM90A,                                                                                 \
         .shared_bytes = CK_HOPPER_SHARED_BYTES,                                                              \
         .overlaps = true,                                                                                    \
-        .info = {.name =                                                                                     \
-                     "wgmma_" type_name "_" #m "x" #n NAME_OF_CLUSTER_##cluster NAME_OF_PINGPONG_##pingpong, \
+        .info = {.name = "wgmma_" type_name "_" #m "x" #n NAME_OF_CLUSTER_##cluster NAME_OF_##form,          \
                  .instruction = "wgmma",                                                                     \
                  .a = (type),                                                                                \
                  .b = (type),                                                                                \
@@ -49,8 +64,8 @@
                  .tf32 = (type) == CK_F32,                                                                   \
                  .threads = CK_HOPPER_DENSE_THREADS(m),                                                      \
                  .block_tile = {m, n, STEP_K(type)},                                                         \
-                 .waves = {(m) / 16, 1, 1},                                                                  \
-                 .wave_tile = {16, n, STEP_K(type) / 4}},                                                    \
+                 .waves = {IS_SWAPPED(form) ? 1 : (m) / 16, IS_SWAPPED(form) ? (n) / 16 : 1, 1},             \
+                 .wave_tile = {IS_SWAPPED(form) ? (m) : 16, IS_SWAPPED(form) ? 16 : (n), STEP_K(type) / 4}}, \
     },
 
 static const ck_kernel kernels[] = {
@@ -66,12 +81,12 @@ static const ck_kernel kernels[] = {
 
 static const struct {
     uint8_t cluster; /* blocks */
-    bool pingpong;
+    ck_hopper_form form;
 } forms[] = {
-#define CK_HOPPER_16BIT(m, n, ...) {__VA_ARGS__}, {__VA_ARGS__},
-#define CK_HOPPER_FP8(m, n, ...) {__VA_ARGS__}, {__VA_ARGS__},
-#define CK_HOPPER_I8(m, n, ...) {__VA_ARGS__},
-#define CK_HOPPER_TF32(m, n, ...) {__VA_ARGS__},
+#define CK_HOPPER_16BIT(m, n, cluster, form) {cluster, CK_HOPPER_##form}, {cluster, CK_HOPPER_##form},
+#define CK_HOPPER_FP8(m, n, cluster, form) {cluster, CK_HOPPER_##form}, {cluster, CK_HOPPER_##form},
+#define CK_HOPPER_I8(m, n, cluster, form) {cluster, CK_HOPPER_##form},
+#define CK_HOPPER_TF32(m, n, cluster, form) {cluster, CK_HOPPER_##form},
 #include "kernels/gpu/gemm/hopper/instances.def"
 };
 _Static_assert(CK_COUNT(forms) == CK_COUNT(kernels), "one for each kernel");
@@ -86,7 +101,7 @@ typedef enum dense_layout {
 typedef struct dense_plan {
     const ck_kernel *kernel;
     int tile_m, tile_n, cluster;
-    bool pingpong;
+    ck_hopper_form form;
     bool share_a; /* a cluster's tiles lie in a row; else in a column, and share B */
     dense_layout a, b;
     const ck_im2col *im2col;
@@ -102,12 +117,14 @@ static ck_hopper_tensor tensor_of_a(const ck_gemm_args *args, int tile_m, dense_
                : ck_hopper_tensor_of_a(args, tile_m);
 }
 
-static dense_layout layout_of(ck_hopper_tensor along_k, ck_hopper_tensor transposed)
+static dense_layout layout_of(ck_hopper_form form, ck_hopper_tensor along_k, ck_hopper_tensor transposed)
 {
     if (ck_hopper_can_map(along_k))
         return ALONG_K;
-    return ck_dtype_bits(transposed.matrix.dtype) == 16 && ck_hopper_can_map(transposed) ? TRANSPOSED
-                                                                                         : REPACKED;
+    return form != CK_HOPPER_SWAPPED && ck_dtype_bits(transposed.matrix.dtype) == 16 &&
+                   ck_hopper_can_map(transposed)
+               ? TRANSPOSED
+               : REPACKED;
 }
 
 /* The rows of a stage that an operand's tile takes. Boxes start on eight rows, and transposed ones have 64.
@@ -147,23 +164,28 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const dense_plan *plan, const c
     const double taps = plan->im2col ? (double)(plan->im2col->axes[0].taps * plan->im2col->axes[1].taps) : 1;
     const double multiply = plan->tile_m * plan->tile_n * ELEMENT_CLOCKS +
                             (plan->tile_m + plan->tile_n) * POWER_CLOCKS +
-                            (plan->tile_m == 64 ? LONE_CLOCKS : 0);
+                            (plan->kernel->info.block_tile[0] == 64 ? LONE_CLOCKS : 0);
     ck_hopper_work work = {
         .tile_rows = plan->tile_m * down,
         .columns = columns,
         .steps = ck_ceil_div(ck_dtype_bytes(args->a.dtype, args->k), CK_HOPPER_ROW_BYTES),
         .clusters = gpu->units / plan->cluster,
         .cluster = plan->cluster,
-        .pingpong = plan->pingpong,
-        .tile_bytes = plan->tile_m * plan->tile_n * (int)sizeof(float),
+        .pingpong = plan->form == CK_HOPPER_PINGPONG,
+        .tile_bytes = plan->kernel->info.block_tile[0] * plan->tile_n * (int)sizeof(float),
         .start = (plan->cluster - 1) * PAIR_START_CLOCKS + (m + n) * ROW_START_CLOCKS,
-        .step = fmax(multiply, (m + loaded_n) * ROW_CLOCKS) + (plan->cluster - 1) * PAIR_CLOCKS,
+        .step = fmax(multiply, STEP_CLOCKS + (m + loaded_n) * ROW_CLOCKS +
+                                   (plan->cluster - 1) * (plan->share_a ? m : loaded_n) * MULTICAST_CLOCKS),
         .crowded_step = m / across * crowded_row_clocks(args->a, plan->a) +
-                        loaded_n / down * crowded_row_clocks(ck_matrix_transposed(args->b), plan->b),
-        .store =
-            fmax(m, 64) * (double)ck_round_up((int64_t)n, 64) * ck_hopper_store_clocks(args, plan->tile_n),
+                        loaded_n / down * crowded_row_clocks(ck_matrix_transposed(args->b), plan->b) *
+                            (1 - COALESCED_SHARE * (1 - 1.0 / (double)rows)),
+        .store = (plan->form == CK_HOPPER_SWAPPED ? (double)ck_round_up((int64_t)m, 64) : fmax(m, 64)) *
+                     (double)ck_round_up((int64_t)n, 64) *
+                     ck_hopper_store_clocks(args, plan->form == CK_HOPPER_SWAPPED) +
+                 (plan->form == CK_HOPPER_SWAPPED ? SWAPPED_CLOCKS : 0),
         .step_bytes = (m * down + n * across) * CK_HOPPER_ROW_BYTES,
-        .tile_elements = staged_rows((int64_t)m, ALONG_K) * n,
+        .tile_elements = staged_rows((int64_t)m, ALONG_K) * n *
+                         (plan->form == CK_HOPPER_SWAPPED ? SWAPPED_PARTS : PLAIN_PARTS),
         .memory_bytes = ck_hopper_a_bytes(args) / taps * trips(columns) +
                         ck_hopper_b_bytes(args) * trips(rows) +
                         elements * ck_dtype_bytes(args->epilogue.d.dtype, 1),
@@ -177,15 +199,16 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const dense_plan *plan, const c
 
 static dense_plan outline_of(const ck_kernel *kernel, const ck_gemm_args *args)
 {
+    const ck_hopper_form form = forms[kernel - kernels].form;
     return (dense_plan){
         .kernel = kernel,
         .tile_m = kernel->info.block_tile[0],
         .tile_n = kernel->info.block_tile[1],
         .cluster = forms[kernel - kernels].cluster,
-        .pingpong = forms[kernel - kernels].pingpong,
+        .form = form,
         .share_a = true,
-        .a = layout_of(tensor_of_a(args, 0, ALONG_K), tensor_of_a(args, 0, TRANSPOSED)),
-        .b = layout_of(ck_hopper_tensor_of_b(args, false), ck_hopper_tensor_of_b(args, true)),
+        .a = layout_of(form, tensor_of_a(args, 0, ALONG_K), tensor_of_a(args, 0, TRANSPOSED)),
+        .b = layout_of(form, ck_hopper_tensor_of_b(args, false), ck_hopper_tensor_of_b(args, true)),
     };
 }
 
@@ -209,24 +232,41 @@ static int64_t mergeable_splits(const ck_gpu *gpu, const ck_gemm_args *args)
     return best;
 }
 
+int64_t ck_hopper_fixed_splits(const ck_gpu *gpu, const ck_gemm_args *args, const ck_gemm_hints *hints)
+{
+    return hints->split_k == 0 && ck_may_merge(args) ? mergeable_splits(gpu, args) : hints->split_k;
+}
+
+static void consider(const ck_gpu *gpu, const ck_gemm_args *args, int64_t splits, dense_plan plan,
+                     dense_plan *best)
+{
+    const int directions = plan.cluster > 1 && args->m > plan.tile_m && !args->routes.tiles ? 2 : 1;
+    for (int i = 0; i < directions; i++, plan.share_a = false) {
+        const ck_hopper_work work = work_of(gpu, &plan, args);
+        plan.cut = ck_hopper_best_cut(gpu, &work, splits);
+        if (plan.cut.seconds < best->cut.seconds)
+            *best = plan;
+    }
+}
+
 static dense_plan plan_of(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                           const ck_gemm_hints *hints)
 {
-    const int64_t splits =
-        hints->split_k == 0 && ck_may_merge(args) ? mergeable_splits(gpu, args) : hints->split_k;
+    const int64_t splits = ck_hopper_fixed_splits(gpu, args, hints);
     dense_plan plan = outline_of(kernel, args);
     if (hints->window) {
         plan.a = IMAGE;
         plan.im2col = &hints->window->im2col;
     }
     dense_plan best = plan;
-    const int directions = plan.cluster > 1 && args->m > plan.tile_m && !args->routes.tiles ? 2 : 1;
-    for (int i = 0; i < directions; i++, plan.share_a = false) {
-        const ck_hopper_work work = work_of(gpu, &plan, args);
-        plan.cut = ck_hopper_best_cut(gpu, &work, splits);
-        if (i == 0 || plan.cut.seconds < best.cut.seconds)
-            best = plan;
-    }
+    best.cut.seconds = INFINITY;
+    /* Routes are cut for the whole tile. Of the heights that give as many tiles, the least is best. */
+    const int least =
+        plan.form == CK_HOPPER_SWAPPED && !args->routes.tiles ? CK_HOPPER_LEAST_SWAPPED_ROWS : plan.tile_m;
+    for (; plan.tile_m >= least; plan.tile_m -= 16)
+        if (plan.tile_m == least ||
+            ck_ceil_div(args->m, plan.tile_m - 16) > ck_ceil_div(args->m, plan.tile_m))
+            consider(gpu, args, splits, plan, &best);
     return best;
 }
 
@@ -239,7 +279,7 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
     const dense_plan plan = plan_of(gpu, kernel, args, hints);
     if (plan.b == REPACKED && ck_gemm_is_fused(args))
         return INFINITY;
-    return plan.cut.seconds +
+    return plan.cut.seconds + (plan.form == CK_HOPPER_GROUPED ? TABLE_SECONDS : 0) +
            (plan.a == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->a, args->m)) : 0) +
            (plan.b == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->b, args->n)) : 0);
 }
@@ -250,9 +290,12 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
  * last. */
 static void lay_out_stages(ck_hopper_dense_args *launch, const dense_plan *plan, const ck_gemm_args *args)
 {
-    const int64_t m = ck_hopper_tensor_of_a(args, plan->tile_m).outer;
-    const int room =
-        CK_HOPPER_SHARED_BYTES - CK_HOPPER_BARRIER_BYTES - plan->tile_m / 16 * CK_HOPPER_STORE_BYTES;
+    const int64_t m =
+        plan->form == CK_HOPPER_GROUPED ? plan->tile_m : ck_hopper_tensor_of_a(args, plan->tile_m).outer;
+    const int warps = plan->kernel->info.threads / 32 - 4;
+    launch->output.two_banks = warps == 8 && launch->schedule.steps <= MOST_STEPS_FOR_TWO_BANKS;
+    const int room = CK_HOPPER_SHARED_BYTES - CK_HOPPER_BARRIER_BYTES -
+                     (warps * CK_HOPPER_STORE_BYTES << launch->output.two_banks);
     launch->a_bytes = staged_rows(ck_min(m, plan->tile_m), plan->a) * CK_HOPPER_ROW_BYTES;
     launch->stage_bytes = launch->a_bytes + staged_rows(plan->tile_n, plan->b) * CK_HOPPER_ROW_BYTES;
     launch->stages = ck_min(room / launch->stage_bytes, CK_HOPPER_MOST_STAGES);
@@ -267,11 +310,11 @@ static void lay_out_stages(ck_hopper_dense_args *launch, const dense_plan *plan,
         launch->b.early_steps = EARLY_BYTES / b_bytes;
 }
 
-static void launch_kernel(ck_launcher *launcher, const dense_plan *plan, const ck_hopper_work *work,
-                          const ck_gemm_args *parts)
+static ck_hopper_dense_args args_of(ck_launcher *launcher, const dense_plan *plan, const ck_hopper_work *work,
+                                    const ck_gemm_args *parts)
 {
     const bool pair = plan->cluster > 1;
-    const int band = BAND_ROWS / (plan->tile_m * (plan->share_a ? 1 : plan->cluster));
+    const int band = BAND_ROWS / work->tile_rows;
     ck_hopper_dense_args launch = {
         .a = {.transposed = plan->a == TRANSPOSED, .shared = pair && plan->share_a},
         .b = {.transposed = plan->b == TRANSPOSED,
@@ -280,6 +323,7 @@ static void launch_kernel(ck_launcher *launcher, const dense_plan *plan, const c
         .output = ck_hopper_output_of(parts, ck_hopper_store_of(parts)),
         .schedule = ck_hopper_schedule_of(launcher, parts, work, plan->cut, band),
         .type = parts->a.dtype,
+        .tile_m = plan->tile_m,
     };
     lay_out_stages(&launch, plan, parts);
     if (plan->a == IMAGE)
@@ -289,8 +333,25 @@ static void launch_kernel(ck_launcher *launcher, const dense_plan *plan, const c
     ck_hopper_map_operand(launcher, &launch.b, ck_hopper_tensor_of_b(parts, plan->b == TRANSPOSED),
                           plan->tile_n);
     ck_hopper_map_output(launcher, &launch.output, parts->batch * plan->cut.splits, parts->m);
-    launcher->launch(launcher, plan->kernel, launch.schedule.clusters * plan->cluster, &launch,
-                     sizeof launch);
+    return launch;
+}
+
+/* Each member begins at the block after the one that had the last job of the member before. */
+static void launch_members(ck_launcher *launcher, const ck_kernel *kernel,
+                           const ck_hopper_dense_args *members, size_t count)
+{
+    ck_hopper_group_args group = {.members =
+                                      launcher->table(launcher, members, (int64_t)(count * sizeof *members)),
+                                  .count = (int32_t)count,
+                                  .stages = members->stages};
+    for (size_t i = 0; i < count; i++)
+        group.blocks = ck_min(group.blocks + members[i].schedule.clusters, launcher->gpu->units);
+    for (size_t i = 0, first = 0; i < count; i++) {
+        group.takers[i].first = first;
+        group.takers[i].count = members[i].schedule.clusters;
+        first = (first + members[i].schedule.jobs) % group.blocks;
+    }
+    launcher->launch(launcher, kernel, group.blocks, &group, sizeof group);
 }
 
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
@@ -305,9 +366,66 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         ck_repack_b(launcher, &readable);
     plan.cut = ck_hopper_fit_cut(launcher, args, hints, &work, plan.cut);
     const ck_gemm_args parts = ck_split_begin(launcher, &readable, plan.cut.splits);
-    launch_kernel(launcher, &plan, &work, &parts);
+    const ck_hopper_dense_args call = args_of(launcher, &plan, &work, &parts);
+    if (plan.form == CK_HOPPER_GROUPED)
+        launch_members(launcher, kernel, &call, 1);
+    else
+        launcher->launch(launcher, kernel, (int64_t)call.schedule.clusters * plan.cluster, &call,
+                         sizeof call);
     ck_split_finish(launcher, &readable, &parts, plan.cut.splits);
 }
 
+/* ---- Groups ---- */
+
+const ck_kernel *ck_hopper_group_kernel(const ck_gpu *gpu, const ck_gemm_args *args,
+                                        const ck_gemm_hints *hints)
+{
+    for (const ck_kernel *kernel = kernels; kernel < kernels + CK_COUNT(kernels); kernel++) {
+        if (forms[kernel - kernels].form != CK_HOPPER_GROUPED || !ck_kernel_suits(gpu, kernel, args, hints))
+            continue;
+        const dense_plan plan = outline_of(kernel, args);
+        if (args->k > 0 && ck_hopper_can_count(args) && plan.a != REPACKED && plan.b != REPACKED)
+            return kernel;
+    }
+    return NULL;
+}
+
+double ck_hopper_group_seconds(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *members,
+                               size_t count)
+{
+    double clocks = 0, longest = 0, bytes = 0;
+    for (const ck_gemm_args *args = members; args < members + count; args++) {
+        const dense_plan plan = outline_of(kernel, args);
+        const ck_hopper_work work = work_of(gpu, &plan, args);
+        const double tiles = (double)work.batch * work.rows * work.columns, job = ck_hopper_job_clocks(&work);
+        clocks += tiles * job + fmin(tiles, gpu->units) * MEMBER_CLOCKS;
+        longest = fmax(longest, job);
+        bytes += work.memory_bytes;
+    }
+    return CK_LAUNCH_SECONDS + ck_hopper_slower_of(fmax(clocks / gpu->units, longest) / gpu->clock_hz,
+                                                   ck_hopper_memory_seconds(gpu, bytes));
+}
+
+void ck_hopper_launch_group(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *members,
+                            size_t count)
+{
+    const size_t most = ck_min(count, CK_HOPPER_MOST_MEMBERS);
+    ck_hopper_dense_args *table = aligned_alloc(_Alignof(ck_hopper_dense_args), most * sizeof *table);
+    if (!table) {
+        launcher->error.status = ck_out_of_memory(&launcher->error);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        dense_plan plan = outline_of(kernel, &members[i]);
+        ck_hopper_work work = work_of(launcher->gpu, &plan, &members[i]);
+        plan.cut.splits = 1;
+        work.may_stream = false;
+        table[i % most] = args_of(launcher, &plan, &work, &members[i]);
+        if ((i + 1) % most == 0 || i + 1 == count)
+            launch_members(launcher, kernel, table, i % most + 1);
+    }
+    free(table);
+}
+
 const ck_gemm_family ck_hopper_dense_family = {kernels, CK_COUNT(kernels), estimate, launch,
-                                               ck_hopper_can_map_image};
+                                               .reads_window = ck_hopper_can_map_image};

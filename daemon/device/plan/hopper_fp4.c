@@ -151,8 +151,7 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, int t
         work.start = WIDE_START_CLOCKS;
         work.step = fmax(WIDE_LEAST_STEP_CLOCKS, WIDE_STEP_CLOCKS + WIDE_STEP_ROW_CLOCKS * tile_m);
         work.crowded_step = (4 * rows + CK_HOPPER_FP4_ROWS) * WIDE_LINE_CLOCKS;
-        work.store =
-            WIDE_STORE_CLOCKS + rows * CK_HOPPER_FP4_ROWS * ck_hopper_store_clocks(args, CK_HOPPER_FP4_ROWS);
+        work.store = WIDE_STORE_CLOCKS + rows * CK_HOPPER_FP4_ROWS * ck_hopper_store_clocks(args, true);
     }
     return work;
 }

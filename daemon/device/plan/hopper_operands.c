@@ -1,6 +1,7 @@
 /* Operands and outputs as the Hopper kernels take them. */
 #include "daemon/device/plan/hopper.h"
 
+#include <math.h>
 #include <string.h>
 
 /* TMA's limits on addresses and strides. */
@@ -14,12 +15,13 @@
 /* Leaves room in 32 bits for a tile past the edge. */
 #define COUNT_LIMIT (INT64_C(1) << 30)
 
-/* Clocks for an element of D, fitted to timings on an H100. */
-#define STORE_BYTE_CLOCKS 0.0403
-#define BIAS_CLOCKS 0.00603
-#define ACTIVATION_CLOCKS 0.142
-#define RESIDUAL_CLOCKS 0.06
+/* Clocks for an element of D, fitted to timings on an H200. */
+#define STORE_BYTE_CLOCKS 0.026
+#define BIAS_CLOCKS 0.0128
+#define ACTIVATION_CLOCKS 0.186
+#define RESIDUAL_CLOCKS 0.137
 #define OPERAND_CLOCKS 0.4
+#define TRANSPOSE_CLOCKS 0.1
 #define GENERAL_CLOCKS 0.5
 
 /* More, of a thread, for an element of a tile whose D has a rare type or is not in rows. */
@@ -86,6 +88,26 @@ bool ck_hopper_can_map(ck_hopper_tensor tensor)
            ck_dtype_bytes(matrix->dtype, tensor.odd_offset) % MAP_ALIGNMENT == 0 &&
            ck_dtype_bytes(matrix->dtype, ck_max(ck_max(matrix->row_stride, matrix->batch_stride),
                                                 tensor.odd_offset)) < MAP_STRIDE_LIMIT;
+}
+
+ck_gemm_args ck_hopper_along_k(ck_launcher *launcher, const ck_gemm_args *args)
+{
+    ck_gemm_args readable = *args;
+    if (!ck_hopper_can_map(ck_hopper_tensor_of_a(args, 0)))
+        ck_repack_a(launcher, &readable);
+    if (!ck_hopper_can_map(ck_hopper_tensor_of_b(args, false)))
+        ck_repack_b(launcher, &readable);
+    return readable;
+}
+
+double ck_hopper_repack_seconds(const ck_gpu *gpu, const ck_gemm_args *args)
+{
+    const bool a = !ck_hopper_can_map(ck_hopper_tensor_of_a(args, 0)),
+               b = !ck_hopper_can_map(ck_hopper_tensor_of_b(args, false));
+    if (!ck_hopper_can_count(args) || !ck_hopper_can_store(args) || (b && ck_gemm_is_fused(args)))
+        return INFINITY;
+    return (a ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->a, args->m)) : 0) +
+           (b ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->b, args->n)) : 0);
 }
 
 static void map_tensor(ck_launcher *launcher, ck_tensor_map *map, ck_hopper_tensor tensor, int box_rows,
@@ -262,6 +284,14 @@ static bool has_residual(const ck_gemm_args *args, ck_hopper_store store)
            args->n % 8 == 0 && ck_rows_are_aligned(c, MAP_ALIGNMENT) && !ck_hopper_has_operands(&others);
 }
 
+ck_hopper_store ck_hopper_store_of_runs(const ck_gemm_args *args)
+{
+    const ck_hopper_store store = ck_hopper_store_of(args);
+    return store != CK_HOPPER_STORE_ROWWISE && (!ck_hopper_has_operands(args) || has_residual(args, store))
+               ? store
+               : CK_HOPPER_STORE_GENERAL;
+}
+
 bool ck_hopper_can_store(const ck_gemm_args *args)
 {
     const ck_epilogue_args *e = &args->epilogue;
@@ -321,7 +351,7 @@ double ck_hopper_d_elements(const ck_gemm_args *args)
            (args->pairs.gated ? 2 : 1);
 }
 
-double ck_hopper_store_clocks(const ck_gemm_args *args, int tile_n)
+double ck_hopper_store_clocks(const ck_gemm_args *args, bool transposed)
 {
     const ck_hopper_store store = ck_hopper_store_of(args);
     if (store == CK_HOPPER_STORE_GENERAL)
@@ -329,9 +359,10 @@ double ck_hopper_store_clocks(const ck_gemm_args *args, int tile_n)
     const double bytes = ck_dtype_bytes(args->epilogue.d.dtype, store == CK_HOPPER_STORE_BOXES    ? 1
                                                                 : store == CK_HOPPER_STORE_PIECES ? 2
                                                                                                   : 3);
-    return bytes * STORE_BYTE_CLOCKS + (has_column_bias(args) ? BIAS_CLOCKS : 0) +
+    return bytes * STORE_BYTE_CLOCKS + (transposed && bytes > 2 ? TRANSPOSE_CLOCKS : 0) +
+           (has_column_bias(args) ? BIAS_CLOCKS : 0) +
            (args->epilogue.activation > CK_ACT_RELU ? ACTIVATION_CLOCKS : 0) +
-           (has_residual(args, store) && tile_n % 64 == 0 ? RESIDUAL_CLOCKS
-            : ck_hopper_has_operands(args)                ? OPERAND_CLOCKS
-                                                          : 0);
+           (has_residual(args, store)      ? RESIDUAL_CLOCKS
+            : ck_hopper_has_operands(args) ? OPERAND_CLOCKS
+                                           : 0);
 }

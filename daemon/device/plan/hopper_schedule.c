@@ -17,12 +17,13 @@ _Static_assert(CK_STREAMS - CK_STREAM_BULK <= CK_HOPPER_STREAM_LAUNCHES,
 
 /* Fitted to timings on an H100. */
 #define START_SECONDS 2.53e-6
-#define MEMORY_SHARE 0.893 /* of the nominal rate */
-#define IDLE_LOSS 0.0487   /* of that, times the share of the multiprocessors that ask for nothing */
-#define JOB_CLOCKS 1510.0  /* from one job's last step to the next one's first, without the store */
-#define TURN_CLOCKS 500.0  /* the same in ping-pong */
-#define TURN_STORE 1.6     /* half as many warps take so much longer to store a tile */
-#define PART_CLOCKS 0.24   /* to store an element of split-K */
+#define MEMORY_SHARE 0.893    /* of the nominal rate */
+#define IDLE_LOSS 0.0487      /* of that, times the share of the multiprocessors that ask for nothing */
+#define JOB_CLOCKS 1510.0     /* from one job's last step to the next one's first, without the store */
+#define TURN_CLOCKS 1020.0    /* the same in ping-pong */
+#define TURN_STORE 1.44       /* half as many warps take so much longer to store a tile */
+#define TURN_JOB_CLOCKS 792.0 /* and so much more to find the next */
+#define PART_CLOCKS 0.24      /* to store an element of split-K */
 #define REDUCE_SECONDS 2.74e-6
 #define PART_TRIPS 1.33 /* partial sums are written and read back, partly within L2 */
 #define FIX_UP_CLOCKS 1520.0
@@ -66,8 +67,7 @@ void ck_hopper_count_rows(ck_hopper_work *work, const ck_gemm_args *args)
 
 /* ---- The cost model ---- */
 
-/* A smooth maximum: where two limits are near, each gets in the other's way. */
-static double slower_of(double a, double b)
+double ck_hopper_slower_of(double a, double b)
 {
     const double a2 = a * a, b2 = b * b;
     return sqrt(sqrt(a2 * a2 + b2 * b2));
@@ -75,7 +75,7 @@ static double slower_of(double a, double b)
 
 static double step_clocks(const ck_hopper_work *work, double clusters)
 {
-    return slower_of(work->step, work->crowded_step * clusters / work->clusters);
+    return ck_hopper_slower_of(work->step, work->crowded_step * clusters / work->clusters);
 }
 
 static double uneven_step_clocks(const ck_gpu *gpu, const ck_hopper_work *work, ck_hopper_cut cut)
@@ -83,8 +83,18 @@ static double uneven_step_clocks(const ck_gpu *gpu, const ck_hopper_work *work, 
     const double held = L2_SHARE * (double)gpu->l2_bytes;
     const double bytes = work->memory_bytes * sqrt((double)cut.stream_tiles / tiles_of(work));
     const double missed = UNEVEN_MISSES * fmax(1 - held / bytes, 0) * work->step_bytes * cut.stream_clusters;
-    return slower_of(step_clocks(work, cut.stream_clusters * UNEVEN_CROWDING),
-                     missed / gpu->bytes_per_second * gpu->clock_hz);
+    return ck_hopper_slower_of(step_clocks(work, cut.stream_clusters * UNEVEN_CROWDING),
+                               missed / gpu->bytes_per_second * gpu->clock_hz);
+}
+
+double ck_hopper_memory_seconds(const ck_gpu *gpu, double bytes)
+{
+    return bytes / (MEMORY_SHARE * gpu->bytes_per_second);
+}
+
+double ck_hopper_job_clocks(const ck_hopper_work *work)
+{
+    return work->steps * step_clocks(work, work->clusters) + work->store + JOB_CLOCKS;
 }
 
 ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_hopper_cut cut)
@@ -94,7 +104,7 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
     const double store = (cut.splits > 1 ? work->tile_elements * PART_CLOCKS : work->store) *
                          (work->pingpong ? TURN_STORE : 1);
     const double steps_of_job = share_of(work->steps, ck_max(cut.splits, 1));
-    const double gap = work->pingpong ? fmax(TURN_CLOCKS, store + JOB_CLOCKS - steps_of_job * work->step)
+    const double gap = work->pingpong ? fmax(TURN_CLOCKS, store + TURN_JOB_CLOCKS - steps_of_job * work->step)
                                       : store + JOB_CLOCKS;
     double busy = -gap, tail = work->start + store;
     if (jobs > 0)
@@ -114,9 +124,8 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
                 (work->pingpong ? TURN_STORE : 1);
     }
     const double idle = 1 - fmax(jobs ? (double)jobs / rounds : 0, cut.stream_clusters) / work->clusters;
-    const double memory =
-        work->memory_bytes * (1 + IDLE_LOSS * idle) / (MEMORY_SHARE * gpu->bytes_per_second);
-    cut.seconds = START_SECONDS + slower_of(busy / gpu->clock_hz, memory) + tail / gpu->clock_hz;
+    const double memory = ck_hopper_memory_seconds(gpu, work->memory_bytes * (1 + IDLE_LOSS * idle));
+    cut.seconds = START_SECONDS + ck_hopper_slower_of(busy / gpu->clock_hz, memory) + tail / gpu->clock_hz;
     if (cut.splits > 1)
         cut.seconds += REDUCE_SECONDS + PART_TRIPS * cut.splits * work->output_elements * sizeof(float) /
                                             gpu->bytes_per_second;
@@ -208,7 +217,7 @@ ck_hopper_cut ck_hopper_fit_cut(const ck_launcher *launcher, const ck_gemm_args 
 
 /* ---- The kernel's view ---- */
 
-static ck_hopper_shares shares_of(uint32_t steps, uint32_t count)
+ck_hopper_shares ck_hopper_shares_of(uint32_t steps, uint32_t count)
 {
     return count ? (ck_hopper_shares){count, steps / count, steps % count, ck_magic32_make(count)}
                  : (ck_hopper_shares){0};
@@ -245,8 +254,8 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
         .m = args->m,
         .tile_rows = routed ? 1 : work->tile_rows,
         .routes = args->routes.tiles,
-        .split = shares_of(work->steps, cut.splits),
-        .stream = shares_of(cut.stream_tiles * work->steps, cut.stream_clusters),
+        .split = ck_hopper_shares_of(work->steps, cut.splits),
+        .stream = ck_hopper_shares_of(cut.stream_tiles * work->steps, cut.stream_clusters),
         .per_matrix = ck_magic32_make(work->rows * work->columns),
         .per_band = ck_magic32_make(band * work->columns),
         .per_column = ck_magic32_make(band),

@@ -127,6 +127,8 @@ typedef struct ck_gemm_family {
     void (*launch)(ck_launcher *, const ck_kernel *, const ck_gemm_args *, const ck_gemm_hints *);
     /* NULL if it reads none. */
     bool (*reads_window)(const ck_gemm_args *, const ck_gemm_window *);
+    /* Unless NULL, it gives rows that may merge the same bits as that family does. */
+    const struct ck_gemm_family *sums_like;
 } ck_gemm_family;
 
 /* Every family, then NULL. A family's kernel without `info.instruction` is a helper, never picked. */

@@ -39,6 +39,14 @@ CK_DEVICE int here(int value)
     return value;
 }
 
+/* The same value. The compiler does not see through the copy, nor merge it with one that has another tag. */
+template <int Tag = 0> CK_DEVICE float copy_apart(float value)
+{
+    float copy;
+    asm volatile("mov.b32 %0, %1; // %2" : "=f"(copy) : "f"(value), "n"(Tag));
+    return copy;
+}
+
 CK_DEVICE bool elect_one()
 {
     uint32_t elected;
@@ -149,6 +157,12 @@ struct Coordinate {
 CK_DEVICE void prefetch_map(const void *map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+/* Before the use of a map that was copied to global memory: TMA may have cached another from that address. */
+CK_DEVICE void acquire_map(const void *map)
+{
+    asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(map) : "memory");
 }
 
 /* Into L2, which stays coherent: so it may come before await_earlier_kernels. */
@@ -345,6 +359,12 @@ CK_DEVICE Vec<uint64_t, 2> acquire_pair(const uint64_t *words)
 CK_DEVICE void clear_flag(uint64_t *word)
 {
     asm volatile("st.relaxed.gpu.global.b64 [%0], 0;" ::"l"(word) : "memory");
+}
+
+/* 16 bytes, where the compiler cannot tell that they are in global memory. */
+template <class T> CK_DEVICE T load_global(const void *address)
+{
+    return bit_cast<T>(__ldca(static_cast<const uint4 *>(address)));
 }
 
 /* 16 bytes that another block wrote. */

@@ -10,6 +10,9 @@
 
 #include "kernels/gpu/arch/hopper.hpp"
 
+/* For a long lambda. A kernel that makes any call has its wgmma serialized. */
+#define CK_INLINED __attribute__((always_inline))
+
 namespace ck::hopper
 {
 
@@ -75,33 +78,38 @@ template <class Integer, int Count> CK_DEVICE void pin(Integer (&values)[Count])
 #define CK_NAMES_4 "%0, %1, %2, %3"
 #define CK_NAMES_8 CK_NAMES_4 ", %4, %5, %6, %7"
 #define CK_NAMES_16 CK_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define CK_NAMES_32                                                                                          \
-    CK_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define CK_NAMES_48                                                                                          \
-    CK_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define CK_NAMES_64                                                                                          \
-    CK_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define CK_NAMES_80                                                                                          \
-    CK_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define CK_NAMES_96                                                                                          \
-    CK_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define CK_NAMES_112                                                                                         \
-    CK_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, "   \
-                "%111"
-#define CK_NAMES_128                                                                                         \
-    CK_NAMES_112                                                                                             \
-    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define CK_NAMES_24 CK_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define CK_NAMES_32 CK_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define CK_NAMES_40 CK_NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define CK_NAMES_48 CK_NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define CK_NAMES_56 CK_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define CK_NAMES_64 CK_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define CK_NAMES_72 CK_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define CK_NAMES_80 CK_NAMES_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define CK_NAMES_88 CK_NAMES_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define CK_NAMES_96 CK_NAMES_88 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define CK_NAMES_104 CK_NAMES_96 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define CK_NAMES_112 CK_NAMES_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define CK_NAMES_120 CK_NAMES_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define CK_NAMES_128 CK_NAMES_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define CK_ACC_4(kind, d) kind((d)[0]), kind((d)[1]), kind((d)[2]), kind((d)[3])
 #define CK_ACC_8(kind, d) CK_ACC_4(kind, d), CK_ACC_4(kind, (d) + 4)
 #define CK_ACC_16(kind, d) CK_ACC_8(kind, d), CK_ACC_8(kind, (d) + 8)
-#define CK_ACC_32(kind, d) CK_ACC_16(kind, d), CK_ACC_16(kind, (d) + 16)
-#define CK_ACC_48(kind, d) CK_ACC_32(kind, d), CK_ACC_16(kind, (d) + 32)
-#define CK_ACC_64(kind, d) CK_ACC_48(kind, d), CK_ACC_16(kind, (d) + 48)
-#define CK_ACC_80(kind, d) CK_ACC_64(kind, d), CK_ACC_16(kind, (d) + 64)
-#define CK_ACC_96(kind, d) CK_ACC_80(kind, d), CK_ACC_16(kind, (d) + 80)
-#define CK_ACC_112(kind, d) CK_ACC_96(kind, d), CK_ACC_16(kind, (d) + 96)
-#define CK_ACC_128(kind, d) CK_ACC_112(kind, d), CK_ACC_16(kind, (d) + 112)
+#define CK_ACC_24(kind, d) CK_ACC_16(kind, d), CK_ACC_8(kind, (d) + 16)
+#define CK_ACC_32(kind, d) CK_ACC_24(kind, d), CK_ACC_8(kind, (d) + 24)
+#define CK_ACC_40(kind, d) CK_ACC_32(kind, d), CK_ACC_8(kind, (d) + 32)
+#define CK_ACC_48(kind, d) CK_ACC_40(kind, d), CK_ACC_8(kind, (d) + 40)
+#define CK_ACC_56(kind, d) CK_ACC_48(kind, d), CK_ACC_8(kind, (d) + 48)
+#define CK_ACC_64(kind, d) CK_ACC_56(kind, d), CK_ACC_8(kind, (d) + 56)
+#define CK_ACC_72(kind, d) CK_ACC_64(kind, d), CK_ACC_8(kind, (d) + 64)
+#define CK_ACC_80(kind, d) CK_ACC_72(kind, d), CK_ACC_8(kind, (d) + 72)
+#define CK_ACC_88(kind, d) CK_ACC_80(kind, d), CK_ACC_8(kind, (d) + 80)
+#define CK_ACC_96(kind, d) CK_ACC_88(kind, d), CK_ACC_8(kind, (d) + 88)
+#define CK_ACC_104(kind, d) CK_ACC_96(kind, d), CK_ACC_8(kind, (d) + 96)
+#define CK_ACC_112(kind, d) CK_ACC_104(kind, d), CK_ACC_8(kind, (d) + 104)
+#define CK_ACC_120(kind, d) CK_ACC_112(kind, d), CK_ACC_8(kind, (d) + 112)
+#define CK_ACC_128(kind, d) CK_ACC_120(kind, d), CK_ACC_8(kind, (d) + 120)
 
 #define CK_WGMMA(n, count, kind, types, operands, keep_name, options, ...)                                   \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " keep_name ", 0;"                                    \
@@ -148,11 +156,20 @@ template <class Integer, int Count> CK_DEVICE void pin(Integer (&values)[Count])
     }
 #define CK_REGISTER_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(1)
 
+CK_WGMMA_SHARED(16, 8, "%8, %9", "%10", ", %11, %12")
+CK_WGMMA_SHARED(32, 16, "%16, %17", "%18", ", %19, %20")
 CK_WGMMA_SHARED(64, 32, "%32, %33", "%34", ", %35, %36")
+CK_WGMMA_SHARED(80, 40, "%40, %41", "%42", ", %43, %44")
 CK_WGMMA_SHARED(96, 48, "%48, %49", "%50", ", %51, %52")
+CK_WGMMA_SHARED(112, 56, "%56, %57", "%58", ", %59, %60")
 CK_WGMMA_SHARED(128, 64, "%64, %65", "%66", ", %67, %68")
+CK_WGMMA_SHARED(144, 72, "%72, %73", "%74", ", %75, %76")
 CK_WGMMA_SHARED(160, 80, "%80, %81", "%82", ", %83, %84")
+CK_WGMMA_SHARED(176, 88, "%88, %89", "%90", ", %91, %92")
 CK_WGMMA_SHARED(192, 96, "%96, %97", "%98", ", %99, %100")
+CK_WGMMA_SHARED(208, 104, "%104, %105", "%106", ", %107, %108")
+CK_WGMMA_SHARED(224, 112, "%112, %113", "%114", ", %115, %116")
+CK_WGMMA_SHARED(240, 120, "%120, %121", "%122", ", %123, %124")
 CK_WGMMA_SHARED(256, 128, "%128, %129", "%130", ", %131, %132")
 
 CK_WGMMA_REGISTERS(8, 4, "{%4, %5, %6, %7}, %8", "%9")

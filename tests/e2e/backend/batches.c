@@ -1,4 +1,6 @@
 /* Batched and grouped products. */
+#include <string.h>
+
 #include "tests/e2e/backend/cases.h"
 
 static const struct {
@@ -58,8 +60,12 @@ static void check_group(product **members, int count)
     cktile_gemm_options options = members[0]->options;
     options.c = options.bias = options.scale_a = options.scale_b = NULL;
     EXPECT_OK(cktile_gemm_grouped(client, operands, count, &options, NULL));
-    for (int i = 0; i < count; i++)
+    const char *used = cktile_last_result(client)->kernel;
+    const char *kernel = strcpy(NEW(char, strlen(used) + 1), used); // NOLINT: sized just here
+    for (int i = 0; i < count; i++) {
+        members[i]->is.kernel = kernel;
         product_verify(members[i]);
+    }
 }
 
 static const product_case groups[] = {
@@ -115,6 +121,38 @@ START_TEST(a_large_member_may_come_between_small_ones)
                           product_new((product_case){sized(1024, 64), 1024, 512, .a = CKTILE_BF16}),
                           product_new(small)};
     check_group(members, COUNT_OF(members));
+}
+END_TEST
+
+static const product_case layer_groups[] = {
+    {.a = CKTILE_BF16, .d = CKTILE_BF16, .bias = PER_COLUMN, .activation = CKTILE_ACT_RELU},
+    {.a = CKTILE_F16, .beta = -1},
+};
+
+/* Hopper gives these to one wgmma kernel. The second group's tables lie where the first one's did. */
+START_TEST(a_group_may_hold_layers_of_several_tiles)
+{
+    const cktile_info *info = info_of(client, CKTILE_INFO_KERNELS);
+    bool on_hopper = false;
+    for (size_t i = 0; i < info->kernel_count; i++)
+        on_hopper |= strstr(info->kernels[i]->name, "_grouped") != NULL;
+    for (int round = 0; round < 2; round++) {
+        const int count = (int)sized(40, 3);
+        product **members = NEW(product *, count);
+        for (int i = 0; i < count; i++) {
+            product_case is = layer_groups[_i];
+            is.m = 8 * (1 + (7 * i + round) % 20), is.n = 136 + 40 * ((i + round) % 4),
+            is.k = 200 + 64 * (i % 3);
+            is.in_a = (layout){RESIDENT, .transposed = i % 5 == 1},
+            is.in_b = (layout){RESIDENT, .transposed = i % 3 != 0};
+            is.in_d = (layout){RESIDENT, .after = i % 7 == 2}, is.extras_at = RESIDENT;
+            members[i] = product_new(is);
+        }
+        check_group(members, count);
+        if (on_hopper && !test_small())
+            ck_assert_msg(strstr(members[0]->is.kernel, "_grouped"), "the group ran on %s",
+                          members[0]->is.kernel);
+    }
 }
 END_TEST
 
@@ -175,6 +213,7 @@ void add_batches(Suite *suite)
     ADD_TABLE_TEST(tcase, a_group_holds_many_shapes, groups);
     tcase_add_test(tcase, members_of_a_group_may_differ_in_layout_and_batch);
     tcase_add_test(tcase, a_large_member_may_come_between_small_ones);
+    ADD_TABLE_TEST(tcase, a_group_may_hold_layers_of_several_tiles, layer_groups);
     tcase_add_test(tcase, a_group_may_have_hundreds_of_members);
     ADD_TABLE_TEST(tcase, a_mixture_of_experts_runs_on_views_of_three_tensors, expert_types);
     if (!test_small())

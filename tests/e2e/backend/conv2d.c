@@ -136,7 +136,8 @@ START_TEST(large_images_are_exact_on_each_wgmma_kernel)
     EXPECT_OK(cktile_get_info(client, CKTILE_INFO_KERNELS, &info));
     for (size_t i = 0; i < info->kernel_count; i++) {
         is.kernel = info->kernels[i]->name;
-        if (strncmp(is.kernel, "wgmma_", strlen("wgmma_")) == 0 && info->kernels[i]->b == CKTILE_BF16)
+        if (strncmp(is.kernel, "wgmma_", strlen("wgmma_")) == 0 && info->kernels[i]->b == CKTILE_BF16 &&
+            !info->kernels[i]->max_m)
             check_layer(&large_layers[_i], is);
     }
     cktile_release(info);

@@ -10,17 +10,34 @@ enum {
     CK_HOPPER_SHARED_BYTES = 227 * 1024, /* a whole multiprocessor's */
     CK_HOPPER_BARRIER_BYTES = 1024,      /* with which shared memory begins */
     CK_HOPPER_MOST_STAGES = 32,
-    CK_HOPPER_STORE_ROWS = 16,     /* of a box of D */
-    CK_HOPPER_STORE_BYTES = 4096,  /* of shared memory, for each warp that multiplies */
+    CK_HOPPER_STORE_ROWS = 16,    /* of a box of D */
+    CK_HOPPER_STORE_BYTES = 4096, /* of shared memory, for each warp that multiplies */
+    CK_HOPPER_STORE_BANK_BYTES = 8 * CK_HOPPER_STORE_BYTES,
     CK_HOPPER_STREAM_BLOCKS = 144, /* the most that stream-K takes */
     CK_HOPPER_STREAM_LAUNCHES = 8, /* that may use it at once */
-    CK_HOPPER_FP4_ROWS = 128,      /* of weights in a tile */
-    CK_HOPPER_FP4_STEP = 256,      /* elements of K */
+    CK_HOPPER_MOST_MEMBERS = 512,  /* of a group, in one launch */
+    CK_HOPPER_LEAST_SWAPPED_ROWS = 64,
+    CK_HOPPER_NARROW_COLUMNS = 64, /* the most that a tile has */
+    CK_HOPPER_NARROW_THREADS = 192,
+    CK_HOPPER_NARROW_REST_BYTES = 9 * 1024, /* of shared memory, after the stages */
+    CK_HOPPER_DIRECT_ROWS = 16,
+    CK_HOPPER_DIRECT_STEP = 32, /* elements of K */
+    CK_HOPPER_DIRECT_THREADS = 256,
+    CK_HOPPER_FP4_ROWS = 128, /* of weights in a tile */
+    CK_HOPPER_FP4_STEP = 256, /* elements of K */
     CK_HOPPER_FP4_NARROW_THREADS = 640,
     CK_HOPPER_FP4_WIDE_THREADS = 384,
 };
 
-#define CK_HOPPER_DENSE_THREADS(tile_m) (128 + 2 * (tile_m))
+/* How a dense kernel's warpgroups share the work; dense.hpp explains. */
+typedef enum ck_hopper_form {
+    CK_HOPPER_PLAIN,
+    CK_HOPPER_PINGPONG,
+    CK_HOPPER_SWAPPED,
+    CK_HOPPER_GROUPED,
+} ck_hopper_form;
+
+#define CK_HOPPER_DENSE_THREADS(tile_m) ((tile_m) > 64 ? 384 : 256)
 
 /* TMA's description of a tensor: [batch, outer, inner]. */
 typedef struct ck_tensor_map {
@@ -109,6 +126,7 @@ typedef struct ck_hopper_output {
     ck_hopper_store store;
     bool has_operands; /* `epilogue` has C, scales or a bias */
     bool has_residual; /* only C, in f16 or bf16 and in whole aligned pieces of 16 bytes */
+    bool two_banks;    /* of buffers, so that a whole tile can leave while the next is multiplied */
     ck_epilogue_args epilogue;
     ck_hopper_columns column_bias; /* a bias that is the same in every row, unless the store is general */
     const int64_t *row_offsets;    /* as in ck_routes */
@@ -122,8 +140,40 @@ typedef struct ck_hopper_dense_args {
     ck_hopper_schedule schedule;
     ck_dtype type;                        /* of A and B */
     int32_t stages, stage_bytes, a_bytes; /* a stage has room only for the rows that A has; then comes B */
+    int32_t tile_m;                       /* if the operands are swapped */
     ck_hopper_image image;
 } ck_hopper_dense_args;
+
+/* Products for one launch. Each deals out its jobs to so many blocks, from the first on and round again. */
+typedef struct ck_hopper_group_args {
+    const ck_hopper_dense_args *members; /* on the device. Their stages have room for whole tiles */
+    int32_t count, blocks, stages;
+    struct {
+        uint16_t first, count;
+    } takers[CK_HOPPER_MOST_MEMBERS];
+} ck_hopper_group_args;
+
+/* Few rows of f16 or bf16 times weights of that type. Every job is a whole tile. */
+typedef struct ck_hopper_narrow_args {
+    ck_hopper_operand a, b;
+    ck_hopper_output output;
+    ck_hopper_schedule schedule;
+    ck_hopper_shares parts; /* of K, which are summed apart */
+    ck_dtype type;
+    int32_t tile_n, stages, stage_steps;
+    int32_t step_bytes; /* of the weights, then A */
+} ck_hopper_narrow_args;
+
+/* The same without TMA. Each block has one tile. The rows of A and B start on 16 bytes. */
+typedef struct ck_hopper_direct_args {
+    ck_matrix a;
+    ck_hopper_columns b;
+    int32_t m, k;
+    uint32_t rows, columns; /* in tiles */
+    ck_magic32 per_line, per_batch;
+    const ck_routed_tile *routes; /* NULL: it is not routed */
+    ck_hopper_output output;
+} ck_hopper_direct_args;
 
 /* 16-bit activations times FP4 weights. */
 typedef struct ck_hopper_fp4_args {

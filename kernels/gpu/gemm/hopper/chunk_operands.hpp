@@ -50,22 +50,23 @@ class ChunkOperands : public ChunkStore
         return chunk;
     }
 
-    /* Lane l holds the bias of columns 2l and 2l + 1. */
-    CK_DEVICE void add_bias(Chunk &chunk, BiasBits bits) const
+    /* To the first `Count` values of a chunk. Lane l holds the bias of columns 2l and 2l + 1. */
+    template <int Count = chunk_size> CK_DEVICE void add_bias(float *values, BiasBits bits) const
     {
         CK_UNROLL
         for (int p = 0; p < 2; p++) {
             const float held = widen_element(output.column_bias.dtype, bits[p]);
             CK_UNROLL
-            for (int j = 0; j < chunk_size / 4; j++) {
+            for (int j = 0; j < Count / 4; j++) {
                 const float bias = shuffle(held, 4 * j + lane % 4);
-                chunk[4 * j + p] += bias;
-                chunk[4 * j + 2 + p] += bias;
+                values[4 * j + p] += bias;
+                values[4 * j + 2 + p] += bias;
             }
         }
     }
 
-    CK_DEVICE void add_bias_transposed(Chunk &chunk, BiasBits bits) const
+    /* To all chunks. */
+    template <int Count> CK_DEVICE void add_bias_transposed(float (&values)[Count], BiasBits bits) const
     {
         CK_UNROLL
         for (int r = 0; r < 2; r++) {
@@ -73,8 +74,8 @@ class ChunkOperands : public ChunkStore
             const BiasBits pair = shuffle(bits, column / 2);
             const float bias = widen_element(output.column_bias.dtype, column % 2 ? pair[1] : pair[0]);
             CK_UNROLL
-            for (int i = 0; i < chunk_size / 2; i++)
-                chunk[i / 2 * 4 + 2 * r + i % 2] += bias;
+            for (int i = 0; i < Count / 2; i++)
+                values[i / 2 * 4 + 2 * r + i % 2] += bias;
         }
     }
 
@@ -93,36 +94,33 @@ class ChunkOperands : public ChunkStore
     }
 
     /* It comes the way that D goes, through a box, which gives it the accumulators' layout. */
-    CK_DEVICE void stage_residual(const Residual &residual) const
+    CK_DEVICE void stage_residual(const Residual &residual, char *box) const
     {
-        char *box = free_box();
         CK_UNROLL
         for (int i = 0; i < 4; i++)
             store(box + swizzled(4 * i + lane / 8, lane % 8), residual[i]);
     }
 
-    template <bool Transposed> CK_DEVICE void add_staged_residual(Chunk &chunk) const
+    /* To the first `Count` values of a chunk. */
+    template <bool Transposed, int Count>
+    CK_DEVICE void add_staged_residual(float *values, const char *box) const
     {
-        const char *box = memory + (buffer + 1) % buffers * box_bytes;
         const float beta = static_cast<float>(output.epilogue.beta);
-        const auto add = [&](auto widen) {
-            CK_UNROLL
-            for (int i = 0; i < chunk_size / 8; i++) {
-                uint32_t words[4];
-                fetch_matrices<Transposed>(address_of_square<Transposed>(box, i), words);
-                CK_UNROLL
-                for (int j = 0; j < 8; j++)
-                    chunk[8 * i + j] += beta * widen(words[j / 2] >> j % 2 * 16);
-            }
-        };
         if (Transposed)
             warpgroup_barrier();
         else
             warp_barrier();
-        if (output.epilogue.c.dtype == CK_F16)
-            add([](uint16_t bits) { return widen_f16(bits); });
-        else
-            add([](uint16_t bits) { return ck_bf16_to_f32(bits); });
+        CK_UNROLL
+        for (int i = 0; i < Count / 8; i++) {
+            uint32_t words[4];
+            fetch_matrices<Transposed>(address_of_square<Transposed>(box, i), words);
+            CK_UNROLL
+            for (int j = 0; j < 8; j++) {
+                const uint16_t bits = words[j / 2] >> j % 2 * 16;
+                const float f16 = widen_f16(bits), bf16 = ck_bf16_to_f32(bits);
+                values[8 * i + j] += beta * (output.epilogue.c.dtype == CK_F16 ? f16 : bf16);
+            }
+        }
     }
 };
 

@@ -17,7 +17,7 @@ class ChunkStore
 {
   protected:
     static constexpr int rows = CK_HOPPER_STORE_ROWS, box_bytes = rows * CK_HOPPER_ROW_BYTES;
-    static constexpr int buffers = CK_HOPPER_STORE_BYTES / box_bytes;
+    static_assert(CK_HOPPER_STORE_BYTES == 2 * box_bytes, "a bank has two buffers for each warp");
     static constexpr int chunk_length = 64, chunk_size = chunk_length / 2;
     typedef Vec<float, chunk_size> Chunk;
 
@@ -41,20 +41,20 @@ class ChunkStore
 
     /* ---- Storing ---- */
 
-    /* The next buffer, once TMA has finished with it. */
-    CK_DEVICE char *free_box() const
+    CK_DEVICE bool has_halves() const
     {
-        if (lane == 0)
-            wait_for_stores<buffers - 1>();
-        warp_barrier();
-        return memory + (buffer + 1) % buffers * box_bytes;
+        return output.epilogue.d.dtype == CK_F16 || output.epilogue.d.dtype == CK_BF16;
     }
 
+    /* The next buffer, once TMA has finished with it. */
     CK_DEVICE char *next_box()
     {
-        char *box = free_box();
-        buffer = (buffer + 1) % buffers;
-        return box;
+        wait_for_stores<3>();
+        if (!output.two_banks)
+            wait_for_stores<1>();
+        warp_barrier();
+        buffer = (buffer + 1) & (output.two_banks ? 3 : 1);
+        return memory + (buffer & 1) * box_bytes + (buffer >> 1) * CK_HOPPER_STORE_BANK_BYTES;
     }
 
     /* The lane's row of a chunk's square of 16 x 16. If transposed, that lies in another warp's box. */
@@ -70,7 +70,7 @@ class ChunkStore
     {
         publish_shared();
         warp_barrier();
-        if (lane == 0)
+        if (elect_one())
             store_box(&output.map, at, shared_address(box));
     }
 
@@ -86,20 +86,19 @@ class ChunkStore
 
     template <bool Transpose> CK_DEVICE void fill_16bit(const Chunk &chunk, const char *box) const
     {
-        const auto fill = [&](auto pack) {
+        /* Both ways, since a lone warp takes longer over a branch. */
+        const bool to_f16 = output.epilogue.d.dtype == CK_F16;
+        CK_UNROLL
+        for (int i = 0; i < chunk_size / 8; i++) {
+            uint32_t words[4];
             CK_UNROLL
-            for (int i = 0; i < chunk_size / 8; i++) {
-                uint32_t words[4];
-                CK_UNROLL
-                for (int j = 0; j < 4; j++)
-                    words[j] = pack(chunk[8 * i + 2 * j], chunk[8 * i + 2 * j + 1]);
-                store_matrices<Transpose>(address_of_square<Transpose>(box, i), words);
+            for (int j = 0; j < 4; j++) {
+                const float low = chunk[8 * i + 2 * j], high = chunk[8 * i + 2 * j + 1];
+                const uint32_t f16 = pack_f16(low, high), bf16 = pack_bf16(low, high);
+                words[j] = to_f16 ? f16 : bf16;
             }
-        };
-        if (output.epilogue.d.dtype == CK_F16)
-            fill([](float low, float high) { return pack_f16(low, high); });
-        else
-            fill([](float low, float high) { return pack_bf16(low, high); });
+            store_matrices<Transpose>(address_of_square<Transpose>(box, i), words);
+        }
     }
 
     /* What TMA cannot address, and half boxes. A warp writes 32 neighbours at a time. */
@@ -109,8 +108,7 @@ class ChunkStore
         const int height = end_row - at.outer;
         width = min(width, output.n - at.inner);
         uint16_t *to = static_cast<uint16_t *>(d.data) + offset_of(d, at.batch, at.outer, at.inner + lane);
-        if (lane == 0)
-            store_nothing();
+        store_nothing();
         warp_barrier();
         _Pragma("unroll 8") for (int row = 0; row < rows; row++, to += d.row_stride)
         {
@@ -123,17 +121,19 @@ class ChunkStore
         }
     }
 
+    CK_DEVICE void store_32bit(const float *values, Coordinate at)
+    {
+        char *box = next_box();
+        fill_32bit(box, values);
+        send(box, at);
+    }
+
     CK_DEVICE void store_chunk(const Chunk &chunk, Coordinate at, int width, bool in_boxes)
     {
-        if (ck_dtype_bits(output.epilogue.d.dtype) == 32) {
-            CK_UNROLL
-            for (int column = 0; column < chunk_length; column += 32, at.inner += 32) {
-                if (column >= width)
-                    break;
-                char *box = next_box();
-                fill_32bit(box, chunk.v + column / 2);
-                send(box, at);
-            }
+        if (!has_halves()) {
+            store_32bit(chunk.v, at);
+            if (width > 32)
+                store_32bit(chunk.v + 16, {at.inner + 32, at.outer, at.batch});
             return;
         }
         char *box = next_box();
@@ -225,10 +225,10 @@ class ChunkStore
         fill_16bit<true>(chunk, box);
         publish_shared();
         warpgroup_barrier();
-        if (lane == 0 && inside)
-            store_box(&output.map, at, shared_address(box));
-        else if (lane == 0)
+        if (!inside)
             store_nothing();
+        else if (elect_one())
+            store_box(&output.map, at, shared_address(box));
     }
 
     /* At full width, through the warps' buffers. */
@@ -261,8 +261,8 @@ class ChunkStore
     /* Shared memory must outlive the stores that read it. */
     CK_DEVICE void drain() const
     {
-        if (lane_id() == 0)
-            wait_for_stores<0>();
+        wait_for_stores<0>();
+        warp_barrier();
     }
 };
 

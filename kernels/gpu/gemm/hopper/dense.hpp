@@ -5,6 +5,11 @@
  *
  * In ping-pong, the two warpgroups take whole tiles in turn instead, so that one multiplies while the other
  * runs its epilogue.
+ *
+ * With the operands swapped, the product is computed transposed, and each warpgroup has 64 columns. The rows
+ * are then wgmma's N, so a launch may choose any multiple of 16 for the height of its tiles.
+ *
+ * A grouped kernel takes many products, one after the other, with no break in its ring.
  */
 #ifndef CK_GPU_GEMM_HOPPER_DENSE_HPP
 #define CK_GPU_GEMM_HOPPER_DENSE_HPP
@@ -19,21 +24,37 @@ namespace ck::hopper
 {
 
 /* As a `Kind`, CK_BF16 also stands for f16, CK_F8E4M3 also for E5M2, and CK_F32 for TF32. */
-template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class Dense
+template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form> class Dense
 {
     typedef ck_hopper_dense_args Args;
     typedef std::conditional_t<Kind == CK_I8, int32_t, float> Acc;
-    static constexpr int strips = PingPong ? 2 : 1; /* of 64 rows, for each warpgroup */
-    typedef Acc Accumulators[strips][TileN / 2];
-    static_assert(!PingPong || (TileM == 128 && Kind != CK_F8E4M3), "two warpgroups, and one main loop");
+    static constexpr bool pingpong = Form == CK_HOPPER_PINGPONG, swapped = Form == CK_HOPPER_SWAPPED;
+    static constexpr int strips = pingpong ? 2 : 1;        /* of 64 rows, for each warpgroup */
+    static constexpr int length = swapped ? TileM : TileN; /* of a strip */
+    typedef Acc Accumulators[strips][length / 2];
+    typedef Epilogue<Acc, length, swapped, strips> TileEpilogue;
+    static_assert(!swapped || (Kind == CK_BF16 && TileN == 128), "two warpgroups, and 16 bits");
+    static_assert(!pingpong || (TileM == 128 && Kind != CK_F8E4M3), "two warpgroups, and one main loop");
 
     static constexpr int element_bytes = Kind == CK_F32 ? 4 : Kind == CK_BF16 ? 2 : 1;
-    static constexpr int consumer_warps = TileM / 16, strip_bytes = 64 * CK_HOPPER_ROW_BYTES;
+    static constexpr int consumer_warps = (swapped ? TileN : TileM) / 16,
+                         strip_bytes = 64 * CK_HOPPER_ROW_BYTES;
+
+    static constexpr bool may_transpose = Kind == CK_BF16 && !swapped;
+
+    static CK_DEVICE int tile_m(const Args &args)
+    {
+        return swapped ? args.tile_m : TileM;
+    }
+    static CK_DEVICE int a_bytes(const Args &args)
+    {
+        return Form == CK_HOPPER_GROUPED ? TileM * CK_HOPPER_ROW_BYTES : args.a_bytes;
+    }
 
     /* Where this block's tile begins. */
     static CK_DEVICE int first_row(const Args &args, const Job &job)
     {
-        return job.first_row + (Cluster > 1 && args.b.shared ? block_id() % Cluster * TileM : 0);
+        return job.first_row + (Cluster > 1 && args.b.shared ? block_id() % Cluster * tile_m(args) : 0);
     }
     static CK_DEVICE int first_column(const Args &args, const Job &job)
     {
@@ -45,9 +66,9 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
 
     /* loader_of(job) fills each stage from `offset` on. */
     template <class LoaderOf>
-    static CK_DEVICE void produce(const Args &args, Ring ring, int offset, LoaderOf loader_of)
+    static CK_DEVICE void produce(const Args &args, Ring &ring, int taker, int offset, LoaderOf loader_of)
     {
-        Scheduler scheduler(args.schedule, block_id() / Cluster);
+        Scheduler scheduler(args.schedule, taker);
         bool first = true;
         for (Job job; scheduler.next(job); first = false) {
             const auto loader = loader_of(job);
@@ -69,29 +90,30 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
         }
     }
 
-    static CK_DEVICE void produce_a(const Args &args, Ring ring)
+    static CK_DEVICE void produce_a(const Args &args, Ring &ring, int taker)
     {
         if (args.image.tap_steps)
-            return produce(args, ring, 0, [&](const Job &job) {
-                return ImageLoader<TileM, element_bytes, Cluster>(args.a, args.image, first_row(args, job));
+            return produce(args, ring, taker, 0, [&](const Job &job) {
+                return ImageLoader<element_bytes, Cluster>(args.a, args.image, first_row(args, job),
+                                                           tile_m(args));
             });
-        produce(args, ring, 0, [&](const Job &job) {
-            return TileLoader<TileM, element_bytes, Cluster, Kind == CK_BF16>(args.a, first_row(args, job),
-                                                                              job.batch);
+        produce(args, ring, taker, 0, [&](const Job &job) {
+            return TileLoader<TileM, element_bytes, Cluster, may_transpose>(args.a, first_row(args, job),
+                                                                            job.batch, tile_m(args));
         });
     }
 
-    static CK_DEVICE void produce_b(const Args &args, Ring ring)
+    static CK_DEVICE void produce_b(const Args &args, Ring &ring, int taker)
     {
-        produce(args, ring, args.a_bytes, [&](const Job &job) {
-            return TileLoader<TileN, element_bytes, Cluster, Kind == CK_BF16, true>(
+        produce(args, ring, taker, a_bytes(args), [&](const Job &job) {
+            return TileLoader<TileN, element_bytes, Cluster, may_transpose, true>(
                 args.b, first_column(args, job), job.batch);
         });
     }
 
     /* ---- Consumers ---- */
 
-    /* Where a warpgroup's operands lie in a stage. */
+    /* Where wgmma's operands lie in a stage, for one warpgroup. */
     struct Offsets {
         int a, b;
         int warpgroup;
@@ -126,8 +148,8 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
     }
 
     /* One step is always queued behind the one that runs, so that the tensor cores never wait. */
-    template <ck_dtype Type, bool TransposeA = false, bool TransposeB = false>
-    static CK_DEVICE void multiply_steps(Accumulators &acc, Ring &ring, Offsets offsets, int steps)
+    template <ck_dtype Type, bool TransposeA = false, bool TransposeB = false, int Count>
+    static CK_DEVICE void multiply_steps(Acc (&acc)[strips][Count], Ring &ring, Offsets offsets, int steps)
     {
         const auto start = [&](bool keep) {
             const uint32_t data = shared_address(ring.data()), empty = ring.empty();
@@ -145,7 +167,7 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
             release(previous);
             previous = running;
         }
-        if constexpr (PingPong)
+        if constexpr (pingpong)
             partial_arrive<2 * warpgroup_size>(offsets.warpgroup);
         wgmma_wait<0>();
         CK_UNROLL
@@ -154,11 +176,33 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
         release(previous);
     }
 
+    /* Finds the main loop for the tile's height by bisection. */
+    template <ck_dtype Type, int Least = CK_HOPPER_LEAST_SWAPPED_ROWS, int Most = TileM>
+    static CK_DEVICE void multiply_swapped(const Args &args, Accumulators &acc, Ring &ring, Offsets offsets,
+                                           int steps)
+    {
+        constexpr int middle = (Least + Most) / 32 * 16;
+        if constexpr (Least == Most) {
+            /* wgmma is serialized if it has a part of a longer array, or if the loops' ends are merged. */
+            Acc own[1][Most / 2] = {};
+            multiply_steps<Type>(own, ring, offsets, steps);
+            CK_UNROLL
+            for (int i = 0; i < Most / 2; i++)
+                acc[0][i] = copy_apart<Most>(own[0][i]);
+        } else if (args.tile_m <= middle) {
+            multiply_swapped<Type, Least, middle>(args, acc, ring, offsets, steps);
+        } else {
+            multiply_swapped<Type, middle + 16, Most>(args, acc, ring, offsets, steps);
+        }
+    }
+
     template <ck_dtype Type>
     static CK_DEVICE void multiply_layouts(const Args &args, Accumulators &acc, Ring &ring, Offsets offsets,
                                            int steps)
     {
-        if (args.b.transposed) {
+        if constexpr (swapped) {
+            multiply_swapped<Type>(args, acc, ring, offsets, steps);
+        } else if (args.b.transposed) {
             if (args.a.transposed)
                 multiply_steps<Type, true, true>(acc, ring, offsets, steps);
             else
@@ -217,28 +261,39 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
         }
     }
 
-    /* `part` counts the tile's rows in sixteens. */
-    static CK_DEVICE void finish_strip(const Args &args, Epilogue<Acc, TileN> &epilogue,
-                                       Acc (&acc)[TileN / 2], const Job &job, Coordinate at, int part)
+    /* How many of a lane's accumulators are in use. */
+    static CK_DEVICE int used_of(const Args &args)
     {
-        const FixUp<Acc, TileN / 2, consumer_warps, Cluster> fix_up(args.schedule, part);
-        if (epilogue.is_inside(at) && fix_up.complete(acc, job))
-            epilogue.write(acc, at);
+        return (swapped ? args.tile_m : strips * TileN) / 2;
     }
 
-    static CK_DEVICE void consume(const Args &args, Ring ring, int warp)
+    /* `warp` counts among those that share the tile. */
+    static CK_DEVICE void finish(const Args &args, TileEpilogue &epilogue, Accumulators &acc, const Job &job,
+                                 Coordinate at, int warp)
     {
-        const Offsets offsets = {warp / 4 * strip_bytes, args.a_bytes, warp / 4};
-        Epilogue<Acc, TileN> epilogue(args.output, ring.rest(), warp);
-        WarpScheduler scheduler(args.schedule, block_id() / Cluster);
+        auto &all = reinterpret_cast<Acc(&)[strips * length / 2]>(acc);
+        const FixUp<Acc, strips * length / 2, consumer_warps / strips, Cluster> fix_up(args.schedule, warp,
+                                                                                       used_of(args));
+        if (epilogue.is_inside(at) && fix_up.complete(all, job))
+            epilogue.write(all, at);
+    }
+
+    static CK_DEVICE void consume(const Args &args, Ring &ring, int taker, int warp)
+    {
+        const int strip = warp / 4 * strip_bytes;
+        const Offsets offsets = {swapped ? a_bytes(args) + strip : strip, swapped ? 0 : a_bytes(args),
+                                 warp / 4};
+        TileEpilogue epilogue(args.output, ring.rest(), warp);
+        WarpScheduler scheduler(args.schedule, taker);
         for (Job job; scheduler.next(job);) {
-            const Coordinate at = {first_column(args, job), first_row(args, job) + 16 * warp,
-                                   job.output_batch};
+            const int top = first_row(args, job);
+            const Coordinate at = {first_column(args, job) + (swapped ? warp / 4 * 64 : 0),
+                                   top + (swapped ? 0 : 16 * warp), job.output_batch};
             Accumulators acc = {};
             await_earlier_kernels();
-            epilogue.begin(at, job.end_row);
+            epilogue.begin(at, swapped ? min(job.end_row, top + args.tile_m) : job.end_row);
             multiply(args, acc, ring, offsets, job.steps);
-            finish_strip(args, epilogue, acc[0], job, at, warp);
+            finish(args, epilogue, acc, job, at, warp);
         }
         epilogue.drain();
     }
@@ -247,11 +302,11 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
      * A warpgroup arrives at its own barrier as its last step starts, and the other waits there for its turn.
      * That also keeps it from looking at a stage more than one phase early.
      */
-    static CK_DEVICE void consume_in_turn(const Args &args, Ring ring, int warp)
+    static CK_DEVICE void consume_in_turn(const Args &args, Ring &ring, int taker, int warp)
     {
-        const Offsets offsets = {0, args.a_bytes, warp / 4};
-        Epilogue<Acc, TileN> epilogue(args.output, ring.rest(), warp);
-        WarpScheduler scheduler(args.schedule, block_id() / Cluster);
+        const Offsets offsets = {0, a_bytes(args), warp / 4};
+        TileEpilogue epilogue(args.output, ring.rest(), warp);
+        WarpScheduler scheduler(args.schedule, taker);
         Job job;
         for (bool waits = warp >= 4;; waits = true) {
             if (waits && !scheduler.next(job))
@@ -259,12 +314,11 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
             if (waits)
                 ring.skip(job.steps);
             const bool has_job = scheduler.next(job);
-            Coordinate at = {first_column(args, job), first_row(args, job) + warp % 4 * 16, job.output_batch};
+            const Coordinate at = {first_column(args, job), first_row(args, job) + warp % 4 * 16,
+                                   job.output_batch};
             await_earlier_kernels();
-            if (has_job) {
+            if (has_job)
                 epilogue.begin(at, job.end_row);
-                epilogue.prefetch_residual({at.inner, at.outer + 64, at.batch});
-            }
             /* Cleared before the turn, or ptxas would do it between the first instructions. */
             Accumulators acc = {};
             CK_UNROLL
@@ -275,21 +329,16 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
             if (!has_job)
                 break;
             multiply(args, acc, ring, offsets, job.steps);
-            finish_strip(args, epilogue, acc[0], job, at, warp % 4);
-            warp_barrier();
-            at.outer += 64;
-            finish_strip(args, epilogue, acc[strips - 1], job, at, 4 + warp % 4);
+            finish(args, epilogue, acc, job, at, warp % 4);
         }
         epilogue.drain();
     }
 
-  public:
-    static CK_DEVICE void run(const Args &args)
+    /* for_each_product(visit) calls visit(args, taker), where `taker` is this cluster's number in that
+     * product. */
+    template <class ForEachProduct> static CK_DEVICE void run(Ring ring, ForEachProduct for_each_product)
     {
-        const Ring ring = {args.stages, args.stage_bytes};
         const int warp = uniform_warp_id();
-        if (warp == 0 && args.output.store == CK_HOPPER_STORE_BOXES && elect_one())
-            prefetch_map(&args.output.map);
         ring.set_up(warp, 4 + consumer_warps, 2, consumer_warps / strips * Cluster);
         barrier();
         if (Cluster > 1)
@@ -301,30 +350,73 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, bool PingPong> class
             if constexpr (TileM > 64)
                 shrink_registers<40>();
             if (warp == 0 && elect_one())
-                produce_a(args, ring);
+                for_each_product([&](const Args &args, int taker) CK_INLINED {
+                    acquire_maps(args.a.map, args.a.edge_map);
+                    produce_a(args, ring, taker);
+                });
             else if (warp == 1 && elect_one())
-                produce_b(args, ring);
+                for_each_product([&](const Args &args, int taker) CK_INLINED {
+                    acquire_maps(args.b.map, args.b.edge_map);
+                    produce_b(args, ring, taker);
+                });
         } else {
             if constexpr (TileM > 64)
                 grow_registers<232>();
-            if constexpr (PingPong)
-                consume_in_turn(args, ring, warp - 4);
-            else
-                consume(args, ring, warp - 4);
+            for_each_product([&](const Args &args, int taker) CK_INLINED {
+                acquire_maps(args.output.map);
+                if constexpr (pingpong)
+                    consume_in_turn(args, ring, taker, warp - 4);
+                else
+                    consume(args, ring, taker, warp - 4);
+            });
         }
+    }
+
+    template <class... Maps> static CK_DEVICE void acquire_maps(const Maps &...maps)
+    {
+        if constexpr (Form == CK_HOPPER_GROUPED)
+            (acquire_map(&maps), ...);
+    }
+
+  public:
+    static CK_DEVICE void run(const Args &args)
+    {
+        if (wave_id() == 0 && args.output.store == CK_HOPPER_STORE_BOXES && elect_one())
+            prefetch_map(&args.output.map);
+        warp_barrier();
+        run({args.stages, args.stage_bytes},
+            [&](auto visit) CK_INLINED { visit(args, block_id() / Cluster); });
+    }
+
+    static CK_DEVICE void run(const ck_hopper_group_args &group)
+    {
+        static_assert(Cluster == 1, "a pair's producers end by draining the ring");
+        run({group.stages, (TileM + TileN) * CK_HOPPER_ROW_BYTES}, [&](auto visit) CK_INLINED {
+            await_earlier_kernels();
+            CK_NO_UNROLL
+            for (int i = 0; i < group.count; i++) {
+                int taker = block_id() - group.takers[i].first;
+                taker += taker < 0 ? group.blocks : 0;
+                if (taker < group.takers[i].count)
+                    visit(group.members[i], taker);
+            }
+        });
     }
 };
 
+template <ck_hopper_form Form>
+using DenseArgs = std::conditional_t<Form == CK_HOPPER_GROUPED, ck_hopper_group_args, ck_hopper_dense_args>;
+
 } // namespace ck::hopper
 
-#define CK_HOPPER_DENSE_KERNEL_1(symbol, m)                                                                  \
-    CK_KERNEL(symbol, CK_HOPPER_DENSE_THREADS(m), ck_hopper_dense_args)
-#define CK_HOPPER_DENSE_KERNEL_2(symbol, m)                                                                  \
-    CK_CLUSTER_KERNEL(symbol, CK_HOPPER_DENSE_THREADS(m), 2, ck_hopper_dense_args)
-#define CK_HOPPER_DENSE_KERNEL(name, kind, m, n, cluster, pingpong)                                          \
-    CK_HOPPER_DENSE_KERNEL_##cluster(ck_hopper_##name##_##m##x##n##x##cluster##_##pingpong, m)               \
+#define CK_HOPPER_DENSE_KERNEL_1(symbol, m, Args) CK_KERNEL(symbol, CK_HOPPER_DENSE_THREADS(m), Args)
+#define CK_HOPPER_DENSE_KERNEL_2(symbol, m, Args)                                                            \
+    CK_CLUSTER_KERNEL(symbol, CK_HOPPER_DENSE_THREADS(m), 2, Args)
+#define CK_HOPPER_DENSE_KERNEL(name, kind, m, n, cluster, form)                                              \
+    CK_HOPPER_DENSE_KERNEL_##cluster(ck_hopper_##name##_##m##x##n##x##cluster##_##form, m,                   \
+                                     ck::hopper::DenseArgs<CK_HOPPER_##form>)                                \
     {                                                                                                        \
-        ck::hopper::Dense<kind, m, n, cluster, pingpong>::run(args);                                         \
+        ck::hopper::Dense<kind, m, n, cluster, CK_HOPPER_##form>::run(args);                                 \
     }
 
 #endif

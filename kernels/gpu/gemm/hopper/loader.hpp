@@ -14,9 +14,9 @@ CK_DEVICE void prefetch_map_of(const ck_hopper_operand &operand, int rows)
 }
 
 /*
- * What this block loads of one tile: `Rows` rows of 128 bytes at each step. It asks for no rows outside the
- * matrix: TMA is slow to fill them with zeros, and what they hold goes only into accumulators that are not
- * stored.
+ * What this block loads of one tile: up to `Rows` rows of 128 bytes at each step. It asks for no rows outside
+ * the matrix: TMA is slow to fill them with zeros, and what they hold goes only into accumulators that are
+ * not stored.
  */
 template <int Rows, int ElementBytes, int Cluster = 1, bool MayTranspose = false, bool MayInterleave = false>
 class TileLoader
@@ -54,15 +54,26 @@ class TileLoader
     }
 
   public:
-    CK_DEVICE TileLoader(const ck_hopper_operand &operand, int first, int batch)
+    CK_DEVICE TileLoader(const ck_hopper_operand &operand, int first, int batch, int tile_rows = Rows)
         : operand(operand), first(first), batch(operand.batched ? batch : 0),
-          rows(max(min(operand.length - first, Rows), 0))
+          rows(max(min(operand.length - first, tile_rows), 0))
     {
-        const int box_rows = (is_transposed() ? step_k : Rows) / (is_shared() ? 2 : 1);
+        const int box_rows = (is_transposed() ? step_k : tile_rows) / (is_shared() ? 2 : 1);
         skip = is_shared() ? block_id() % Cluster * box_rows : 0;
         map = is_transposed() || rows - skip >= box_rows ? &operand.map : &operand.edge_map;
         if (is_transposed())
             rows = (rows + 63) / 64 * 64;
+    }
+
+    /* Into L2. */
+    CK_DEVICE void prefetch_step(int step) const
+    {
+        for_each_box(step, [&](int, Coordinate at) {
+            if (is_interleaved())
+                prefetch_interleaved_box(map, at);
+            else
+                prefetch_box(map, at);
+        });
     }
 
     /* For a block's first job, before it awaits the earlier kernels. */
@@ -72,12 +83,7 @@ class TileLoader
             prefetch_map(map);
         CK_NO_UNROLL
         for (int step = 0; step < min(job.steps, operand.early_steps); step++)
-            for_each_box(job.first_step + step, [&](int, Coordinate at) {
-                if (is_interleaved())
-                    prefetch_interleaved_box(map, at);
-                else
-                    prefetch_box(map, at);
-            });
+            prefetch_step(job.first_step + step);
     }
 
     /* Of a step, from both blocks together. */
@@ -104,7 +110,7 @@ class TileLoader
 };
 
 /* The same for a convolution's A. A step is 128 bytes of one tap's channels, and TMA fills in the padding. */
-template <int Rows, int ElementBytes, int Cluster> class ImageLoader
+template <int ElementBytes, int Cluster> class ImageLoader
 {
     const ck_hopper_image &image;
     const bool shared;
@@ -121,10 +127,12 @@ template <int Rows, int ElementBytes, int Cluster> class ImageLoader
     }
 
   public:
-    CK_DEVICE ImageLoader(const ck_hopper_operand &operand, const ck_hopper_image &image, int first)
+    CK_DEVICE ImageLoader(const ck_hopper_operand &operand, const ck_hopper_image &image, int first,
+                          int tile_rows)
         : image(image), shared(Cluster > 1 && operand.shared),
-          rows(max(min(operand.length - first, Rows), 0)), skip(shared ? block_id() % Cluster * Rows / 2 : 0),
-          map(rows - skip >= (shared ? Rows / 2 : Rows) ? &operand.map : &operand.edge_map)
+          rows(max(min(operand.length - first, tile_rows), 0)),
+          skip(shared ? block_id() % Cluster * tile_rows / 2 : 0),
+          map(rows - skip >= (shared ? tile_rows / 2 : tile_rows) ? &operand.map : &operand.edge_map)
     {
         uint32_t row = image.first_row + first + skip;
         corner.x = start_of_window(image.axes[0], row);

@@ -15,6 +15,8 @@ class RunEpilogue
     float tensor_scale;
 
   public:
+    typedef Vec<uint16_t, 4> Residual;
+
     /* Before the main loop, so that the constructor's loads are short. */
     static CK_DEVICE void prefetch(const ck_hopper_output &output, Coordinate at)
     {
@@ -38,7 +40,22 @@ class RunEpilogue
         }
     }
 
+    /* The run of C, in a row that is inside D. */
+    CK_DEVICE Residual read_residual(Coordinate at) const
+    {
+        const ck_matrix &c = output.epilogue.c;
+        if (!output.has_residual || at.inner >= output.n)
+            return {};
+        return load<Residual>(static_cast<const uint16_t *>(c.data) + offset_of(c, at.batch, at.outer, 0) +
+                              at.inner);
+    }
+
     CK_DEVICE void write(Vec<float, 4> run, Coordinate at) const
+    {
+        write(run, at, read_residual(at));
+    }
+
+    CK_DEVICE void write(Vec<float, 4> run, Coordinate at, Residual residual) const
     {
         const ck_matrix &d = output.epilogue.d;
         if (at.inner >= output.n)
@@ -48,6 +65,9 @@ class RunEpilogue
         CK_UNROLL
         for (int i = 0; i < 4; i++) {
             run[i] *= static_cast<float>(output.epilogue.alpha) * tensor_scale;
+            if (output.has_residual)
+                run[i] += static_cast<float>(output.epilogue.beta) *
+                          widen_element(output.epilogue.c.dtype, residual[i]);
             if (output.column_bias.dtype)
                 run[i] += widen_element(output.column_bias.dtype, bias_bits[i]);
         }

@@ -101,10 +101,16 @@ class Scheduler
         return job;
     }
 
+    /* Whether it is sure to have no more jobs. */
+    CK_DEVICE bool is_at_end() const
+    {
+        return taken >= whole_jobs && begin == end;
+    }
+
     CK_DEVICE bool next(Job &job)
     {
         do {
-            if (taken >= whole_jobs && begin == end)
+            if (is_at_end())
                 return false;
             job = at(taken++);
         } while (job.steps > 0 && !follow_routes(schedule, job));

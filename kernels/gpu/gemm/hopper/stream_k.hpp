@@ -32,7 +32,7 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
     static_assert(Warps <= most_consumer_warps && Count % 4 == 0, "a mailbox, and whole pieces");
 
     const ck_hopper_schedule &schedule;
-    const int warp;
+    const int warp, used_pieces;
 
     /* Peer 0 is this block, and peer p is p clusters before it. */
     CK_DEVICE Piece *partials_of(int peer) const
@@ -61,8 +61,9 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
         Piece *const first = partials_of(0), *const to = first + here(lane_id());
         CK_UNROLL
         for (int i = 0; i < pieces; i++)
-            store(to + i * wave_size,
-                  Vec<Acc, 4>{{acc[4 * i], acc[4 * i + 1], acc[4 * i + 2], acc[4 * i + 3]}});
+            if (i < used_pieces)
+                store(to + i * wave_size,
+                      Vec<Acc, 4>{{acc[4 * i], acc[4 * i + 1], acc[4 * i + 2], acc[4 * i + 3]}});
         warp_barrier();
         const uint64_t flag = reinterpret_cast<uint64_t>(first);
         for (unsigned word = 0; !release_if_clear(mailbox_of(0) + word, flag);)
@@ -110,7 +111,7 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
                 CK_UNROLL
                 for (int i = 0; i < together * batch; i++) {
                     const int peer = i / batch, piece = done + i % batch;
-                    if (piece < pieces && (peer == 0 || first + peer <= peers))
+                    if (piece < pieces && piece < used_pieces && (peer == 0 || first + peer <= peers))
                         parts[i] =
                             load_from_l2<Piece>(from + (piece - peer * Cluster * Warps * pieces) * wave_size);
                 }
@@ -130,7 +131,9 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
     }
 
   public:
-    CK_DEVICE FixUp(const ck_hopper_schedule &schedule, int warp) : schedule(schedule), warp(warp)
+    /* Only the first `used` accumulators count. */
+    CK_DEVICE FixUp(const ck_hopper_schedule &schedule, int warp, int used = Count)
+        : schedule(schedule), warp(warp), used_pieces(used / 4)
     {
     }
 
