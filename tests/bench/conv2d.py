@@ -1,20 +1,24 @@
 #!/usr/bin/env python3
 """Checks and times conv2d beside PyTorch, on ResNet-50's layer shapes in bf16, NHWC.
 
-It needs PyTorch and a running daemon, which it finds as any client does. Both sides queue many
+It needs PyTorch, and starts the daemon of a build folder. Both sides queue many
 convolutions of tensors that are on the device already, and are timed by the host's clock until the last
 has ended. It fails on a wrong result.
 """
 
 import argparse
 import ctypes
+import json
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
 from typing import NamedTuple
 
+import sibling
 import torch
 
 BF16 = 4
@@ -194,8 +198,7 @@ def median_seconds(*sides: Callable[[], None]) -> list[float]:
     return [statistics.median(seen[1:]) for seen in times]
 
 
-def measure(client: Client, layer: Layer, options: argparse.Namespace) -> float:
-    """Prints the layer's line, and gives PyTorch's time over ours."""
+def measure(client: Client, layer: Layer, options: argparse.Namespace) -> sibling.Entry:
     like = {"dtype": torch.bfloat16, "device": options.device}
     x = torch.randn(options.batch, layer.side, layer.side, layer.channels, **like)
     w = torch.randn(layer.filters, layer.window, layer.window, layer.channels, **like)
@@ -213,24 +216,31 @@ def measure(client: Client, layer: Layer, options: argparse.Namespace) -> float:
     if not is_right(layer, x, w, client.get(outputs[0], shape)):
         sys.exit(f"{layer}: {kernel} gave a wrong result")
     client.free(our_x, our_w, *outputs)
-    each = 1e6 / options.count
-    print(
-        f"{layer!s:38} {ours * each:8.1f} us  PyTorch {peer * each:8.1f} us  {peer / ours:5.2f}  {kernel}",
-        flush=True,
-    )
-    return peer / ours
+    return sibling.case(str(layer), kernel, ours / options.count, peer / options.count)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", default="libcktile.so.0", help="as in build/.libs/libcktile.so")
-    parser.add_argument("--device", default="cuda", help="PyTorch's")
+    parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="of both sides")
+    parser.add_argument("--json", action="store_true", help="print a row for bench-table")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--count", type=int, default=20, help="convolutions queued at once")
     options = parser.parse_args()
     torch.manual_seed(0)
-    client = Client(options.library)
-    ratios = [measure(client, layer, options) for layer in resnet_layers()]
+    device = ("cpu",) if options.device == "cpu" else ("gpu", "--memory", "8G")
+    with sibling.new_daemon(options.build, "--device", *device) as address:
+        os.environ["CKTILE_SERVER"] = address
+        client = Client(sibling.library_of(options.build))
+        cases = [measure(client, layer, options) for layer in resnet_layers()]
+    if options.json:
+        print(json.dumps([sibling.row("ResNet-50's convolutions, over cuDNN", cases, must=0.9, aim=1.05)]))
+        return
+    ratios = [case["peer_us"] / case["ours_us"] for case in cases]
+    for case, ratio in zip(cases, ratios, strict=True):
+        print(
+            "{name:38} {ours_us:8.1f} us  PyTorch {peer_us:8.1f} us  {:5.2f}  {kernel}".format(ratio, **case)
+        )
     print(
         f"all right; PyTorch {torch.__version__} over ours, geometric mean: {statistics.geometric_mean(ratios):.2f}"
     )

@@ -5,21 +5,23 @@ It starts the daemon of a build folder, and checks every result. Each ratio is P
 """
 
 import argparse
-import contextlib
 import functools
 import itertools
+import json
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import cktile
+import sibling
 import torch
+
+# The package of this source tree, which goes with the build's library.
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "client/python/src"))
+import cktile
 
 FORMATS = {"bf16": torch.bfloat16, "f16": torch.float16, "mxfp4": torch.bfloat16, "nvfp4": torch.bfloat16}
 # Calls rotate over this many bytes of weights, so that no cache holds them.
@@ -30,22 +32,6 @@ SETTLE_SECONDS = 0.25
 CHECKED_COLUMNS = 512
 
 Product = Callable[[], Any]
-
-
-@contextlib.contextmanager
-def connect_to_new_daemon(build: Path, threads: int) -> Iterator[cktile.Client]:
-    os.environ["CKTILE_LIBRARY"] = str(build / ".libs/libcktile.so.0")
-    with tempfile.TemporaryDirectory() as folder:
-        address = f"unix:{folder}/socket"
-        command = [build / "cktiled", "--device", "cpu", "--listen", address, "--set", f"threads={threads}"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
-            try:
-                if not any("ready" in line for line in daemon.stderr or ()):
-                    sys.exit("the daemon did not start")
-                with cktile.connect(address) as client:
-                    yield client
-            finally:
-                daemon.terminate()
 
 
 def copies(make: Callable[[], Any], size: float) -> list[Any]:
@@ -89,7 +75,9 @@ def race(sides: list[Product], turns: int) -> list[list[float]]:
     return times
 
 
-def print_layer(client: cktile.Client, n: int, k: int, options: argparse.Namespace) -> None:
+def time_layer(client: cktile.Client, n: int, k: int, options: argparse.Namespace) -> list[sibling.Entry]:
+    """Gives the medians."""
+    cases = []
     values = torch.randn(n, k, dtype=torch.bfloat16)
     theirs = copies(values.clone, 2 * n * k)
     ours = {
@@ -108,7 +96,20 @@ def print_layer(client: cktile.Client, n: int, k: int, options: argparse.Namespa
             for summary in statistics.median, min:
                 own, peer = summary(seconds), min(map(summary, times[len(FORMATS) :]))
                 cells.append(f"{own * 1e3:.2f} | {peer * 1e3:.2f} | {peer / own:.2f}")
-            print(f"| {m} x {n} x {k} | {format} | {' | '.join(cells)} |", flush=True)
+                if summary is not min:
+                    cases.append(sibling.case(f"{m}x{n}x{k},{format}", "", own, peer))
+            if not options.json:
+                print(f"| {m} x {n} x {k} | {format} | {' | '.join(cells)} |", flush=True)
+    return cases
+
+
+def rows_of(cases: list[sibling.Entry]) -> list[sibling.Entry]:
+    packed = [case for case in cases if case["name"].startswith("1x") and case["name"].endswith("fp4")]
+    others = [case for case in cases if case not in packed]
+    return [
+        sibling.row("CPU, one row times FP4 weights", packed, must=1.5, aim=3, least=1.5),
+        sibling.row("CPU, other few rows", others, must=0.7, aim=1, least=0.7),
+    ]
 
 
 def main() -> None:
@@ -118,16 +119,23 @@ def main() -> None:
     parser.add_argument("--layers", nargs="+", default=["14336x4096"], metavar="NxK")
     parser.add_argument("--rows", nargs="+", type=int, default=[1, 8], metavar="M")
     parser.add_argument("--turns", type=int, default=5, help=f"of {CALLS} calls on each side")
+    parser.add_argument("--json", action="store_true", help="print rows for bench-table")
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(options.threads)
-    with connect_to_new_daemon(options.build.resolve(), options.threads) as client:
-        print(f"{client.info().device}; PyTorch {torch.__version__}\n")
-        print("| M x N x K | weights | median, ms | PyTorch | ratio | best, ms | PyTorch | ratio |")
-        print("|---" * 8 + "|")
+    os.environ["CKTILE_LIBRARY"] = sibling.library_of(options.build)
+    daemon = sibling.new_daemon(options.build, "--device", "cpu", "--set", f"threads={options.threads}")
+    cases = []
+    with daemon as address, cktile.connect(address) as client:
+        if not options.json:
+            print(f"{client.info().device}; PyTorch {torch.__version__}\n")
+            print("| M x N x K | weights | median, ms | PyTorch | ratio | best, ms | PyTorch | ratio |")
+            print("|---" * 8 + "|")
         for layer in options.layers:
             n, k = map(int, layer.split("x"))
-            print_layer(client, n, k, options)
+            cases += time_layer(client, n, k, options)
+    if options.json:
+        print(json.dumps(rows_of(cases)))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ static const bench_shape residuals[] = {{4096, 768, 768, .bias = true},
 static const bench_shape small_batches[] = {{16, 16, 16, .batch = 20000}, {32, 32, 32, .batch = 8192},
                                             {64, 64, 64, .batch = 4096},  {128, 128, 64, .batch = 1024},
                                             {512, 512, 64, .batch = 256}, {0}};
+static const bench_shape members[] = {
+    {16, 1536, 2048, .batch = 64}, {128, 1536, 2048, .batch = 64}, {512, 2880, 2880, .batch = 16}, {0}};
 
 #define SAME(type)                                                                                           \
     {                                                                                                        \
@@ -73,6 +75,8 @@ const bench_row bench_rows[] = {
      .variants = {{.a = CK_BF16, .b = CK_BF16, .residual = true}}},
     {"batches", "large batches of small products", 0.80, 1.1, 0.80, small_batches,
      .variants = {SAME(CK_BF16), SAME(CK_F32)}},
+    {"groups", "grouped requests, over cuBLAS's batches", 0.80, 1.0, 0, members,
+     .variants = {{.a = CK_BF16, .b = CK_BF16, .grouped = true}}},
     {"bf16", "bf16, aligned set", 0.97, 1.05, 0.85, aligned, .variants = {SAME(CK_BF16)}},
     {"f16", "f16, aligned set", 0.97, 1.05, 0.85, aligned, .variants = {SAME(CK_F16)}},
     {"transposes", "bf16, other transposes", 0.90, 1.0, 0.90, cube,

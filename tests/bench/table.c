@@ -3,18 +3,14 @@
 #include "tests/bench/fp4_peers.h"
 #include "tests/bench/peer.h"
 #include "tests/bench/rows.h"
+#include "tests/bench/siblings.h"
 #include "tests/support/random.h"
 
 #include <getopt.h>
 #include <jansson.h>
-#include <libgen.h>
-#include <limits.h>
 #include <math.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #define PLANNER_SHAPES 20
 #define PLANNER_SEED 2026
@@ -34,13 +30,14 @@ static const char usage[] =
     "  bias           add a vector of N; an activation, such as gelu-tanh, adds one too\n"
     "  c              add a residual of M by N; for 16-bit types\n"
     "  batch=B        so many products, each with operands of its own\n"
+    "  group=B        the same as a grouped request\n"
     "  kernel=NAME    pin a kernel; split=S pins the split of K\n"
     "  each[=TEXT]    time each kernel that can do it, and whose name holds TEXT\n"
     "as in: bench-table ragged 8x4096x14336,bf16,mxfp4 2048x2048x2048,f16,each\n"
     "\n"
     "ROW is one of these. Those of experts also take TOKENS,KERNEL, as in "
     "gpt-oss,16,wgmma_bf16_mxfp4_16x128\n"
-    "  gpt-oss, experts, planner, convert, cpu";
+    "  gpt-oss, experts, planner, convolutions, cpu-rows, convert, cpu";
 
 typedef struct bench_run {
     test_rig rig;
@@ -233,45 +230,28 @@ static void run_planner(bench_run *bench)
 
 /* ---- Rows that other programs time ---- */
 
-/* What `bench-KEY --json`, in this program's folder, prints. */
-static json_t *ask_sibling(const char *key)
+static json_t *report_entry(const json_t *entry)
 {
-    char self[PATH_MAX] = "", path[PATH_MAX + 32];
-    int channel[2], status = 0;
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 || pipe(channel) != 0)
-        rig_fail("cannot start bench-%s", key);
-    snprintf(path, sizeof path, "%s/bench-%s", dirname(self), key);
-
-    posix_spawn_file_actions_t actions;
-    pid_t child = 0;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, channel[1], STDOUT_FILENO);
-    const int code = posix_spawn(&child, path, &actions, NULL, (char *[]){path, "--json", NULL}, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(channel[1]);
-    if (code != 0)
-        rig_fail("%s: %s", path, strerror(code));
-
-    json_t *answer = json_loadfd(channel[0], 0, NULL);
-    close(channel[0]);
-    if (waitpid(child, &status, 0) < 0 || status != 0 || !json_is_array(answer))
-        rig_fail("%s failed", path);
-    return answer;
+    const char *name = NULL, *peer = NULL, *kernel = "";
+    if (json_unpack((json_t *)entry, "{ss ss s?s}", "name", &name, "peer", &peer, "kernel", &kernel) != 0)
+        rig_fail("a case has no name or no peer");
+    return report(name, kernel, 1e-6 * number(entry, "ours_us"), peer, 1e-6 * number(entry, "peer_us"));
 }
 
-static void run_sibling(bench_run *bench, const char *key)
+static void run_sibling(bench_run *bench, const bench_sibling *sibling)
 {
-    json_t *answer = ask_sibling(key);
-    printf("bench-%s\n", key);
+    json_t *answer = sibling_ask(sibling);
+    printf("%s%s\n", sibling->key, answer ? "" : ": NOT MEASURED, since python3 has no PyTorch");
     for (size_t i = 0; i < json_array_size(answer); i++) {
-        json_t *entry = json_array_get(answer, i);
-        bench_row row = {.must = number(entry, "must"), .aim = number(entry, "aim")};
-        const char *peer = NULL;
-        if (json_unpack(entry, "{ss ss}", "name", &row.name, "peer", &peer) != 0)
-            rig_fail("bench-%s printed a row without a name or a peer", key);
-        json_t *timed =
-            report(row.name, "", 1e-6 * number(entry, "ours_us"), peer, 1e-6 * number(entry, "peer_us"));
-        add_row(bench, &row, json_pack("[o]", timed));
+        const json_t *entry = json_array_get(answer, i), *given = json_object_get(entry, "cases");
+        const bench_row row = {.name = json_string_value(json_object_get(entry, "name")),
+                               .must = number(entry, "must"),
+                               .aim = number(entry, "aim"),
+                               .least = number(entry, "least")};
+        json_t *cases = json_array();
+        for (size_t j = 0; j < (given ? json_array_size(given) : 1); j++)
+            json_array_append_new(cases, report_entry(given ? json_array_get(given, j) : entry));
+        add_row(bench, &row, cases);
     }
     json_decref(answer);
 }
@@ -337,6 +317,7 @@ static void run_product(bench_run *bench, char *words)
     product.shape.n = parse_count(&word, 'x');
     product.shape.k = parse_count(&word, '\0');
     while ((word = strsep(&words, ","))) {
+        product.grouped |= after(word, "group=") != NULL;
         if (strcmp(word, "a=km") == 0)
             product.a_transposed = true;
         else if (strcmp(word, "b=kn") == 0)
@@ -345,7 +326,7 @@ static void run_product(bench_run *bench, char *words)
             product.residual = true;
         else if (strcmp(word, "bias") == 0 || parse_activation(word, &product))
             product.shape.bias = true;
-        else if ((value = after(word, "batch=")))
+        else if ((value = after(word, "batch=")) || (value = after(word, "group=")))
             product.shape.batch = parse_count(&value, '\0');
         else if ((value = after(word, "kernel=")))
             choice.kernel = value;
@@ -395,14 +376,17 @@ static void run_named(bench_run *bench, char *name)
     const bench_experts *layer = bench_expert_layers;
     while (layer->key && !after(name, layer->key))
         layer++;
+    const bench_sibling *sibling = bench_siblings;
+    while (sibling->key && strcmp(sibling->key, name) != 0)
+        sibling++;
     if (row->key)
         run_row(bench, row);
     else if (layer->key)
         run_named_experts(bench, layer, after(name, layer->key));
     else if (strcmp(name, "planner") == 0)
         run_planner(bench);
-    else if (strcmp(name, "convert") == 0 || strcmp(name, "cpu") == 0)
-        run_sibling(bench, name);
+    else if (sibling->key)
+        run_sibling(bench, sibling);
     else
         run_product(bench, name);
 }
@@ -414,8 +398,8 @@ static void run_all(bench_run *bench)
     for (const bench_experts *layer = bench_expert_layers; layer->key; layer++)
         run_experts(bench, layer);
     run_planner(bench);
-    run_sibling(bench, "convert");
-    run_sibling(bench, "cpu");
+    for (const bench_sibling *sibling = bench_siblings; sibling->key; sibling++)
+        run_sibling(bench, sibling);
 }
 
 static void print_usage(void)

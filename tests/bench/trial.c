@@ -23,6 +23,8 @@ struct bench_trial {
     bench_product product;
     bench_operand a, b, decoded_b, bias, c;
     ck_dtype output;
+    ck_product *members; /* of the request */
+    size_t member_count;
     peer_plan *peer;
     int64_t turn, d_bytes;
     char *ours, *theirs; /* the two results, on the device */
@@ -45,7 +47,7 @@ void trial_name(char *text, size_t size, const bench_product *product)
     const bool mixed = product->a != product->b, active = product->activation != CK_ACT_NONE;
     char batch[32] = "";
     if (shape->batch)
-        snprintf(batch, sizeof batch, ",batch=%" PRId64, shape->batch);
+        snprintf(batch, sizeof batch, ",%s=%" PRId64, product->grouped ? "group" : "batch", shape->batch);
     snprintf(text, size, "%" PRId64 "x%" PRId64 "x%" PRId64 ",%s%s%s%s%s%s%s%s%s", shape->m, shape->n,
              shape->k, product->tf32 ? "tf32" : ck_dtype_name(product->a), mixed ? "," : "",
              mixed ? ck_dtype_name(product->b) : "", product->a_transposed ? ",a=km" : "",
@@ -62,19 +64,37 @@ static int64_t output_elements(const bench_shape *shape)
 
 /* ---- Timing ---- */
 
-static void queue_ours(bench_trial *trial, ck_product *product, const ck_op *op)
+/* The request has the product itself, or each of its batches. */
+static void fill_request(bench_trial *trial, const ck_product *product)
 {
-    product->b = operand_view(&trial->b, trial->turn++);
+    for (size_t i = 0; i < trial->member_count; i++) {
+        ck_product *member = &trial->members[i];
+        ck_view *views[] = {&member->a, &member->b, &member->d, &member->c, &member->bias};
+        *member = *product;
+        for (size_t j = 0; j < CK_COUNT(views) && trial->product.grouped; j++)
+            if (views[j]->dtype)
+                ck_desc_narrow(&views[j]->desc, 0, (int64_t)i, 1);
+    }
+}
+
+static void queue_ours(bench_trial *trial, const ck_op *op)
+{
+    const ck_view b = operand_view(&trial->b, trial->turn++);
+    for (ck_product *member = trial->members; member < trial->members + trial->member_count; member++) {
+        member->b.data = b.data;
+        member->b.scales = b.scales;
+        member->b.tensor_scales = b.tensor_scales;
+    }
     rig_queue(trial->rig, op);
 }
 
-static double time_ours(bench_trial *trial, ck_product *product, const ck_op *op, int launches)
+static double time_ours(bench_trial *trial, const ck_op *op, int launches)
 {
     rig_stall(trial->rig);
-    queue_ours(trial, product, op);
+    queue_ours(trial, op);
     rig_mark(trial->rig);
     for (int i = 0; i < launches; i++)
-        queue_ours(trial, product, op);
+        queue_ours(trial, op);
     rig_mark(trial->rig);
     return rig_elapsed(trial->rig) / launches;
 }
@@ -278,6 +298,10 @@ bench_trial *trial_prepare(test_rig *rig, const bench_product *product)
         rig_fail("out of memory");
     trial->rig = rig;
     trial->product = *product;
+    trial->member_count = product->grouped ? ck_max(product->shape.batch, 1) : 1;
+    trial->members = calloc(trial->member_count, sizeof *trial->members);
+    if (!trial->members)
+        rig_fail("out of memory");
     create_operands(trial);
     compute_references(trial);
     trial->ours = rig_take(rig, trial->d_bytes);
@@ -299,6 +323,7 @@ void trial_release(bench_trial *trial)
         operand_release(operands[i]);
     rig_clear(trial->rig);
     peer_release(trial->peer);
+    free(trial->members);
     free(trial);
 }
 
@@ -319,9 +344,10 @@ bool trial_run(bench_trial *trial, bench_choice choice, bench_timing *timing, ck
     }
     if (trial->product.residual)
         product.c = operand_view(&trial->c, 0);
+    fill_request(trial, &product);
     const ck_op op = {.kind = CK_OP_GEMM,
-                      .gemm = {.products = &product,
-                               .count = 1,
+                      .gemm = {.products = trial->members,
+                               .count = trial->member_count,
                                .alpha = 1,
                                .beta = trial->product.residual,
                                .activation = trial->product.activation,
@@ -333,14 +359,14 @@ bool trial_run(bench_trial *trial, bench_choice choice, bench_timing *timing, ck
         return false;
 
     poison_output(trial);
-    const int filling = (int)fmin(ceil(SAMPLE_SECONDS / time_ours(trial, &product, &op, 1)), MOST_LAUNCHES);
+    const int filling = (int)fmin(ceil(SAMPLE_SECONDS / time_ours(trial, &op, 1)), MOST_LAUNCHES);
     const int launches = choice.launches ? choice.launches : filling;
     double ours[TRIAL_SAMPLES], peer[TRIAL_SAMPLES];
     for (int i = 0; i < TRIAL_SAMPLES; i++) {
         /* The card slows down as it draws power, so the sides take turns at going first. */
         if (i % 2 == 0)
             peer[i] = time_peer(trial, launches);
-        ours[i] = time_ours(trial, &product, &op, launches);
+        ours[i] = time_ours(trial, &op, launches);
         if (i % 2 != 0)
             peer[i] = time_peer(trial, launches);
     }

@@ -16,6 +16,7 @@ typedef struct bench_product {
     ck_dtype a, b;     /* cuBLAS gets FP4 weights decoded to A's type */
     bool a_transposed; /* stored [K, M] */
     bool b_plain;      /* stored [K, N] and not, as weights are, [N, K] */
+    bool grouped;      /* the batch goes as a group of products; cuBLAS still gets a batch */
     bool tf32;
     bool residual;            /* a C of D's type and shape is added */
     ck_activation activation; /* cuBLAS gets the tanh form of GELU for all but ReLU */
