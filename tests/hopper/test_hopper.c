@@ -306,6 +306,17 @@ static void check_sharing_the_device(const ck_dtype types[2], int64_t m, int64_t
     check_every_kernel(&problem);
 }
 
+/* The FP4 kernels mark parts that are yet to come with a NaN. One in a part must not be taken for that. */
+static void check_nan_in_a_part(const ck_dtype types[2])
+{
+    const int64_t m = 5, k = 4096;
+    test_problem problem = plain_problem(types, m, 136, k);
+    problem.split_k = 4;
+    problem_create(&problem, &dice);
+    memset(problem.a.bytes + ck_dtype_bytes(types[0], 2 * k - 1), 0xFF, ck_dtype_bytes(types[0], 1));
+    check_every_kernel(&problem);
+}
+
 /* ---- Extreme values ---- */
 
 /*
@@ -379,6 +390,7 @@ int main(int argc, char **argv)
         check_layer(types, 270, CK_ACT_NONE, true);
         check_layer(types, 13, CK_ACT_SILU, true);
         if (ck_has_block_scales(types[1])) {
+            check_nan_in_a_part(types);
             check_scale_bytes(types, 0, 8);
             check_scale_bytes(types, 128, 19);
             check_scale_bytes(types, 128, 270);

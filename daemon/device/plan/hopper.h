@@ -87,6 +87,8 @@ double ck_hopper_store_clocks(const ck_gemm_args *args, bool transposed);
 
 /* ---- hopper_schedule.c ---- */
 
+struct ck_hopper_cut;
+
 /* What a launch has to do before K is cut, and what that costs. Times are in clocks of a multiprocessor. */
 typedef struct ck_hopper_work {
     uint32_t batch, rows, columns; /* in a cluster's tiles */
@@ -105,6 +107,10 @@ typedef struct ck_hopper_work {
     double step_bytes;    /* that a cluster loads */
     double memory_bytes;  /* that must cross device memory */
     double output_elements;
+
+    /* Unless NULL, the kernel's own model of a cut's time, which need not read all of the above. */
+    double (*seconds)(const ck_gpu *, const struct ck_hopper_work *, const struct ck_hopper_cut *);
+    double depth; /* for that: the steps, of which the last may count for less */
 } ck_hopper_work;
 
 /*
@@ -144,5 +150,10 @@ ck_hopper_shares ck_hopper_shares_of(uint32_t steps, uint32_t count);
 /* Takes the scratch for stream-K. A band is so many rows of tiles at most. */
 ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_args *args,
                                          const ck_hopper_work *usual, ck_hopper_cut cut, int64_t band);
+
+/* ---- hopper_fp4_cost.c ---- */
+
+bool ck_hopper_fp4_is_narrow(int tile_m);
+ck_hopper_work ck_hopper_fp4_work(const ck_gpu *gpu, const ck_gemm_args *args, int tile_m, int tile_n);
 
 #endif

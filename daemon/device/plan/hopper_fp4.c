@@ -5,64 +5,53 @@
 
 #include <math.h>
 
-/* Clocks of a multiprocessor at its highest rate, fitted to timings on an H100. A row is one of A's tile. */
-#define NARROW_START_CLOCKS 473.0
-#define NARROW_STEP_CLOCKS 1190.0 /* to decode */
-#define NARROW_STEP_ROW_CLOCKS 16.9
-#define NARROW_STORE_CLOCKS 254.0
-#define NARROW_STORE_ROW_CLOCKS 42.6
-#define WIDE_START_CLOCKS 532.0
-#define WIDE_LEAST_STEP_CLOCKS 3100.0
-#define WIDE_STEP_CLOCKS 96.5
-#define WIDE_STEP_ROW_CLOCKS 19.8
-#define WIDE_STORE_CLOCKS 70.4
-#define WIDE_LINE_CLOCKS 3.83 /* for one cache line to leave L2, when all multiprocessors ask */
-
 /* So many rows of A take the same weights at about the same time, from L2. */
 #define BAND_ROWS 1024
 
 /* Of weights, for each block, before the stream's last kernel has ended. */
 #define EARLY_STEPS 1
 
-#define FP4_KERNEL(width, types, a_type, b_type, m, threads_, waves_k, most_rows)                            \
+#define FP4_KERNEL(entry, types, a_type, b_type, m, n, threads_, waves_k, most_rows)                         \
     {                                                                                                        \
-        .symbol = "ck_hopper_fp4_" width "_" #m,                                                             \
+        .symbol = "ck_hopper_fp4_" entry,                                                                    \
         .targets = CK_SM90A,                                                                                 \
         .shared_bytes = CK_HOPPER_SHARED_BYTES,                                                              \
         .overlaps = true,                                                                                    \
-        .info = {.name = "wgmma_" types "_" #m "x128",                                                       \
+        .info = {.name = "wgmma_" types "_" #m "x" #n,                                                       \
                  .instruction = "wgmma",                                                                     \
                  .a = (a_type),                                                                              \
                  .b = (b_type),                                                                              \
                  .c = CK_F32,                                                                                \
                  .threads = (threads_),                                                                      \
-                 .block_tile = {m, CK_HOPPER_FP4_ROWS, CK_HOPPER_FP4_STEP},                                  \
-                 .waves = {1, 8, waves_k},                                                                   \
+                 .block_tile = {m, n, CK_HOPPER_FP4_STEP},                                                   \
+                 .waves = {1, (n) / 16, waves_k},                                                            \
                  .wave_tile = {m, 16, 16},                                                                   \
                  .max_m = (most_rows)},                                                                      \
     },
-#define FP4_KERNELS(width, ...)                                                                              \
-    FP4_KERNEL(width, "bf16_mxfp4", CK_BF16, CK_MXFP4, __VA_ARGS__)                                          \
-    FP4_KERNEL(width, "bf16_nvfp4", CK_BF16, CK_NVFP4, __VA_ARGS__)                                          \
-    FP4_KERNEL(width, "bf16_fp4", CK_BF16, CK_FP4, __VA_ARGS__)                                              \
-    FP4_KERNEL(width, "f16_mxfp4", CK_F16, CK_MXFP4, __VA_ARGS__)                                            \
-    FP4_KERNEL(width, "f16_nvfp4", CK_F16, CK_NVFP4, __VA_ARGS__)                                            \
-    FP4_KERNEL(width, "f16_fp4", CK_F16, CK_FP4, __VA_ARGS__)
+#define FP4_KERNELS(entry, ...)                                                                              \
+    FP4_KERNEL(entry, "bf16_mxfp4", CK_BF16, CK_MXFP4, __VA_ARGS__)                                          \
+    FP4_KERNEL(entry, "bf16_nvfp4", CK_BF16, CK_NVFP4, __VA_ARGS__)                                          \
+    FP4_KERNEL(entry, "bf16_fp4", CK_BF16, CK_FP4, __VA_ARGS__)                                              \
+    FP4_KERNEL(entry, "f16_mxfp4", CK_F16, CK_MXFP4, __VA_ARGS__)                                            \
+    FP4_KERNEL(entry, "f16_nvfp4", CK_F16, CK_NVFP4, __VA_ARGS__)                                            \
+    FP4_KERNEL(entry, "f16_fp4", CK_F16, CK_FP4, __VA_ARGS__)
+
+_Static_assert(CK_HOPPER_FP4_NARROW_ROWS == 128, "the names say so");
 
 static const ck_kernel narrow_kernels[] = {
 #define CK_HOPPER_FP4_NARROW(m)                                                                              \
-    FP4_KERNELS("narrow", m, CK_HOPPER_FP4_NARROW_THREADS, 2, (m) < CK_MERGE_ROWS ? (m) : 0)
+    FP4_KERNELS("narrow_" #m, m, 128, CK_HOPPER_FP4_NARROW_THREADS, 2, (m) < CK_MERGE_ROWS ? (m) : 0)
 #include "kernels/gpu/gemm/hopper/instances.def"
 };
 
 static const ck_kernel wide_kernels[] = {
-#define CK_HOPPER_FP4_WIDE(m) FP4_KERNELS("wide", m, CK_HOPPER_FP4_WIDE_THREADS, 1, 0)
+#define CK_HOPPER_FP4_WIDE(m, n) FP4_KERNELS("wide_" #m "x" #n, m, n, CK_HOPPER_FP4_WIDE_THREADS(n), 1, 0)
 #include "kernels/gpu/gemm/hopper/instances.def"
 };
 
-static bool is_narrow(int tile_m)
+static bool is_narrow(const ck_kernel *kernel)
 {
-    return tile_m <= CK_MERGE_ROWS;
+    return ck_hopper_fp4_is_narrow(kernel->info.block_tile[0]);
 }
 
 /* ---- Operands. The codes and the scales are each a matrix of bytes, [N, K / elements]. ---- */
@@ -125,48 +114,23 @@ static ck_hopper_tensor repacked_unless(ck_launcher *launcher, ck_hopper_tensor 
 
 /* ---- Planning ---- */
 
-static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, int tile_m)
+static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, const ck_kernel *kernel)
 {
-    const double rows = fmin(ck_hopper_rows_per_matrix(args), tile_m), elements = ck_hopper_d_elements(args);
-    const double scale_share = ck_has_block_scales(args->b.dtype) ? 2.0 / ck_dtype_block(args->b.dtype) : 0;
-    ck_hopper_work work = {
-        .tile_rows = tile_m,
-        .columns = ck_ceil_div(args->n, CK_HOPPER_FP4_ROWS),
-        .steps = ck_ceil_div(args->k, CK_HOPPER_FP4_STEP),
-        .clusters = gpu->units,
-        .cluster = 1,
-        .tile_bytes = (int)ck_round_up(tile_m, 16) * CK_HOPPER_FP4_ROWS * (int)sizeof(float),
-        .tile_elements = (is_narrow(tile_m) ? rows : tile_m) * CK_HOPPER_FP4_ROWS,
-        .memory_bytes = ck_hopper_b_bytes(args) * (1 + scale_share) + ck_hopper_a_bytes(args) +
-                        elements * ck_dtype_bytes(args->epilogue.d.dtype, 1),
-        .step_bytes = (4 * rows + CK_HOPPER_FP4_ROWS) * CK_HOPPER_ROW_BYTES,
-        .output_elements = elements,
-    };
-    ck_hopper_count_rows(&work, args);
-    if (is_narrow(tile_m)) {
-        work.start = NARROW_START_CLOCKS;
-        work.step = NARROW_STEP_CLOCKS + NARROW_STEP_ROW_CLOCKS * tile_m;
-        work.store = NARROW_STORE_CLOCKS + NARROW_STORE_ROW_CLOCKS * tile_m;
-    } else {
-        work.start = WIDE_START_CLOCKS;
-        work.step = fmax(WIDE_LEAST_STEP_CLOCKS, WIDE_STEP_CLOCKS + WIDE_STEP_ROW_CLOCKS * tile_m);
-        work.crowded_step = (4 * rows + CK_HOPPER_FP4_ROWS) * WIDE_LINE_CLOCKS;
-        work.store = WIDE_STORE_CLOCKS + rows * CK_HOPPER_FP4_ROWS * ck_hopper_store_clocks(args, true);
-    }
-    return work;
+    return ck_hopper_fp4_work(gpu, args, kernel->info.block_tile[0], kernel->info.block_tile[1]);
 }
 
 /* For a product that may be merged with others, it is a function of B and the batch alone. */
-static ck_hopper_cut cut_of(const ck_gpu *gpu, const ck_gemm_args *args, int tile_m,
+static ck_hopper_cut cut_of(const ck_gpu *gpu, const ck_gemm_args *args, const ck_kernel *kernel,
                             const ck_gemm_hints *hints)
 {
-    const ck_hopper_work work = work_of(gpu, args, tile_m);
+    const ck_hopper_work work = work_of(gpu, args, kernel);
     if (!ck_may_merge(args) || hints->split_k > 0)
         return ck_hopper_best_cut(gpu, &work, hints->split_k);
-    if (!is_narrow(tile_m))
+    if (!is_narrow(kernel))
         return ck_hopper_best_cut(gpu, &work, 1);
     const ck_gemm_args typical = ck_typical_merge(args);
-    const ck_hopper_work typical_work = work_of(gpu, &typical, (int)typical.m);
+    const ck_hopper_work typical_work =
+        ck_hopper_fp4_work(gpu, &typical, (int)typical.m, CK_HOPPER_FP4_NARROW_ROWS);
     return ck_hopper_timed(gpu, &work, ck_hopper_best_cut(gpu, &typical_work, 0));
 }
 
@@ -178,39 +142,49 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
         (ck_gemm_is_fused(args) && !can_read_in_place(args)))
         return INFINITY;
     const ck_hopper_tensor a = ck_hopper_tensor_of_a(args, 0);
-    return cut_of(gpu, args, kernel->info.block_tile[0], hints).seconds +
-           repack_seconds(gpu, a, ck_hopper_can_map(a)) +
+    return cut_of(gpu, args, kernel, hints).seconds + repack_seconds(gpu, a, ck_hopper_can_map(a)) +
            repack_seconds(gpu, codes_of(args), ck_hopper_can_map(codes_of(args))) +
            repack_seconds(gpu, scales_of(args), can_read_scales(args));
 }
 
 /* ---- Launching ---- */
 
-/* The narrow kernels store runs of four, with no more than a bias and an activation. */
-static ck_hopper_store store_of(const ck_gemm_args *parts, int tile_m)
+/* The narrow kernels store pairs themselves, with no more than a residual, a bias and an activation. */
+static ck_hopper_output output_of(const ck_gemm_args *parts, const ck_kernel *kernel)
 {
-    const ck_hopper_store store = ck_hopper_store_of(parts);
-    return !is_narrow(tile_m) || (store != CK_HOPPER_STORE_ROWWISE && !ck_hopper_has_operands(parts))
-               ? store
-               : CK_HOPPER_STORE_GENERAL;
+    const ck_hopper_output output = ck_hopper_output_of(parts, ck_hopper_store_of(parts));
+    return is_narrow(kernel) && output.has_operands && !output.has_residual
+               ? ck_hopper_output_of(parts, CK_HOPPER_STORE_GENERAL)
+               : output;
+}
+
+/* With no count if the schedule is of another kind. */
+static ck_hopper_parts parts_of(const ck_hopper_schedule *schedule)
+{
+    const uint32_t tiles = schedule->rows * schedule->columns, count = schedule->clusters / tiles;
+    const bool whole = count == 1 && schedule->jobs == tiles, streamed = schedule->jobs == 0;
+    if (schedule->routes || schedule->batch > 1 || schedule->split.count > 1 ||
+        count * tiles != schedule->clusters || !(whole || streamed))
+        return (ck_hopper_parts){0};
+    return (ck_hopper_parts){count, ck_magic32_make(count), ck_magic32_make(schedule->rows)};
 }
 
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
                    const ck_gemm_hints *hints)
 {
-    const int tile_m = kernel->info.block_tile[0];
+    const int tile_m = kernel->info.block_tile[0], tile_n = kernel->info.block_tile[1];
     const ck_hopper_tensor rows = ck_hopper_tensor_of_a(args, tile_m);
     const ck_hopper_tensor a = repacked_unless(launcher, rows, ck_hopper_can_map(rows));
     const ck_hopper_tensor codes =
         repacked_unless(launcher, codes_of(args), ck_hopper_can_map(codes_of(args)));
     const ck_hopper_tensor scales = repacked_unless(launcher, scales_of(args), can_read_scales(args));
-    const ck_hopper_work work = work_of(launcher->gpu, args, tile_m);
+    const ck_hopper_work work = work_of(launcher->gpu, args, kernel);
     const ck_hopper_cut cut =
-        ck_hopper_fit_cut(launcher, args, hints, &work, cut_of(launcher->gpu, args, tile_m, hints));
+        ck_hopper_fit_cut(launcher, args, hints, &work, cut_of(launcher->gpu, args, kernel, hints));
     const ck_gemm_args parts = ck_split_begin(launcher, args, cut.splits);
     ck_hopper_fp4_args launch = {
         .codes = {.early_steps = EARLY_STEPS, .once = ck_hopper_rows_per_matrix(args) <= tile_m},
-        .output = ck_hopper_output_of(&parts, store_of(&parts, tile_m)),
+        .output = output_of(&parts, kernel),
         .schedule = ck_hopper_schedule_of(launcher, args, &work, cut, BAND_ROWS / tile_m),
         .format = args->b.dtype,
         .k = args->k,
@@ -219,9 +193,10 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         .code_rows = ck_hopper_columns_of(codes),
         .scale_rows = ck_hopper_columns_of(scales),
     };
+    launch.parts = parts_of(&launch.schedule);
     ck_hopper_map_operand(launcher, &launch.a, a, tile_m);
-    ck_hopper_map_operand(launcher, &launch.codes, codes, CK_HOPPER_FP4_ROWS);
-    if (!is_narrow(tile_m))
+    ck_hopper_map_operand(launcher, &launch.codes, codes, tile_n);
+    if (!is_narrow(kernel))
         ck_hopper_map_output(launcher, &launch.output, args->batch * cut.splits, args->m);
     launcher->launch(launcher, kernel, launch.schedule.clusters, &launch, sizeof launch);
     ck_split_finish(launcher, args, &parts, cut.splits);

@@ -99,6 +99,10 @@ double ck_hopper_job_clocks(const ck_hopper_work *work)
 
 ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_hopper_cut cut)
 {
+    if (work->seconds) {
+        cut.seconds = work->seconds(gpu, work, &cut);
+        return cut;
+    }
     const uint32_t jobs = (tiles_of(work) - cut.stream_tiles) * cut.splits,
                    rounds = share_of(jobs, work->clusters);
     const double store = (cut.splits > 1 ? work->tile_elements * PART_CLOCKS : work->store) *

@@ -59,6 +59,12 @@ CK_DEVICE bool any_lane(bool condition)
     return __any_sync(~0U, condition);
 }
 
+/* What lane 0 to 3 of this lane's four neighbours holds. */
+CK_DEVICE uint32_t shuffle_in_quad(uint32_t word, int lane)
+{
+    return __shfl_sync(~0U, word, lane, 4);
+}
+
 CK_DEVICE int count_lanes(bool condition)
 {
     return __popc(__ballot_sync(~0U, condition));
@@ -312,6 +318,16 @@ template <bool Transposed> CK_DEVICE void fetch_matrices(uint32_t row, uint32_t 
                      : "memory");
 }
 
+CK_DEVICE Vec<uint32_t, 4> load_shared(uint32_t address)
+{
+    Vec<uint32_t, 4> words;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+    return words;
+}
+
 /* ---- cp.async, for what TMA cannot address ---- */
 
 /* 16 aligned bytes, of which the first `valid` are read and the rest are zeros. L2 fetches the whole line. */
@@ -361,6 +377,35 @@ CK_DEVICE void clear_flag(uint64_t *word)
     asm volatile("st.relaxed.gpu.global.b64 [%0], 0;" ::"l"(word) : "memory");
 }
 
+/* Words that another block may be writing or reading meanwhile. Each of them moves whole. */
+template <int Count> CK_DEVICE void store_relaxed(void *address, Vec<uint32_t, Count> words)
+{
+    if constexpr (Count == 2)
+        asm volatile("st.relaxed.gpu.global.v2.b32 [%0], {%1, %2};" ::"l"(address), "r"(words[0]),
+                     "r"(words[1])
+                     : "memory");
+    else
+        asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]),
+                     "r"(words[1]), "r"(words[2]), "r"(words[3])
+                     : "memory");
+}
+
+template <int Count> CK_DEVICE Vec<uint32_t, Count> load_relaxed(const void *address)
+{
+    Vec<uint32_t, Count> words;
+    if constexpr (Count == 2)
+        asm volatile("ld.relaxed.gpu.global.v2.b32 {%0, %1}, [%2];"
+                     : "=r"(words[0]), "=r"(words[1])
+                     : "l"(address)
+                     : "memory");
+    else
+        asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(address)
+                     : "memory");
+    return words;
+}
+
 /* 16 bytes, where the compiler cannot tell that they are in global memory. */
 template <class T> CK_DEVICE T load_global(const void *address)
 {
@@ -388,6 +433,24 @@ template <ck_dtype Type> CK_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t 
     else
         asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
     return product;
+}
+
+/* Both of `a` by one half of `b`, in the same one instruction. */
+template <ck_dtype Type> CK_DEVICE uint32_t multiply_by_half(uint32_t a, uint32_t b, bool high)
+{
+    if (high)
+        asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high}; }" : "+r"(b));
+    else
+        asm("{ .reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low}; }" : "+r"(b));
+    return multiply_pairs<Type>(a, b);
+}
+
+/* The mask's bits from `set`, and the others from `clear`. The compiler would make two instructions of it. */
+CK_DEVICE uint32_t select_bits(uint32_t mask, uint32_t set, uint32_t clear)
+{
+    uint32_t word;
+    asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(word) : "r"(set), "r"(clear), "r"(mask));
+    return word;
 }
 
 CK_DEVICE uint32_t e4m3_pair_to_f16(uint16_t bytes)

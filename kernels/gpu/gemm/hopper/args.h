@@ -23,10 +23,9 @@ enum {
     CK_HOPPER_DIRECT_ROWS = 16,
     CK_HOPPER_DIRECT_STEP = 32, /* elements of K */
     CK_HOPPER_DIRECT_THREADS = 256,
-    CK_HOPPER_FP4_ROWS = 128, /* of weights in a tile */
-    CK_HOPPER_FP4_STEP = 256, /* elements of K */
-    CK_HOPPER_FP4_NARROW_THREADS = 640,
-    CK_HOPPER_FP4_WIDE_THREADS = 384,
+    CK_HOPPER_FP4_NARROW_ROWS = 128, /* of weights in a tile */
+    CK_HOPPER_FP4_STEP = 256,        /* elements of K */
+    CK_HOPPER_FP4_NARROW_THREADS = 768,
 };
 
 /* How a dense kernel's warpgroups share the work; dense.hpp explains. */
@@ -38,6 +37,8 @@ typedef enum ck_hopper_form {
 } ck_hopper_form;
 
 #define CK_HOPPER_DENSE_THREADS(tile_m) ((tile_m) > 64 ? 384 : 256)
+
+#define CK_HOPPER_FP4_WIDE_THREADS(tile_n) (128 + 2 * (tile_n))
 
 /* TMA's description of a tensor: [batch, outer, inner]. */
 typedef struct ck_tensor_map {
@@ -175,11 +176,19 @@ typedef struct ck_hopper_direct_args {
     ck_hopper_output output;
 } ck_hopper_direct_args;
 
+/* A schedule in which each block has one job: an even part of a tile of one matrix. It is quicker to work
+ * out. */
+typedef struct ck_hopper_parts {
+    uint32_t count; /* to a tile. 0: the schedule is not of this kind */
+    ck_magic32 per_count, per_rows;
+} ck_hopper_parts;
+
 /* 16-bit activations times FP4 weights. */
 typedef struct ck_hopper_fp4_args {
     ck_hopper_operand a, codes;
     ck_hopper_output output;
     ck_hopper_schedule schedule;
+    ck_hopper_parts parts;
     ck_dtype format;
     int32_t k, row_scales; /* how many scales a row has */
     ck_matrix a_matrix;

@@ -22,6 +22,55 @@ constexpr int most_consumer_warps = 16;
 typedef Vec<uint64_t, CK_HOPPER_STREAM_LAUNCHES> Mailbox;
 static __device__ Mailbox mailboxes[CK_HOPPER_STREAM_BLOCKS][most_consumer_warps];
 
+/* Whether another block finishes the tile. */
+CK_DEVICE bool hands_on(const Job &job)
+{
+    return job.shared && job.first_step > 0;
+}
+
+/* For a job that finishes a shared tile. The clusters before this one take the rest of it. */
+CK_DEVICE int count_peers(const ck_hopper_schedule &schedule, uint32_t cluster, const Job &job)
+{
+    const uint32_t origin = start_of(schedule.stream, cluster) - (schedule.steps - job.steps);
+    int peers = 1;
+    while (start_of(schedule.stream, cluster - peers) > origin)
+        peers++;
+    return peers;
+}
+
+/* By a whole warp. It publishes the warp's stores. */
+CK_DEVICE void raise_flag(uint64_t *mailbox, const void *partials)
+{
+    warp_barrier();
+    for (unsigned word = 0; !release_if_clear(mailbox + word, reinterpret_cast<uint64_t>(partials));)
+        word = (word + 1) % CK_HOPPER_STREAM_LAUNCHES;
+    warp_barrier();
+}
+
+/* Waits for the flags of the peers from 1 on, and clears them. Four lanes watch each mailbox. */
+template <class MailboxOf, class PartialsOf>
+CK_DEVICE void await_flags(int peers, MailboxOf mailbox_of, PartialsOf partials_of)
+{
+    constexpr int watchers = CK_HOPPER_STREAM_LAUNCHES / 2;
+    CK_NO_UNROLL
+    for (int first = 1; first <= peers; first += wave_size / watchers) {
+        const int lane = here(lane_id()), peer = first + lane / watchers,
+                  count = min(peers - first + 1, wave_size / watchers);
+        const uint64_t flag = reinterpret_cast<uint64_t>(partials_of(min(peer, peers)));
+        uint64_t *const words = mailbox_of(min(peer, peers)) + lane % watchers * 2;
+        Vec<uint64_t, 2> seen;
+        bool found;
+        do {
+            seen = acquire_pair(words);
+            found = seen[0] == flag || seen[1] == flag;
+            found &= peer <= peers;
+        } while (count_lanes(found) < count);
+        if (found)
+            clear_flag(words + (seen[1] == flag));
+    }
+    warp_barrier();
+}
+
 /* For `Warps` warps of a block, with `Count` accumulators in each lane. */
 template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
 {
@@ -45,17 +94,6 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
         return mailboxes[block_id() - peer * Cluster][here(warp)].v;
     }
 
-    /* The clusters before this one take the rest of the tile. */
-    CK_DEVICE int count_peers(const Job &job) const
-    {
-        const uint32_t cluster = block_id() / Cluster;
-        const uint32_t origin = start_of(schedule.stream, cluster) - (schedule.steps - job.steps);
-        int peers = 1;
-        while (start_of(schedule.stream, cluster - peers) > origin)
-            peers++;
-        return peers;
-    }
-
     CK_DEVICE void send(const Acc (&acc)[Count]) const
     {
         Piece *const first = partials_of(0), *const to = first + here(lane_id());
@@ -64,34 +102,7 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
             if (i < used_pieces)
                 store(to + i * wave_size,
                       Vec<Acc, 4>{{acc[4 * i], acc[4 * i + 1], acc[4 * i + 2], acc[4 * i + 3]}});
-        warp_barrier();
-        const uint64_t flag = reinterpret_cast<uint64_t>(first);
-        for (unsigned word = 0; !release_if_clear(mailbox_of(0) + word, flag);)
-            word = (word + 1) % CK_HOPPER_STREAM_LAUNCHES;
-        warp_barrier();
-    }
-
-    /* Four lanes watch each mailbox. */
-    CK_DEVICE void await(int peers) const
-    {
-        constexpr int watchers = CK_HOPPER_STREAM_LAUNCHES / 2;
-        CK_NO_UNROLL
-        for (int first = 1; first <= peers; first += wave_size / watchers) {
-            const int lane = here(lane_id()), peer = first + lane / watchers,
-                      count = min(peers - first + 1, wave_size / watchers);
-            const uint64_t flag = reinterpret_cast<uint64_t>(partials_of(peer));
-            uint64_t *const words = mailbox_of(min(peer, peers)) + lane % watchers * 2;
-            Vec<uint64_t, 2> seen;
-            bool found;
-            do {
-                seen = acquire_pair(words);
-                found = seen[0] == flag || seen[1] == flag;
-                found &= peer <= peers;
-            } while (count_lanes(found) < count);
-            if (found)
-                clear_flag(words + (seen[1] == flag));
-        }
-        warp_barrier();
+        raise_flag(mailbox_of(0), first);
     }
 
     /* The time is mostly latency, so many pieces come at once: of several peers, if the tile is small. */
@@ -101,7 +112,8 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
                               : pieces > 16 ? 12
                                             : pieces,
                       together = batch < 8 ? 8 / batch : 1;
-        await(peers);
+        await_flags(
+            peers, [&](int peer) { return mailbox_of(peer); }, [&](int peer) { return partials_of(peer); });
         CK_NO_UNROLL
         for (int first = 1; first <= peers; first += together) {
             const Piece *from = partials_of(first) + here(lane_id());
@@ -141,12 +153,12 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
      * none. */
     CK_DEVICE bool complete(Acc (&acc)[Count], const Job &job) const
     {
-        if (job.shared && job.first_step > 0) {
+        if (hands_on(job)) {
             send(acc);
             return false;
         }
         if (job.shared)
-            receive(acc, count_peers(job));
+            receive(acc, count_peers(schedule, block_id() / Cluster, job));
         return true;
     }
 };
