@@ -4,7 +4,9 @@
 
 #include <math.h>
 
-#define WARPS (CK_HOPPER_DIRECT_THREADS / 32)
+enum {
+    WARPS = CK_HOPPER_DIRECT_THREADS / 32
+};
 #define RESIDENT_BLOCKS 2
 
 /* Fitted to timings on an H200. */

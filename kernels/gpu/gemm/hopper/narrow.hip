@@ -6,7 +6,8 @@
  * which gives their bits.
  *
  * Memory should not idle between two products. So a block leaves room for one of the next kernel, and admits
- * that as it begins its last tile. While a block awaits the earlier kernels, it fetches weights into L2.
+ * that at once if it has one tile, or else as its last loads go out. While a block awaits the earlier
+ * kernels, it fetches weights into L2.
  */
 #include "kernels/gpu/arch/wgmma.hpp"
 #include "kernels/gpu/gemm/hopper/loader.hpp"
@@ -66,11 +67,13 @@ template <int TileM> class Narrow
         for (Job job; scheduler.next(job); first = false) {
             const Weights weights(args.b, job.column * args.tile_n, job.batch, args.tile_n);
             const auto visit = [&](int step, int steps) { fill(args, ring, weights, 0, step, steps); };
-            if (scheduler.is_at_end())
-                admit_next_kernel();
             if (first)
                 weights.prefetch(job);
             await_earlier_kernels();
+            /* Not before the wait: a third kernel would crowd its blocks onto the few places that are left.
+             */
+            if (args.admits_early)
+                admit_next_kernel();
             for_each_stage(args, ring, visit, [] {});
         }
         admit_next_kernel();

@@ -101,16 +101,10 @@ class Scheduler
         return job;
     }
 
-    /* Whether it is sure to have no more jobs. */
-    CK_DEVICE bool is_at_end() const
-    {
-        return taken >= whole_jobs && begin == end;
-    }
-
     CK_DEVICE bool next(Job &job)
     {
         do {
-            if (is_at_end())
+            if (taken >= whole_jobs && begin == end)
                 return false;
             job = at(taken++);
         } while (job.steps > 0 && !follow_routes(schedule, job));
