@@ -3,23 +3,22 @@
 
 #include <math.h>
 
-/* Two blocks fit a multiprocessor, each with the KiB that the runtime keeps. */
-#define SHARED_BYTES (112 << 10)
+/* Small kernels fit beside a block, but no second block: two on one multiprocessor hold a product up. */
+#define SHARED_BYTES (170 << 10)
 
 /* Of weights, over all blocks: in the stages, and fetched into L2 before the earlier kernels end. */
 #define STAGED_BYTES (12 << 20)
-#define EARLY_BYTES (2 << 20)
+#define EARLY_BYTES (3 << 20)
 #define LEAST_STAGES 4
 #define MOST_STAGE_STEPS 4
 
 /* Fitted to timings on an H200. A row is one of a box. */
 #define START_SECONDS 2.3e-6
-#define MEMORY_SHARE 0.885 /* of the nominal rate */
-#define A_SHARE 0.1        /* of a row of weights: what a row of A costs, which each tile reads from L2 */
+#define MEMORY_SHARE 0.93 /* of the nominal rate, in a chain of products */
 #define STEP_CLOCKS 190.0
 #define ROW_CLOCKS 3.4
 #define JOB_CLOCKS 800.0
-#define ROUTE_CLOCKS 1500.0 /* to look a routed tile up */
+#define ROUTE_CLOCKS 2000.0 /* to look a routed tile up */
 
 #define NARROW_KERNEL(type_name, type, m)                                                                    \
     {                                                                                                        \
@@ -67,9 +66,8 @@ static narrow_plan plan_with(const ck_gpu *gpu, const ck_gemm_args *args, int ti
     const double step = fmax(STEP_CLOCKS, (rows_of_a(args, tile_m) + tile_n) * ROW_CLOCKS);
     const double busy =
         rounds * (work.steps * step + JOB_CLOCKS + (args->routes.tiles ? ROUTE_CLOCKS : 0)) / gpu->clock_hz;
-    const double memory = ck_hopper_b_bytes(args) *
-                          (1 + A_SHARE * fmin(ck_hopper_rows_per_matrix(args), tile_m) / tile_n) /
-                          (MEMORY_SHARE * gpu->bytes_per_second);
+    const double memory =
+        (ck_hopper_a_bytes(args) + ck_hopper_b_bytes(args)) / (MEMORY_SHARE * gpu->bytes_per_second);
     return (narrow_plan){tile_n, work, START_SECONDS + ck_hopper_slower_of(busy, memory)};
 }
 
@@ -100,7 +98,6 @@ static void lay_out_stages(ck_hopper_narrow_args *launch, int a_rows)
     const int steps = ck_min(room / launch->step_bytes, ck_max(STAGED_BYTES / step_bytes, LEAST_STAGES));
     launch->stage_steps = ck_min(steps / LEAST_STAGES, MOST_STAGE_STEPS);
     launch->stages = ck_min(ck_max(steps / launch->stage_steps, 2), CK_HOPPER_MOST_STAGES);
-    launch->admits_early = launch->schedule.jobs == launch->schedule.clusters;
     launch->b.early_steps = launch->schedule.routes ? 0 : EARLY_BYTES / step_bytes;
 }
 

@@ -5,9 +5,8 @@
  * have work without sharing out K. Where the dense kernels would cut K, a sum is set aside and another begun,
  * which gives their bits.
  *
- * Memory should not idle between two products. So a block leaves room for one of the next kernel, and admits
- * that at once if it has one tile, or else as its last loads go out. While a block awaits the earlier
- * kernels, it fetches weights into L2.
+ * Memory should not idle between two products. So a block leaves room for small kernels, and admits the next
+ * as its last loads go out. While a block awaits the earlier kernels, it fetches weights into L2.
  */
 #include "kernels/gpu/arch/wgmma.hpp"
 #include "kernels/gpu/gemm/hopper/loader.hpp"
