@@ -163,7 +163,6 @@ typedef struct ck_hopper_narrow_args {
     ck_dtype type;
     int32_t tile_n, stages, stage_steps;
     int32_t step_bytes; /* of the weights, then A */
-    bool admits_early;  /* the next kernel, before its own loads rather than after them */
 } ck_hopper_narrow_args;
 
 /* The same without TMA. Each block has one tile. The rows of A and B start on 16 bytes. */

@@ -69,10 +69,6 @@ template <int TileM> class Narrow
             if (first)
                 weights.prefetch(job);
             await_earlier_kernels();
-            /* Not before the wait: a third kernel would crowd its blocks onto the few places that are left.
-             */
-            if (args.admits_early)
-                admit_next_kernel();
             for_each_stage(args, ring, visit, [] {});
         }
         admit_next_kernel();
