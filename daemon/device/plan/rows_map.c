@@ -206,11 +206,20 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
     price_views(launcher, map, last);
 }
 
+/* Whether the map is dense, and a run of each input is one cell or two. */
+static bool fills_cells(const ck_map_args *args)
+{
+    bool fills = args->is_dense;
+    for (int i = 0; i < args->input_count; i++)
+        fills &= ck_dtype_bytes(args->inputs[i].dtype, CK_ROWS_RUN) >= CK_MAP_CELL_BYTES;
+    return fills;
+}
+
 static bool is_flat(const ck_map_args *args)
 {
-    bool flat = args->is_dense && args->rank == 1 && args->output.strides[0] == CK_ROWS_RUN;
+    bool flat = fills_cells(args) && args->rank == 1 && args->output.strides[0] == CK_ROWS_RUN;
     for (int i = 0; i < args->input_count; i++)
-        flat &= args->inputs[i].strides[0] == CK_ROWS_RUN && ck_dtype_bits(args->inputs[i].dtype) >= 16;
+        flat &= args->inputs[i].strides[0] == CK_ROWS_RUN;
     return flat;
 }
 
@@ -233,9 +242,7 @@ void ck_plan_map(ck_launcher *launcher, const ck_map *map)
     args.depth = (int32_t)ck_min(ck_min(room, wanted), args.is_flat ? MOST_FLAT_DEPTH : MOST_DEPTH);
     const int64_t blocks = ck_ceil_div(args.items, args.threads * args.depth);
     args.is_short = ck_is_short_launch(launcher, blocks);
-    args.locates = args.is_short && args.is_dense && args.depth == 1;
-    for (int i = 0; i < args.input_count; i++)
-        args.locates &= ck_dtype_bytes(map->inputs[i].dtype, CK_ROWS_RUN) >= CK_MAP_CELL_BYTES;
+    args.locates = args.is_short && args.depth == 1 && fills_cells(&args);
     ck_launch_rows_kernel(launcher, map->arithmetic == CK_I32 ? CK_KERNEL_MAP_I32 : CK_KERNEL_MAP_F32, blocks,
                           &args, sizeof args);
     price_walk(launcher, map, &args);

@@ -109,13 +109,18 @@ static ck_status plan_slice(stage *self, ck_plans *plans, ck_error *error)
 }
 
 /* A program's kernels never see its parameters or scalars, only copies. So those may come from staging. */
+static bool may_map(const ck_job *job)
+{
+    return job->cut.stepped && engine_of(job)->backend->maps_staging;
+}
+
 static ck_block *take_mapped(const ck_job *job, int64_t bytes)
 {
     ck_engine *engine = engine_of(job);
     ck_pool *staging = &engine->staging;
     ck_block *block = NULL;
     ck_error unused;
-    if (!job->cut.stepped || !engine->backend->maps_staging || staging->used > staging->capacity / 2 ||
+    if (!may_map(job) || staging->used > staging->capacity / 2 ||
         job->pipeline->mapped_bytes + bytes > MOST_MAPPED_BYTES ||
         ck_pool_take_or_heap(staging, bytes, &block, &unused) != CK_OK)
         return NULL;
@@ -130,6 +135,8 @@ static ck_block *take_mapped(const ck_job *job, int64_t bytes)
 /* Only for a plain copy, which takes each byte once and in order, and for an input that is at hand. */
 static bool map_buffer(const ck_job *job, const ck_operand *operand, ck_buffer *buffer, int64_t bytes)
 {
+    if (!may_map(job))
+        return false;
     bool plain = false;
     for (const ck_task *task = job->cut.tasks; task < job->cut.tasks + job->cut.task_count; task++)
         plain |= task->plain_copy && task->operands[operand->output ? CK_TARGET : CK_SOURCE] == operand;
