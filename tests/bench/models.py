@@ -3,7 +3,8 @@
 
 Weights are random, in the true shapes. A token's time is the median gap between two tokens of a stock
 generate(), after a prompt of about 480. "eager" is the same call on the model itself, on the GPU if there is one.
-    models.py [MODEL[:FORMAT|eager|eager-f32]]...
+"compiled" is PyTorch at its best (compiled.py), for a Llama or BERT on a GPU.
+    models.py [MODEL[:FORMAT|eager|eager-f32|compiled]]...
 """
 
 import functools
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import cktile.torch
+import compiled
 import torch
 import transformers
 
@@ -108,6 +110,11 @@ def build(name: str) -> Any:
 def jobs(choice: str) -> Iterator[tuple[str, Callable[[], float]]]:
     name, _, format = choice.partition(":")
     model = build(name)
+    if format == "compiled":
+        if not GPU or model.config.model_type not in compiled.JOBS:
+            sys.exit(f"{choice}: the compiled peer needs a GPU, and a Llama or BERT")
+        yield from compiled.JOBS[model.config.model_type](model)
+        return
     if format == "eager-f32":
         model, format = model.float(), "eager"
     if name == "bert-base":

@@ -1,0 +1,158 @@
+"""The peer of models.py: the same models at PyTorch's best, in process.
+
+A Llama's layers are written out with joined weights and a cache of fixed size. Each layer is compiled and tuned by
+torch.compile, and a whole pass is replayed as one CUDA graph. No token leaves the GPU.
+"""
+
+import copy
+import functools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from torch.nn import functional
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+KEYS, REPLAYS = 512, 21
+Job = tuple[str, Callable[[], float]]
+
+
+def tuned(function: Callable[..., Any]) -> Any:
+    return torch.compile(function, dynamic=False, options={"coordinate_descent_tuning": True})
+
+
+def replayed(work: Callable[[], object]) -> Callable[[], float]:
+    """Captures the work, and returns what times it."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        work()  # compiles, which a capture would not allow
+    with torch.cuda.graph(graph, stream=stream):
+        work()
+
+    def timer(held: object = work) -> float:  # the graph reads the work's tensors
+        times = []
+        for _ in range(REPLAYS):
+            start = time.perf_counter()
+            graph.replay()
+            torch.cuda.synchronize()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times)
+
+    return timer
+
+
+def joined(*modules: Any) -> Tensor:
+    """In memory of its own, so that no layer finds its weights in the cache."""
+    return torch.cat([module.weight for module in modules])
+
+
+class Layer(torch.nn.Module):
+    def __init__(self, layer: Any, config: Any) -> None:
+        super().__init__()
+        attention, mlp = layer.self_attn, layer.mlp
+        self.heads = [config.num_attention_heads, config.num_key_value_heads, config.num_key_value_heads]
+        self.epsilon = config.rms_norm_eps
+        self.first_gain, self.second_gain = (
+            joined(layer.input_layernorm),
+            joined(layer.post_attention_layernorm),
+        )
+        self.qkv, self.o = (
+            joined(attention.q_proj, attention.k_proj, attention.v_proj),
+            joined(attention.o_proj),
+        )
+        self.gate_up, self.down = joined(mlp.gate_proj, mlp.up_proj), joined(mlp.down_proj)
+
+    def project(self, x: Tensor, gain: Tensor, weight: Tensor) -> Tensor:
+        return functional.linear(functional.rms_norm(x, gain.shape, gain, self.epsilon), weight)
+
+    def forward(
+        self, x: Tensor, keys: Tensor, values: Tensor, places: Tensor, cos: Tensor, sin: Tensor
+    ) -> Tensor:
+        """Several tokens are a prompt, which fills the cache. One token is the last that the cache holds."""
+        heads = (
+            self.project(x, self.first_gain, self.qkv).unflatten(-1, (sum(self.heads), -1)).transpose(1, 2)
+        )
+        q, k, v = heads.split(self.heads, dim=1)
+        q, k = apply_rotary_pos_emb(q, k, cos, sin)
+        keys[:, :, places] = k
+        values[:, :, places] = v
+        prompt = len(places) > 1
+        attended = functional.scaled_dot_product_attention(
+            q, k if prompt else keys, v if prompt else values, is_causal=prompt, enable_gqa=True
+        )
+        x = x + functional.linear(attended.transpose(1, 2).flatten(2), self.o)
+        gate, up = self.project(x, self.second_gain, self.gate_up).chunk(2, dim=-1)
+        return x + functional.linear(functional.silu(gate) * up, self.down)
+
+
+class Llama:
+    def __init__(self, model: Any, run_layer: Callable[..., Tensor]) -> None:
+        self.model, self.run_layer = model, run_layer
+        self.layers = [Layer(layer, model.config) for layer in model.model.layers]
+
+    def new_cache(self, batch: int, keys: int) -> list[list[Tensor]]:
+        config, like = self.model.config, self.layers[0].qkv
+        shape = batch, config.num_key_value_heads, keys, config.head_dim
+        return [[like.new_empty(shape).normal_() for _ in "kv"] for _ in self.layers]
+
+    def logits(self, ids: Tensor, cache: list[list[Tensor]], places: Tensor) -> Callable[[], Tensor]:
+        """What computes the last token's logits."""
+        inner = self.model.model
+        angles = inner.rotary_emb(self.layers[0].qkv, places[None])
+
+        def work() -> Tensor:
+            x = inner.embed_tokens(ids)
+            for layer, (keys, values) in zip(self.layers, cache, strict=True):
+                x = self.run_layer(layer, x, keys, values, places, *angles)
+            return functional.linear(
+                functional.rms_norm(x[:, -1], x.shape[-1:], inner.norm.weight, inner.norm.variance_epsilon),
+                self.model.lm_head.weight,
+            )
+
+        return work
+
+
+def check_llama() -> None:
+    """A prompt and then a token must give the logits of transformers' own small Llama."""
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "vocab_size": 50, "initializer_range": 0.2}
+    config = transformers.LlamaConfig(
+        **sizes, num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=2
+    )
+    model, ids, places = transformers.LlamaForCausalLM(config), torch.randint(50, (3, 9)), torch.arange(9)
+    peer, wanted = Llama(model, Layer.forward), model(ids).logits
+    cache = peer.new_cache(3, 9)
+    for part, last in (slice(0, 8), 7), (slice(8, 9), 8):
+        found = peer.logits(ids[:, part], cache, places[part])()
+        torch.testing.assert_close(found, wanted[:, last], rtol=1e-4, atol=1e-4)
+
+
+def llama_jobs(model: Any) -> Iterator[Job]:
+    check_llama()
+    peer = Llama(model, tuned(Layer.forward))
+    for name, batch, tokens in (
+        ("a token, batch 1", 1, 1),
+        ("a token, batch 16", 16, 1),
+        ("512 tokens in", 1, KEYS),
+    ):
+        ids, places = torch.randint(1000, (batch, tokens)).cuda(), torch.arange(KEYS - tokens, KEYS).cuda()
+        logits = peer.logits(ids, peer.new_cache(batch, KEYS), places)
+        yield name, replayed(lambda logits=logits: logits().argmax(-1))
+
+
+def bert_jobs(model: Any) -> Iterator[Job]:
+    """The layers alone, without the embeddings and the pooler."""
+    run_layer = tuned(lambda layer, x: layer(x))
+    layers = [copy.deepcopy(layer) for layer in model.encoder.layer]
+    x = torch.randn(32, 128, model.config.hidden_size).to(model.device, model.dtype)
+    yield (
+        "32 x 128 tokens",
+        replayed(lambda: functools.reduce(lambda y, layer: run_layer(layer, y), layers, x)),
+    )
+
+
+JOBS = {"llama": llama_jobs, "bert": bert_jobs}
