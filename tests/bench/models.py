@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times whole models through the daemon at $CKTILE_SERVER, from token ids in to the result out.
+"""Times whole models through the daemon at $CKTILE_SERVER, from token ids or images in to the result out.
 
 Weights are random, in the true shapes. A token's time is the median gap between two tokens of a stock
 generate(), after a prompt of about 480. "eager" is the same call on the model itself, on the GPU if there is one.
@@ -39,7 +39,23 @@ CONFIGS = {
     "llama-8b": lambda: llama(32, 4096, 14336, 32, 8, 128256, False),
     "llama-135m": lambda: llama(30, 576, 1536, 9, 3, 49152, True),
     "gpt-oss-20b": lambda: transformers.GptOssConfig(num_hidden_layers=24, num_local_experts=32),
+    "qwen3-4b": lambda: transformers.Qwen3Config(
+        num_hidden_layers=36, hidden_size=2560, intermediate_size=9728, num_key_value_heads=8
+    ),
+    "gemma3-4b": lambda: transformers.Gemma3TextConfig(
+        num_hidden_layers=34, hidden_size=2560, intermediate_size=10240, sliding_window=1024
+    ),
+    "gpt2-large": lambda: transformers.GPT2Config(n_layer=36, n_embd=1280, n_head=20),
     "bert-base": transformers.BertConfig,
+    "vit-base": transformers.ViTConfig,
+    "resnet-50": transformers.ResNetConfig,
+}
+IMAGES = "64 images", lambda: torch.randn(64, 3, 224, 224, dtype=torch.bfloat16)
+# What each encoder is given.
+INPUTS = {
+    "bert-base": ("32 x 128 tokens", lambda: torch.randint(1000, (32, 128))),
+    "vit-base": IMAGES,
+    "resnet-50": IMAGES,
 }
 
 
@@ -70,29 +86,29 @@ def generate(model: Any, batch: int, prompt: int, tokens: int, **options: Any) -
     return float(torch.tensor(clock.times[-tokens - 1 :], dtype=torch.float64).diff().median())
 
 
-def encode(model: Any, batch: int, length: int) -> float:
+def encode(model: Any, batch: torch.Tensor) -> float:
     times = []
-    for ids in torch.randint(1000, (CALLS if GPU else 1, batch, length)):
+    for _ in range(CALLS if GPU else 1):
         start = time.perf_counter()
-        model(ids.to(model.device)).cpu()
+        model(batch.to(model.device)).cpu()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
 class Pooled(torch.nn.Module):
-    """One vector for each text, as a search or a classifier wants."""
+    """One vector for each text or image, as a search or a classifier wants."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.inner = model
 
-    def forward(self, ids: torch.Tensor) -> Any:
-        return self.inner(ids).pooler_output
+    def forward(self, batch: torch.Tensor) -> Any:
+        return self.inner(batch).pooler_output
 
 
 def build(name: str) -> Any:
     """On a GPU, like layers share their memory, though not on the daemon, so that both fit there."""
-    kind: Any = transformers.AutoModel if name == "bert-base" else transformers.AutoModelForCausalLM
+    kind: Any = transformers.AutoModel if name in INPUTS else transformers.AutoModelForCausalLM
     with torch.device("meta" if GPU else "cpu"):
         model = kind.from_config(CONFIGS[name](), dtype=torch.bfloat16).eval()
     if GPU:
@@ -117,14 +133,15 @@ def jobs(choice: str) -> Iterator[tuple[str, Callable[[], float]]]:
         return
     if format == "eager-f32":
         model, format = model.float(), "eager"
-    if name == "bert-base":
+    if name in INPUTS:
         model = Pooled(model)
         model.device = torch.device("cuda" if GPU and format == "eager" else "cpu")
     if format != "eager":
         model = cktile.torch.remote(model, format or None)
         torch.cuda.empty_cache()
-    if name == "bert-base":
-        yield "32 x 128 tokens", functools.partial(encode, model, 32, 128)
+    if name in INPUTS:
+        work, draw = INPUTS[name]
+        yield work, functools.partial(encode, model, draw())
         return
     yield "a token, batch 1", functools.partial(generate, model, 1, PROMPT, TOKENS)
     if GPU and format != "eager":
