@@ -99,6 +99,12 @@ def test_conv2d(c, integers):
     windows = sliding_window_view(np.pad(x, [(0, 0), (1, 1), (2, 2), (0, 0)]), (3, 4), (1, 2))
     expected = np.einsum("nhwcyx,kyxc->nhwk", windows[:, ::2, ::2, :, :, ::3], w) + bias
     assert_array_equal(c.conv2d(x, w, stride=2, padding=(1, 2), dilation=(1, 3), bias=bias), expected)
+    scale, residual = integers(4), integers(*expected.shape)
+    terms = {"alpha": 2, "scale_b": scale, "beta": 3, "c": residual}
+    assert_array_equal(
+        c.conv2d(x, w, stride=2, padding=(1, 2), dilation=(1, 3), **terms),
+        2 * scale * (expected - bias) + 3 * residual,
+    )
 
 
 def test_quantize_gives_the_bits_of_the_manual(c):

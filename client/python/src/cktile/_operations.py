@@ -159,12 +159,19 @@ class Operations:
         dilation: Pair = 1,
         groups: int = 1,
         dtype: Any = None,
+        alpha: float = 1.0,
+        c: Any = None,
+        beta: float = 1.0,
         bias: Any = None,
+        scale_b: Any = None,
         activation: Activation | None = None,
         allow_tf32: bool = False,
         deadline: float | None = None,
     ) -> Future[Any]:
-        """x is [N, H, W, C], w is [K, Y, X, C / groups] and the result [N, Ho, Wo, K]. Pairs are H, W."""
+        """x is [N, H, W, C], w is [K, Y, X, C / groups] and the result [N, Ho, Wo, K]. Pairs are H, W.
+
+        The other terms are matmul's: `c` is broadcast to the result, and `bias` and `scale_b` run over K.
+        """
         if not 1 <= operator.index(groups) < 2**63:
             raise ValueError(f"groups must be at least 1, not {groups}")
         x, w = self._argument(x), self._argument(w)
@@ -180,13 +187,14 @@ class Operations:
             raise ValueError(f"conv2d: the filter {w.shape} is larger than the padded image {x.shape}")
         shape = (x.shape[0], *((room[i] - 1) // steps[i] + 1 for i in (0, 1)), w.shape[0])
 
-        terms = self._terms(bias=bias)
-        gemm = _gemm_options(terms, 1, 0, activation, allow_tf32, deadline)
+        terms = self._terms(c=c, bias=bias, scale_b=scale_b)
+        gemm = _gemm_options(terms, alpha, beta, activation, allow_tf32, deadline)
         options = _c.Conv2dOptions(
             gemm=ctypes.pointer(gemm), stride=_c.int64s(steps), dilation=_c.int64s(gaps), groups=groups
         )
         options.pad_before = options.pad_after = _c.int64s(pads)
-        y = self._output(out, dtype, _product_type(x, w, gemm), shape, x, w)
+        kind = _product_type(x, w, gemm, terms["c"].type if "c" in terms else None)
+        y = self._output(out, dtype, kind, shape, x, w)
         return self._start(self._library.cktile_conv2d, [x, w], y, options, keep=terms)
 
     attention = _attention.attention

@@ -16,7 +16,7 @@ from .._program import Program
 from .._tensor import Tensor
 from .._view import Layout
 from ._fuse import fuse, leaves
-from ._graph import CAST, Graph, LoweringError, Node, Ref, identity, memory_order, packed, reshaped
+from ._graph import CAST, Graph, LoweringError, Node, Ref, identity, memory_order, packed
 from ._merge import merge
 
 _NARROWER = {
@@ -99,9 +99,7 @@ class _Emitter:
 
     def result(self, node: Node) -> Tensor:
         self.allocate(node)
-        layout = reshaped(node.layout, node.space)
-        assert layout
-        return self.view(Ref(node, layout))
+        return self.view(node.written)
 
     def compute(self, node: Node, indices: Node | None) -> None:
         args = {name: self.view(each) if isinstance(each, Ref) else each for name, each in node.args.items()}

@@ -7,13 +7,13 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._view import Shape
-from ._graph import CAST, Graph, Node, Ref, reshaped
-from ._rules.reductions import uncast
+from ._graph import CAST, Graph, Node, Ref, memory_order, reshaped
+from ._rules.reductions import uncast, wide
 from ._rules.registry import ADD, MAX, MIN, MUL, RSQRT
 
 # The daemon's limits for a map.
@@ -98,65 +98,96 @@ def _is_coarse(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point and dtype.itemsize == 1
 
 
-def _producer(node: Node, value: Any, readers: Readers, *ops: str) -> Node | None:
-    """What made all of an operand, if only this node reads it and can take its place."""
+class _Producer(NamedTuple):
+    """What made all of an operand of a map, and the order in which it sees the map's dimensions."""
+
+    node: Node
+    order: Shape
+
+    def sees(self, value: Ref) -> Ref | None:
+        return value.permute(self.order).view(self.node.space)
+
+
+def _producer(node: Node, value: Any, readers: Readers, *ops: str) -> _Producer | None:
+    """If only this node reads it, and can take its place."""
     if not isinstance(value, Ref) or value.node.op not in ops or readers[value.node] != 1:
         return None
-    same = value.layout == reshaped(value.node.layout, node.layout.shape)
-    fits = (
-        same
-        and not _is_coarse(value.dtype)
-        and reshaped(node.layout, value.node.space)
-        and value.node.static == node.static
-    )
-    return value.node if fits and node.dtype.is_floating_point else None
-
-
-def _become(node: Node, producer: Node, **more: Any) -> None:
-    node.op, node.args, node.space = producer.op, producer.args | more, producer.space
-
-
-def _beside(node: Node, producer: Node, value: Any) -> Ref | None:
-    """Another operand of the node, in the shape that the producer works in."""
-    if not isinstance(value, Ref) or value.node is producer or not value.dtype.is_floating_point:
+    if _is_coarse(value.dtype) or value.node.static != node.static or not node.dtype.is_floating_point:
         return None
-    return uncast(value).expand(node.layout.shape).view(producer.space)
+    for order in range(value.ndim), memory_order(value.layout):
+        found = _Producer(value.node, tuple(order))
+        if (
+            value.shape == node.layout.shape
+            and found.sees(value) == value.node.written
+            and found.sees(node.whole)
+        ):
+            return found
+    return None
 
 
-def _row(value: Ref | None) -> Ref | None:
-    return (
-        value.select(*[0] * (value.ndim - 1))
-        if value and not any(value.layout.strides[:-1]) and 0 not in value.shape
-        else None
-    )
+def _become(node: Node, producer: _Producer, **more: Any) -> None:
+    node.op, node.args = producer.node.op, producer.node.args | more
+    node.order, node.space = producer.order, producer.node.space
 
 
-def _add_epilogue(node: Node, readers: Readers) -> None:
+def _beside(node: Node, producer: _Producer, value: Any) -> Ref | None:
+    """Another operand of the node, in the shape that the producer works in."""
+    if not isinstance(value, Ref) or value.node is producer.node or not value.dtype.is_floating_point:
+        return None
+    return producer.sees(uncast(value).expand(node.layout.shape))
+
+
+def _row(value: Ref) -> Ref | None:
+    same = not any(value.layout.strides[:-1]) and 0 not in value.shape
+    return value.select(*[0] * (value.ndim - 1)) if same else None
+
+
+def _add_epilogue(graph: Graph, node: Node, readers: Readers) -> None:
     template, first = node.args["template"], node.args.get(0)
     if template == CAST and (producer := _producer(node, first, readers, "matmul", "norm", "softmax")):
         if node.dtype != torch.float64:
             _become(node, producer)
     elif template in ACTIVATIONS and (producer := _producer(node, first, readers, "matmul", "conv2d")):
-        if "activation" not in producer.args:
+        if "activation" not in producer.node.args:
             _become(node, producer, activation=ACTIVATIONS[template])
     elif template in (ADD, MUL):
         for own, other in (first, node.args[1]), (node.args[1], first):
-            producer = _producer(node, own, readers, "matmul", "norm")
-            if producer and (term := _term(producer, template, _beside(node, producer, other))):
-                _become(node, producer, **term)
+            producer = _producer(node, own, readers, "matmul", "conv2d", "norm")
+            value = producer and _beside(node, producer, other)
+            if producer and value and (terms := _terms(graph, producer.node, template, value)):
+                _become(node, producer, **terms)
                 return
 
 
-def _term(producer: Node, template: str, value: Ref | None) -> dict[str, Ref]:
+def _terms(graph: Graph, producer: Node, template: str, value: Ref) -> dict[str, Ref]:
+    """The arguments that have the producer add the value, or multiply by it."""
     has, row = producer.args.keys(), _row(value)
     if producer.op == "norm":
         name = "bias" if template == ADD else "weight"
         return {name: row} if row and not has & {name, "bias"} else {}
-    if value is None or template != ADD or has & {"activation", "ids"}:
+    if has & {"activation", "ids"}:
+        return {}
+    if row and producer.op == "conv2d" and (terms := _folded(graph, producer, template, row)):
+        return terms
+    if template != ADD:
         return {}
     return (
         {"bias": row} if row and "bias" not in has and row.node.static else {} if "c" in has else {"c": value}
     )
+
+
+def _folded(graph: Graph, conv: Node, template: str, row: Ref) -> dict[str, Ref]:
+    """A step of a batch norm, done once to a convolution's filters and bias. f16 has too little range for it."""
+    w, bias = conv.args["w"], conv.args.get("bias")
+    known = all(each.node.static for each in (row, w, bias) if each)
+    if not known or conv.static or (template == MUL and conv.args.keys() & {"c", "scale_b"}):
+        return {}
+    terms = {"bias": graph.map(template, wide(conv.dtype), bias, row)} if bias else {}
+    if template == MUL and w.dtype == torch.float16:
+        terms["scale_b"] = row
+    elif template == MUL:
+        terms["w"] = graph.map(MUL, w.dtype, w, row.select(slice(None), None, None, None))
+    return terms
 
 
 def _peel(template: str, value: Any, readers: Readers) -> tuple[Any, float | None]:
@@ -205,7 +236,7 @@ def _add_gate(node: Node, readers: Readers) -> None:
                 ):
                     _become(
                         node,
-                        producer,
+                        _Producer(producer, ()),
                         activation=activation,
                         gate=name,
                         gate_limit=limit,
@@ -308,7 +339,14 @@ def _inline(node: Node, readers: Readers) -> None:
 
 def fuse(graph: Graph, outputs: list[Ref]) -> list[Node]:
     """Returns the nodes to run. Each map among them has a `tree`: a template, then its operands or their trees."""
-    for rewrite in _name_activation, _name_rms_norm, _add_gate, _add_epilogue, _inline:
+    for rewrite in (
+        _name_activation,
+        _name_rms_norm,
+        _add_gate,
+        functools.partial(_add_epilogue, graph),
+        _inline,
+    ):
+        graph.nodes.sort(key=lambda node: not node.static)  # a rewrite adds its static nodes at the end
         nodes, readers = live(graph, outputs)
         for node in nodes:
             if node.op == "map":

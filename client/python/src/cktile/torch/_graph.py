@@ -77,6 +77,7 @@ class Node:
     space: Shape
     origin: str = ""
     static: bool = False  # it depends on no input, and so runs only once
+    order: Shape = ()  # of the result's dimensions, where they are permuted before that reshape
     arithmetic: set[type] = dataclasses.field(default_factory=set)  # int or float, once maps are joined
 
     def reads(self) -> Iterator[Ref]:
@@ -85,6 +86,14 @@ class Node:
     @property
     def whole(self) -> Ref:
         return Ref(self, self.layout)
+
+    @property
+    def written(self) -> Ref:
+        """The result, as the operation sees it."""
+        result = self.whole.permute(self.order) if self.order else self.whole
+        layout = reshaped(result.layout, self.space)
+        assert layout
+        return Ref(self, layout)
 
 
 class Ref(NamedTuple):
@@ -205,8 +214,12 @@ class Graph:
             return self.checked(self.map("where({0} < 0, -floor(-{0}), floor({0}))", dtype, x), CAST, x)
         return self.map(CAST, dtype, x)
 
+    def copy(self, x: Ref) -> Ref:
+        """In row-major order."""
+        return self.add("map", x.shape, x.dtype, {"template": CAST, 0: x})
+
     def reshape(self, x: Ref, shape: Sequence[int]) -> Ref:
-        view = x.view(shape) or self.add("map", x.shape, x.dtype, {"template": CAST, 0: x}).view(shape)
+        view = x.view(shape) or self.copy(x).view(shape)
         assert view
         return view
 

@@ -10,7 +10,7 @@ import torch
 
 from .._graph import Graph, LoweringError, Ref
 from .joins import pad
-from .products import product
+from .products import linear, product
 from .reductions import reduce, wide
 from .registry import MUL, Type, rule
 from .views import unfold
@@ -18,6 +18,20 @@ from .views import unfold
 
 def _pair(value: int | Sequence[int]) -> tuple[int, ...]:
     return (value, value) if isinstance(value, int) else (*value, *value)[:2]
+
+
+def _rows(g: Graph, weight: Ref) -> Ref:
+    """A row for each filter. PyTorch has a filter's channels outermost, so this makes a copy, once."""
+    return g.reshape(weight, (weight.shape[0], math.prod(weight.shape[1:])))
+
+
+def _patches(g: Graph, dtype: Type, x: Ref, weight: Ref, bias: Any) -> Ref:
+    """Windows that tile the image are the rows of a plain product. Each keeps the image's order in memory."""
+    for i in (1, 2):
+        x = unfold(g, dtype, x, i, weight.shape[i], weight.shape[i])
+    x, weight = (x.move(3, -1), weight) if x.layout.strides[3] == 1 else (x, weight.move(-1, 1))
+    rows = g.reshape(x, (*x.shape[:3], math.prod(x.shape[3:])))
+    return linear(g, dtype, rows, _rows(g, weight), bias)
 
 
 @rule("conv1d", "conv2d")
@@ -49,9 +63,12 @@ def _conv(
         [each // 2 for each in reach] if padding == "same" else 0 if padding == "valid" else padding
     )
     sides = [(x.shape[2 + i] + 2 * padding[i] - reach[i] - 1) // stride[i] + 1 for i in (0, 1)]
+    x, weight = x.move(1, -1), weight.move(1, -1)
+    if stride == weight.shape[1:3] != (1, 1) and (padding, dilation, groups) == ((0, 0), (1, 1), 1):
+        return _patches(g, dtype, x, weight, bias).move(-1, 1)
     arguments = {
-        "x": x.move(1, -1),
-        "w": weight.move(1, -1),
+        "x": x if x.layout.strides[-1] in (0, 1) else g.copy(x),
+        "w": g.reshape(_rows(g, weight), weight.shape),
         "bias": None if bias is None else g.tensor(bias),
     }
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}

@@ -87,7 +87,7 @@ def _batch_norm(
         raise LoweringError("it takes the statistics of the batch: call eval() on the model first")
     gain = g.map("{0} / sqrt({1} + {2})", wide(dtype), 1.0 if weight is None else weight, variance, eps)
     shift = g.map("{0} - {1} * {2}", wide(dtype), 0.0 if bias is None else bias, mean, gain)
-    return g.map("{0} * {1} + {2}", dtype, x, _by_channel(g, x, gain), _by_channel(g, x, shift))
+    return g.map(ADD, dtype, g.map(MUL, wide(dtype), x, _by_channel(g, x, gain)), _by_channel(g, x, shift))
 
 
 def _softmax(log: bool) -> Any:
