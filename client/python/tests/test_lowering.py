@@ -48,6 +48,17 @@ MODULES = {
         nn.Conv2d(4, 6, 3, 2, 1),
         nn.Conv2d(4, 8, (2, 3), padding="same", dilation=(1, 2), groups=2),
         nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 3, padding=2), nn.ReLU(inplace=True)),
+        nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 3), nn.BatchNorm1d(5), nn.GELU()),
+        nn.Sequential(nn.Conv2d(4, 1, 1), nn.BatchNorm2d(1), nn.BatchNorm2d(1)),
+        nn.Sequential(nn.Conv2d(4, 5, 3), nn.ReLU(), nn.BatchNorm2d(5)),
+        Calling(lambda conv, norm, x: norm(y := conv(x)) + y, nn.Conv2d(4, 5, 3), nn.BatchNorm2d(5)),
+        Calling(lambda conv, norm, x: norm(conv(x) + x), nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4)),
+        Calling(lambda conv, norm, x: norm(conv(x).transpose(1, 2)), nn.Conv2d(4, 6, 1), nn.BatchNorm2d(6)),
+    ),
+    "patches": lambda: in_turn(
+        nn.Conv2d(4, 6, (2, 3), (2, 3)),
+        nn.Sequential(nn.Conv2d(4, 6, 1), nn.Conv2d(6, 5, 2, 2, bias=False)),
+        nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 7, 7)),
     ),
     "norms": lambda: in_turn(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm((6, 8)), nn.RMSNorm(8)),
     "encoder layer": lambda: nn.Sequential(
@@ -93,6 +104,36 @@ def test_a_layer_is_few_operations(c):
     stand_in, x = remote(model), torch.randn(2, 3, 8)
     assert len(program(stand_in, x).operations) == 3
     torch.testing.assert_close(stand_in(x), model(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_convolution_takes_in_its_batch_norm_residual_and_activation(c, dtype):
+    def block(first, second, x):
+        y = first(x).relu()
+        return (second(y) + y).relu().mean((2, 3))
+
+    torch.manual_seed(0)
+    parts = [
+        nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=bias), nn.BatchNorm2d(8)) for bias in (True, False)
+    ]
+    model, x = Calling(block, *parts).eval().requires_grad_(False), torch.randn(2, 8, 5, 6).to(dtype)
+    for each in model.state_dict().values():
+        each += torch.rand_like(each) / 4 if each.is_floating_point() else 0
+    stand_in = remote(model.to(dtype))
+    kinds = [line.split()[0] for line in program(stand_in, x).operations]
+    assert kinds == ["map", "gemm", "gemm", "reduce"]
+    tolerance = max(2 * torch.finfo(dtype).eps, 1e-5)
+    torch.testing.assert_close(stand_in(x).float(), model.float()(x.float()), rtol=tolerance, atol=tolerance)
+
+
+def test_large_tensors_pass_through_shared_memory_that_is_used_again(c):
+    model, x = remote(Calling(lambda x, i: (x.T * 2, i + 1)), client=c), torch.randn(3, 300, 400)
+    i = torch.arange(100_000)
+    with torch.inference_mode():
+        first = model(x[0], i)
+    regions, second = len(c._connection._regions), model(x[1], -i)
+    assert len(c._connection._regions) == regions == 4
+    torch.testing.assert_close([first, second], [(x[0].T * 2, i + 1), (x[1].T * 2, 1 - i)], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

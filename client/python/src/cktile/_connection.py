@@ -57,7 +57,7 @@ class Connection:
         self._chores: collections.deque[Callable[[], None]] = collections.deque()
         self._pending: collections.OrderedDict[Future[Any], None] = collections.OrderedDict()
         self._tensors: dict[int, tuple[Callable[[c_void_p], None], c_void_p]] = {}
-        self._regions: dict[int, c_void_p] = {}
+        self._regions: dict[int, tuple[c_void_p, int]] = {}
         self._watchers: dict[None, Watcher] = {}  # at most one, which setdefault makes safe
         self.closed = False
         _c.call(self.library.cktile_connect, options, self.pointer)
@@ -255,8 +255,12 @@ class Connection:
         if handle := self._tensors.pop(key, None):
             handle[0](handle[1])
 
+    def shares(self, address: int) -> bool:
+        """Whether the address lies in a Region."""
+        return any(0 <= address - (start.value or 0) < size for start, size in list(self._regions.values()))
+
     def _free_region(self, key: int) -> None:
-        self.library.cktile_free(self.pointer, self._regions.pop(key))
+        self.library.cktile_free(self.pointer, self._regions.pop(key)[0])
         if self.closed and not self._regions:
             self._disconnect()
 
@@ -281,7 +285,7 @@ class Region:
     def __init__(self, connection: Connection, size: int) -> None:
         self.connection = connection
         self.pointer = c_void_p()
-        connection._regions[id(self.pointer)] = self.pointer
+        connection._regions[id(self.pointer)] = self.pointer, size
         connection.call(connection.library.cktile_alloc, connection.pointer, size, self.pointer)
         data = (self.pointer.value, False)
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}

@@ -29,6 +29,7 @@ from ._function import Compiled, Runtime
 from ._graph import Graph, LoweringError
 from ._rules.indexing import top_k
 from ._sampling import Sampling, draw
+from ._staging import Loan
 
 MOST_TOKENS = 4096  # of one run, over all rows. A longer prompt takes several
 Integers = NDArray[np.integer[Any]]
@@ -116,8 +117,9 @@ class Decoder:
         for part in step.parts():
             wanted, unwanted = part.tokens.shape[1] - unwanted, max(unwanted - part.tokens.shape[1], 0)
             kind: _Result = "all logits" if wanted > 1 else "last logits" if wanted > 0 else "best"
-            result = self._runtime.finish(self._submit(keys, part, kind))
-            parts += [result[:, -wanted:]] if wanted > 0 else []
+            with Loan(self._runtime.staging) as loan:
+                result = self._runtime.finish(self._submit(keys, part, kind, loan=loan))
+                parts += [loan.result(result, result.dtype)[:, -wanted:]] if wanted > 0 else []
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
     def tokens(
@@ -154,8 +156,13 @@ class Decoder:
         finally:
             keys.crop(-len(under_way))
 
-    def _submit(self, keys: Keys, step: Step, wanted: _Wanted, latest: Tensor | None = None) -> Future[Any]:
-        """With `latest`, a negative token stands for that tensor's, and the next token is written there."""
+    def _submit(
+        self, keys: Keys, step: Step, wanted: _Wanted, latest: Tensor | None = None, loan: Loan | None = None
+    ) -> Future[Any]:
+        """With `latest`, a negative token stands for that tensor's, and the next token is written there.
+
+        Logits go to the loan's memory.
+        """
         batch, count = step.tokens.shape
         result = wanted.top_k if isinstance(wanted, Sampling) else wanted
         form = _Form(batch, _bucket(count), keys.capacity_for(count), result, latest is not None)
@@ -171,8 +178,8 @@ class Decoder:
         if isinstance(wanted, Sampling):
             inputs.append(wanted.chance(*compiled.program.parameters[len(inputs)].shape))
         outputs: dict[str, Any] = {} if latest is None else {"next": latest}
-        if wanted in ("all logits", "last logits"):
-            outputs["logits"] = torch.empty(shape, dtype=dtype)
+        if loan and wanted != "best":
+            outputs["logits"] = loan.output(shape, dtype)
         future = compiled.program.submit(*inputs, *keys.fit(state), **outputs)
         keys.length = end
         return future

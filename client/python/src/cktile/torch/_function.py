@@ -19,6 +19,7 @@ from .._program import Program
 from ._capture import Capture
 from ._emit import Statics, device_type, emit, for_device
 from ._graph import Graph, LoweringError
+from ._staging import Loan, Staging
 from ._weights import Weights
 
 T = TypeVar("T")
@@ -42,9 +43,9 @@ class Runtime:
         self.client, self._weights, self.statics = client, weights, Statics()
         self._programs: collections.OrderedDict[Hashable, Compiled[Any]] = collections.OrderedDict()
         self._lock = threading.Lock()
-        self._spin = (
-            SPIN_SECONDS if client.info().gpu else 0
-        )  # a daemon on the CPU wants the processor itself
+        info = client.info()
+        self._spin = SPIN_SECONDS if info.gpu else 0  # a daemon on the CPU wants the processor itself
+        self.staging = Staging(client, info.address)
 
     def finish(self, future: Future[Any]) -> Any:
         result = future._block(self._spin)
@@ -143,11 +144,11 @@ class Function:
         compiled, tensors = self.compile(args, kwargs)
         types, result = compiled.detail
         made = zip(compiled.program.parameters[len(tensors) :], types, strict=True)
-        outputs: Any = {each.name: torch.empty(each.shape, dtype=device_type(dtype)) for each, dtype in made}
-        self._runtime.finish(
-            compiled.program.submit(*[for_device(each.cpu()) for each in tensors], **outputs)
-        )
-        return result.filled([each.to(dtype) for each, dtype in zip(outputs.values(), types, strict=True)])
+        with Loan(self._runtime.staging) as loan:
+            inputs = [loan.input(for_device(each.cpu())) for each in tensors]
+            outputs: Any = {each.name: loan.output(each.shape, device_type(dtype)) for each, dtype in made}
+            self._runtime.finish(compiled.program.submit(*inputs, **outputs))
+            return result.filled([loan.result(*each) for each in zip(outputs.values(), types, strict=True)])
 
     def compile(self, args: Any, kwargs: Any) -> tuple[Compiled[Any], list[torch.Tensor]]:
         tensors: list[torch.Tensor] = []
