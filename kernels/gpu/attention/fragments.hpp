@@ -11,31 +11,19 @@
 #ifndef CK_GPU_ATTENTION_FRAGMENTS_HPP
 #define CK_GPU_ATTENTION_FRAGMENTS_HPP
 
-#include "kernels/gpu/arch/matrix.hpp"
+#include "kernels/gpu/arch/matrix_halves.hpp"
 #include "kernels/gpu/attention/softmax.hpp"
 
 namespace ck::attention
 {
-
-template <ck_dtype Type>
-using Instruction =
-#if defined(CK_ARCH_NVIDIA)
-    std::conditional_t<Type == CK_F16, mma_m16n8k16_f16, mma_m16n8k16_bf16>;
-#elif defined(CK_ARCH_CDNA)
-    std::conditional_t<Type == CK_F16, mfma_f32_16x16x16f16, mfma_f32_16x16x16bf16_1k>;
-#elif defined(__gfx1100__)
-    std::conditional_t<Type == CK_F16, wmma_f32_16x16x16_f16_w32, wmma_f32_16x16x16_bf16_w32>;
-#else
-    std::conditional_t<Type == CK_F16, wmma_f32_16x16x16_f16_w32_gfx12, wmma_f32_16x16x16_bf16_w32_gfx12>;
-#endif
 
 struct Pair {
     int column;
     float first, second;
 };
 
-template <ck_dtype Type> struct Fragments : Atom<Instruction<Type>, true> {
-    using Matrix = Atom<Instruction<Type>, true>;
+template <ck_dtype Type> struct Fragments : Atom<HalfInstruction<Type>, true> {
+    using Matrix = Atom<HalfInstruction<Type>, true>;
     using Operand = typename Matrix::A;
     using Sums = typename Matrix::Accumulators;
     static constexpr int count = sizeof(Sums) / sizeof(float);
@@ -119,9 +107,8 @@ template <ck_dtype Type> struct Fragments : Atom<Instruction<Type>, true> {
     {
         const auto mine = packed(weights);
         if constexpr (lanes_repeat_operands)
-            return bit_cast<Operand>(Vec<Vec<uint32_t, count / 2>, 2>{
-                { shuffle(mine, row(0)),
-                  shuffle(mine, row(0) + atom_size) }});
+            return bit_cast<Operand>(
+                Vec<Vec<uint32_t, count / 2>, 2>{{shuffle(mine, row(0)), shuffle(mine, row(0) + atom_size)}});
         else
             return mine;
     }

@@ -6,25 +6,11 @@
  * the second launch scores just those again, with the same instructions and so to the same bits.
  */
 #include "kernels/gpu/arch/copy.hpp"
-#include "kernels/gpu/arch/matrix.hpp"
+#include "kernels/gpu/arch/matrix_halves.hpp"
 #include "kernels/gpu/index/entries.hpp"
 
 namespace ck
 {
-
-#if defined(CK_ARCH_NVIDIA)
-using SearchF16 = mma_m16n8k16_f16;
-using SearchBF16 = mma_m16n8k16_bf16;
-#elif defined(CK_ARCH_CDNA)
-using SearchF16 = mfma_f32_16x16x16f16;
-using SearchBF16 = mfma_f32_16x16x16bf16_1k;
-#elif defined(__gfx1100__)
-using SearchF16 = wmma_f32_16x16x16_f16_w32;
-using SearchBF16 = wmma_f32_16x16x16_bf16_w32;
-#else
-using SearchF16 = wmma_f32_16x16x16_f16_w32_gfx12;
-using SearchBF16 = wmma_f32_16x16x16_bf16_w32_gfx12;
-#endif
 
 using Piece = Vec<uint32_t, 4>;
 
@@ -281,20 +267,20 @@ template <class Instruction, int Queries> CK_DEVICE void search_groups(const ck_
 
 CK_KERNEL(ck_search_f16, CK_SEARCH_THREADS, ck_search_args)
 {
-    ck::search_groups<ck::SearchF16, CK_SEARCH_QUERIES>(args);
+    ck::search_groups<ck::HalfInstruction<CK_F16>, CK_SEARCH_QUERIES>(args);
 }
 
 CK_KERNEL(ck_search_bf16, CK_SEARCH_THREADS, ck_search_args)
 {
-    ck::search_groups<ck::SearchBF16, CK_SEARCH_QUERIES>(args);
+    ck::search_groups<ck::HalfInstruction<CK_BF16>, CK_SEARCH_QUERIES>(args);
 }
 
 CK_KERNEL_RESIDENT(ck_search_few_f16, CK_SEARCH_THREADS, CK_SEARCH_FEW_RESIDENT, ck_search_args)
 {
-    ck::search_groups<ck::SearchF16, CK_SEARCH_FEW_QUERIES>(args);
+    ck::search_groups<ck::HalfInstruction<CK_F16>, CK_SEARCH_FEW_QUERIES>(args);
 }
 
 CK_KERNEL_RESIDENT(ck_search_few_bf16, CK_SEARCH_THREADS, CK_SEARCH_FEW_RESIDENT, ck_search_args)
 {
-    ck::search_groups<ck::SearchBF16, CK_SEARCH_FEW_QUERIES>(args);
+    ck::search_groups<ck::HalfInstruction<CK_BF16>, CK_SEARCH_FEW_QUERIES>(args);
 }

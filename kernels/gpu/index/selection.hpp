@@ -18,9 +18,9 @@ constexpr float lowest_image = -__builtin_huge_valf();
 /*
  * A source has `run` elements of each tile for a thread, and these:
  *
- *   images(first, out)  reads them, with the lowest image for those that do not exist. Returns a bit for the
- * rest entry(first, i)     reads one again needs(floor)        the least image with which an element of a
- * later tile may beat that floor, or NaN
+ *   images(first, out)  reads their images, and returns a bit for each that exists. The rest are the lowest
+ *   entry(first, i)     reads one again
+ *   needs(floor)        the least image with which an element of a later tile may beat that floor, or NaN
  */
 template <class Entry> struct Selection {
     /* A round's counter is cleared a whole round before it is used, so that one barrier a round is enough. */

@@ -102,26 +102,12 @@ struct NarrowRow {
         return existing;
     }
 
-    struct OfWord {
-        const NarrowRow &row;
-        CK_DEVICE float operator()(uint32_t word) const
-        {
-            return row.image_of(word);
-        }
-    };
-
-    struct OfHalf {
-        const NarrowRow &row;
-        CK_DEVICE float operator()(uint16_t half) const
-        {
-            return ck_f32_from_bits(row.widen(half));
-        }
-    };
-
     CK_DEVICE uint32_t images(int64_t first, float *images) const
     {
-        return has_halves() ? read<uint16_t>(first, images, OfHalf{*this})
-                            : read<uint32_t>(first, images, OfWord{*this});
+        if (has_halves())
+            return read<uint16_t>(first, images,
+                                  [&](uint16_t half) { return ck_f32_from_bits(widen(half)); });
+        return read<uint32_t>(first, images, [&](uint32_t word) { return image_of(word); });
     }
 
     CK_DEVICE Narrow entry(int64_t first, int i) const
