@@ -171,9 +171,8 @@ static int64_t choose_splits(const ck_gpu *gpu, const ck_kernel *kernel, const c
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
-    /* An instruction that takes FP4 on both sides has no zeros to put against the codes past K. */
-    const bool cuts_block = ck_is_fp4(args->a.dtype) && args->k % ck_dtype_block(args->a.dtype) != 0;
-    if (ck_gemm_is_fused(args) || cuts_block || ck_dtype_bytes(args->a.dtype, args->k) > MOST_ROW_BYTES)
+    if (ck_gemm_is_fused(args) || ck_ends_inside_block(args) ||
+        ck_dtype_bytes(args->a.dtype, args->k) > MOST_ROW_BYTES)
         return INFINITY;
     const int64_t room_for_a = ck_may_merge(args) ? INT64_MAX : hints->scratch_limit / 3;
     return seconds_for(gpu, kernel, args, choose_splits(gpu, kernel, args, hints)) +

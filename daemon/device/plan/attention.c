@@ -198,11 +198,6 @@ static ck_divisor divisor_of(int64_t value)
     return (ck_divisor){ck_magic32_make((uint32_t)value), (uint32_t)value};
 }
 
-static void *first_element(const ck_view *view)
-{
-    return (char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset);
-}
-
 static void describe(ck_launcher *launcher, ck_attention_operand *operand, const ck_view *view, ck_dtype real)
 {
     operand->dtype = view->dtype;
@@ -213,7 +208,7 @@ static void describe(ck_launcher *launcher, ck_attention_operand *operand, const
         operand->view = launcher->table(launcher, view, sizeof *view);
         return;
     }
-    operand->data = first_element(view);
+    operand->data = ck_first_element(view);
     for (int dim = 0; dim < view->desc.rank; dim++)
         operand->strides[dim] = view->desc.lengths[dim] > 1 ? view->desc.strides[dim] : 0;
     operand->in_runs = view->desc.rank == 4 && is_in_runs(view, real, 4);
@@ -338,7 +333,7 @@ static void launch(ck_launcher *launcher, const instance *on, int64_t blocks, co
 
 static void map_view(ck_launcher *launcher, ck_tensor_map *map, const ck_view *view, int box_rows)
 {
-    ck_tensor_map_spec spec = {first_element(view), 2, 4, CK_HOPPER_ROW_BYTES,
+    ck_tensor_map_spec spec = {ck_first_element(view), 2, 4, CK_HOPPER_ROW_BYTES,
                                .box = {CK_HOPPER_ROW_BYTES / 2, box_rows, 1, 1}};
     for (int i = 0; i < 4; i++) {
         spec.lengths[i] = view->desc.lengths[3 - i];
@@ -367,8 +362,7 @@ static void launch_in_parts(ck_launcher *launcher, const problem *p, const insta
     const ck_dtype real = on->type == CK_F64 ? CK_F64 : CK_F32;
     const int64_t sum_bytes = ck_dtype_bytes(real, args.all_rows * p->width),
                   weight_bytes = ck_dtype_bytes(real, 2 * args.all_rows);
-    const int64_t room = (launcher->scratch_limit - launcher->scratch_used - 2 * CK_MEMORY_ALIGNMENT) /
-                         (sum_bytes + weight_bytes);
+    const int64_t room = (ck_scratch_room(launcher) - 2 * CK_MEMORY_ALIGNMENT) / (sum_bytes + weight_bytes);
     const split chosen = choose_split(p, on, blocks, ck_min(room, MOST_PARTS));
     const int64_t parts = chosen.parts, inner = chosen.inner;
     if (parts > 1) {

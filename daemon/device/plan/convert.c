@@ -216,3 +216,10 @@ void ck_plan_convert(ck_launcher *launcher, const ck_convert *convert)
     ck_price_view(launcher, &convert->src, along, false);
     ck_price_view(launcher, &convert->dst, along, true);
 }
+
+void ck_plan_copy(ck_launcher *launcher, const ck_view *from, const ck_view *to)
+{
+    const char *kernel = launcher->kernel;
+    ck_plan_convert(launcher, &(ck_convert){.src = *from, .dst = *to});
+    launcher->kernel = kernel;
+}

@@ -35,6 +35,9 @@ int64_t ck_looping_blocks(const ck_gpu *gpu, int64_t items);
 /* The indices of a shape, its last axis counted in blocks. A scalar has one. */
 ck_index_space ck_index_space_of(const ck_desc *desc, int block);
 
+/* With no step yet. */
+ck_walk_side ck_walk_side_of(const ck_view *view);
+
 typedef struct ck_layout_dim {
     int64_t length, src_stride, dst_stride;
 } ck_layout_dim;

@@ -15,7 +15,7 @@ ck_index_space ck_index_space_of(const ck_desc *desc, int block)
     return space;
 }
 
-static ck_walk_side side_of(const ck_view *view)
+ck_walk_side ck_walk_side_of(const ck_view *view)
 {
     return (ck_walk_side){.dtype = view->dtype,
                           .data = view->data,
@@ -59,7 +59,7 @@ static void merge_neighbours(ck_layout *layout, int first)
 
 ck_layout ck_layout_of(const ck_view *src, const ck_view *dst, int run_dim, bool keep_rows)
 {
-    ck_layout layout = {.dims = {{1, 1, 1}}, .src = side_of(src), .dst = side_of(dst)};
+    ck_layout layout = {.dims = {{1, 1, 1}}, .src = ck_walk_side_of(src), .dst = ck_walk_side_of(dst)};
     if (run_dim != CK_ANY_DIM)
         insert(&layout, 0, dim_of(src, dst, run_dim));
     for (int d = 0; d < dst->desc.rank; d++)

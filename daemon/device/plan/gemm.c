@@ -215,12 +215,8 @@ static void stage_and_launch(const planner *p, ck_gemm_job *job, const ck_gemm_w
     launch_best(p, &args, window);
     if (job->inexact)
         redo_if_inexact(p, job);
-    if (staged_output) {
-        const char *kernel = p->launcher->kernel;
-        const ck_convert back = {.src = job->views[CK_ROLE_D], .dst = output};
-        ck_plan_convert(p->launcher, &back);
-        p->launcher->kernel = kernel;
-    }
+    if (staged_output)
+        ck_plan_copy(p->launcher, &job->views[CK_ROLE_D], &output);
 }
 
 /* It changes the job. Each level of the recursion shortens a dimension for good, so it stays shallow. */

@@ -8,11 +8,11 @@
 /* What one more launch costs on a busy stream. */
 #define CK_LAUNCH_SECONDS 2.5e-6
 
-/* The scratch that is left; it may be negative. */
-int64_t ck_scratch_room(const ck_launcher *launcher);
-
 /* The same elements, with rows and columns exchanged. */
 ck_matrix ck_matrix_transposed(ck_matrix matrix);
+
+/* What it takes in memory. Batches that share one matrix count once. */
+double ck_matrix_bytes(const ck_matrix *matrix, int64_t batch, int64_t rows, int64_t columns);
 
 /* Whether its rows are contiguous and each starts on a multiple of so many bytes, a power of two. */
 bool ck_rows_are_aligned(const ck_matrix *matrix, int bytes);
@@ -36,8 +36,7 @@ void ck_launch_choice(ck_launcher *launcher, ck_choice choice, const ck_gemm_arg
                       const ck_gemm_hints *hints);
 void ck_price_epilogue(ck_launcher *launcher, const ck_gemm_args *args);
 
-/* These copy an operand that is not FP4 into scratch, along K with rows aligned to 128 bytes, and use that.
- */
+/* These replace an operand that is not FP4 with a copy in scratch: along K, rows aligned to 128 bytes. */
 void ck_repack_a(ck_launcher *launcher, ck_gemm_args *args);
 void ck_repack_b(ck_launcher *launcher, ck_gemm_args *args);
 /* The scratch for that: `rows` is M for A and N for B. */
@@ -58,6 +57,9 @@ double ck_usual_routed_tiles(const ck_gemm_args *args, int64_t tile_rows);
 
 /* A kernel for few rows takes any number if they are routed, since they then come in tiles. */
 bool ck_kernel_takes_rows(const ck_kernel *kernel, const ck_gemm_args *args);
+
+/* An instruction that takes FP4 on both sides has no zeros to put against the codes past K. */
+bool ck_ends_inside_block(const ck_gemm_args *args);
 
 /* Whether its rows must get the same bits however many others come with them. */
 bool ck_may_merge(const ck_gemm_args *args);

@@ -124,12 +124,6 @@ int64_t ck_tile_count(const ck_kernel *kernel, const ck_gemm_args *args)
     return args->batch * ck_ceil_div(args->m, tile[0]) * ck_ceil_div(args->n, tile[1]);
 }
 
-static double bytes_of(const ck_matrix *matrix, int64_t batch, int64_t rows, int64_t cols)
-{
-    return (double)(matrix->batch_stride ? batch : 1) * (double)rows * (double)cols *
-           ck_dtype_bits(matrix->dtype) / 8;
-}
-
 /* On Hopper, long rows that are read half a cache line at a time arrive at half the rate. */
 static double trips_of(const ck_instance *instance, const ck_gemm_args *args)
 {
@@ -156,10 +150,10 @@ void ck_workload_add(ck_workload *workload, const ck_instance *instance, const c
     workload->busy += (double)blocks * (steps * cost.busy + output);
     workload->alone += (double)blocks * alone;
     workload->longest = fmax(workload->longest, alone);
-    workload->bytes += trips_of(instance, args) * bytes_of(&args->b, args->batch, args->k, args->n) +
-                       bytes_of(&args->epilogue.d, args->batch, args->m, args->n);
+    workload->bytes += trips_of(instance, args) * ck_matrix_bytes(&args->b, args->batch, args->k, args->n) +
+                       ck_matrix_bytes(&args->epilogue.d, args->batch, args->m, args->n);
     if (product->a_access < CK_ACCESS_WINDOW)
-        workload->bytes += bytes_of(&args->a, args->batch, args->m, args->k);
+        workload->bytes += ck_matrix_bytes(&args->a, args->batch, args->m, args->k);
 }
 
 double ck_workload_seconds(const ck_workload *workload, const ck_instance *instance)
@@ -171,7 +165,7 @@ double ck_workload_seconds(const ck_workload *workload, const ck_instance *insta
     const double busy = (double)each * workload->busy / (double)workload->blocks;
     const double alone = (double)ck_ceil_div(each, resident) * workload->alone / (double)workload->blocks;
     const double running = fmax(busy, fmax(alone, workload->longest)) / gpu->clock_hz;
-    const double moving = workload->bytes / (0.85 * gpu->bytes_per_second);
+    const double moving = workload->bytes / (CK_MEMORY_SHARE * gpu->bytes_per_second);
     /* The two never overlap entirely. */
     return CK_LAUNCH_SECONDS + fmax(running, moving) + 0.2 * fmin(running, moving);
 }

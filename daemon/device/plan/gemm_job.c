@@ -167,8 +167,8 @@ bool ck_view_is_shared_by_batches(const ck_view *view)
 ck_matrix ck_view_matrix(const ck_view *view)
 {
     const ck_desc *desc = &view->desc;
-    ck_matrix matrix = {(char *)view->data + ck_dtype_bytes(view->dtype, desc->offset), 0,
-                        desc->strides[desc->rank - 2], desc->strides[desc->rank - 1], view->dtype};
+    ck_matrix matrix = {ck_first_element(view), 0, desc->strides[desc->rank - 2],
+                        desc->strides[desc->rank - 1], view->dtype};
     fold_batches(desc, &matrix.batch_stride);
     return matrix;
 }
@@ -192,11 +192,8 @@ static int64_t cols_of(const ck_gemm_job *job, ck_role role)
 /* Its strides, without its offset. */
 static ck_matrix strides_of(const ck_gemm_job *job, ck_role role)
 {
-    const ck_view *view = &job->views[role];
-    const ck_desc *desc = &view->desc;
-    ck_matrix matrix = {view->data, 0, desc->strides[desc->rank - 2], desc->strides[desc->rank - 1],
-                        view->dtype};
-    fold_batches(desc, &matrix.batch_stride);
+    ck_matrix matrix = ck_view_matrix(&job->views[role]);
+    matrix.data = job->views[role].data;
     if (role == CK_ROLE_B)
         matrix = ck_matrix_transposed(matrix);
     if (role > CK_ROLE_D)
@@ -216,7 +213,7 @@ static ck_matrix matrix_of(const ck_gemm_job *job, ck_role role)
     if (!view->dtype)
         return (ck_matrix){0};
     ck_matrix matrix = strides_of(job, role);
-    matrix.data = (char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset);
+    matrix.data = ck_first_element(view);
     return matrix;
 }
 

@@ -189,16 +189,10 @@ static schedule schedule_of(const ck_gpu *gpu, const ck_kernel *kernel, ck_pipel
     return plan;
 }
 
-/* An instruction that takes FP4 on both sides has no zeros to put against the codes past K. */
-static bool takes_depth(const ck_kernel *kernel, const ck_gemm_args *args)
-{
-    return !ck_is_fp4(kernel->info.a) || args->k % ck_dtype_block(kernel->info.a) == 0;
-}
-
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
-    if (!takes_depth(kernel, args) || ck_gemm_is_fused(args))
+    if (ck_ends_inside_block(args) || ck_gemm_is_fused(args))
         return INFINITY;
     const ck_instance instance = instance_of(gpu, kernel);
     return args->routes.tiles

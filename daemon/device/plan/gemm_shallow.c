@@ -10,7 +10,6 @@
 #define GATHERED_ROW_CLOCKS 128.0 /* if that is read by elements */
 #define LOAD_CLOCKS 900.0         /* from a step's requests to their data */
 #define LONE_RUN_CLOCKS 4000.0    /* of a thread, to write a run by elements */
-#define MEMORY_SHARE 0.85
 #define START_SECONDS 2e-6
 
 #define SHALLOW_KERNEL(type_name, type)                                                                      \
@@ -44,12 +43,6 @@ static int64_t threads_of(const ck_gemm_args *args)
     return args->batch * args->m * ck_ceil_div(args->n, CK_SHALLOW_RUN);
 }
 
-static double bytes_of(const ck_gemm_args *args, const ck_matrix *matrix, int64_t rows, int64_t columns)
-{
-    return (double)(matrix->batch_stride ? args->batch : 1) * (double)rows *
-           (double)ck_dtype_bytes(matrix->dtype, columns);
-}
-
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
@@ -61,11 +54,11 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
     const double busy =
         warps * (WARP_CLOCKS + (double)args->k * (is_in_runs(args) ? ROW_CLOCKS : GATHERED_ROW_CLOCKS));
     const double waiting = (double)ck_ceil_div(args->k, CK_SHALLOW_STEP) * LOAD_CLOCKS;
-    const double bytes = bytes_of(args, &args->a, args->m, args->k) +
-                         bytes_of(args, &args->b, args->k, args->n) +
-                         bytes_of(args, &args->epilogue.d, args->m, args->n);
+    const double bytes = ck_matrix_bytes(&args->a, args->batch, args->m, args->k) +
+                         ck_matrix_bytes(&args->b, args->batch, args->k, args->n) +
+                         ck_matrix_bytes(&args->epilogue.d, args->batch, args->m, args->n);
     return START_SECONDS + waiting / gpu->clock_hz +
-           fmax(busy / gpu->clock_hz, bytes / (MEMORY_SHARE * gpu->bytes_per_second));
+           fmax(busy / gpu->clock_hz, bytes / (CK_MEMORY_SHARE * gpu->bytes_per_second));
 }
 
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,

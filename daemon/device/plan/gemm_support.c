@@ -29,17 +29,18 @@ static const ck_kernel kernels[] = {
 
 const ck_gemm_family ck_support_family = {.kernels = kernels, .count = CK_COUNT(kernels)};
 
-int64_t ck_scratch_room(const ck_launcher *launcher)
-{
-    return launcher->scratch_limit - launcher->scratch_used;
-}
-
 ck_matrix ck_matrix_transposed(ck_matrix matrix)
 {
     const int64_t row_stride = matrix.row_stride;
     matrix.row_stride = matrix.col_stride;
     matrix.col_stride = row_stride;
     return matrix;
+}
+
+double ck_matrix_bytes(const ck_matrix *matrix, int64_t batch, int64_t rows, int64_t columns)
+{
+    return (double)(matrix->batch_stride ? batch : 1) * (double)rows * (double)columns *
+           ck_dtype_bits(matrix->dtype) / 8;
 }
 
 bool ck_rows_are_aligned(const ck_matrix *matrix, int bytes)
@@ -99,6 +100,11 @@ double ck_usual_routed_tiles(const ck_gemm_args *args, int64_t tile_rows)
 bool ck_kernel_takes_rows(const ck_kernel *kernel, const ck_gemm_args *args)
 {
     return kernel->info.max_m == 0 || args->m <= kernel->info.max_m || args->routes.tiles;
+}
+
+bool ck_ends_inside_block(const ck_gemm_args *args)
+{
+    return args->k % ck_dtype_block(args->a.dtype) != 0;
 }
 
 bool ck_may_merge(const ck_gemm_args *args)
@@ -256,11 +262,11 @@ double ck_repack_seconds(const ck_gpu *gpu, int64_t bytes)
     return CK_LAUNCH_SECONDS + 2 * (double)bytes / (0.7 * gpu->bytes_per_second);
 }
 
-static ck_view view_of(ck_launcher *launcher, const ck_matrix *matrix, const int64_t lengths[3])
+static ck_view view_of(const ck_matrix *matrix, const int64_t lengths[3])
 {
-    ck_view view = {.dtype = matrix->dtype, .data = matrix->data, .scale_span = CK_MAX_ELEMENTS};
+    ck_view view;
     const int64_t strides[] = {matrix->batch_stride, matrix->row_stride, matrix->col_stride};
-    ck_desc_init(&view.desc, 3, lengths, strides, 0, 1, &launcher->error);
+    ck_view_of_memory(&view, matrix->dtype, matrix->data, 3, lengths, strides);
     return view;
 }
 
@@ -276,12 +282,8 @@ static ck_matrix repacked(ck_launcher *launcher, const ck_gemm_args *args, ck_ma
         .col_stride = 1,
         .dtype = operand.dtype,
     };
-    const ck_convert convert = {.src = view_of(launcher, &operand, lengths),
-                                .dst = view_of(launcher, &copy, lengths)};
-    const char *kernel = launcher->kernel;
-    if (launcher->error.status == CK_OK)
-        ck_plan_convert(launcher, &convert);
-    launcher->kernel = kernel;
+    const ck_view from = view_of(&operand, lengths), to = view_of(&copy, lengths);
+    ck_plan_copy(launcher, &from, &to);
     return copy;
 }
 

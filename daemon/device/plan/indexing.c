@@ -1,16 +1,16 @@
-/* Plans a gather or a scatter: indices that strides describe, each of a scatter's once, and then the moves.
+/*
+ * Plans a gather or a scatter. Indices that are not plain strides are packed first, and those that a scatter
+ * repeats are dropped, all but the last. Then one kernel moves the elements.
  */
 #include <string.h>
 
 #include "daemon/device/plan/convert.h"
 #include "daemon/device/plan/index.h"
 
-/* Each run looks through the later indices itself if they are this few, and all runs together look so often.
- */
+/* A scatter's threads look for a later equal index themselves: among so many at most, so often in all. */
 #define LOOK_AHEAD 64
 #define LOOKS (1 << 22)
-/* Waves look ahead for all indices sooner than three launches would settle them, if they read only so many.
- */
+/* Up to so many comparisons, one launch that looks ahead is faster than the three that claim places. */
 #define WAVE_LOOKS (1 << 23)
 /* A row's threads take at least so many runs that are neighbours, where it has them. */
 #define LEAST_SPREAD 8
@@ -53,11 +53,6 @@ static const ck_desc *indexed_side(const job *j)
     return j->scatters ? &j->op.target.desc : &j->op.source.desc;
 }
 
-static const int32_t *first_index(const job *j)
-{
-    return (const int32_t *)j->op.indices.data + j->op.indices.desc.offset;
-}
-
 /* ---- Indices in scratch ---- */
 
 static ck_view without_repeats(const job *j)
@@ -85,10 +80,9 @@ static void use_indices(job *j, ck_view packed)
 
 static void pack_indices(job *j)
 {
-    ck_convert copy = {.src = without_repeats(j)};
-    copy.dst = packed_like(j, &copy.src.desc);
-    ck_plan_convert(j->launcher, &copy);
-    use_indices(j, copy.dst);
+    const ck_view once = without_repeats(j), packed = packed_like(j, &once.desc);
+    ck_plan_copy(j->launcher, &once, &packed);
+    use_indices(j, packed);
 }
 
 static void launch_claims(ck_launcher *launcher, ck_claim_args *args, ck_claim_step step)
@@ -111,7 +105,7 @@ static void claim_places(ck_launcher *launcher, ck_claim_args *args)
         args->place_strides[dim] = dim == args->axis ? 0 : places;
         places *= dim == args->axis ? 1 : args->items.lengths[dim];
     }
-    const int64_t room = (launcher->scratch_limit - launcher->scratch_used) / 2 / (int64_t)sizeof(uint32_t);
+    const int64_t room = ck_scratch_room(launcher) / 2 / (int64_t)sizeof(uint32_t);
     args->places = ck_min(places, ck_max(room, ck_ceil_div(places, MOST_TURNS)));
     args->claims = launcher->scratch(launcher, args->places * (int64_t)sizeof(uint32_t));
     for (; args->first_place < places; args->first_place += args->places)
@@ -124,7 +118,7 @@ static void settle_indices(job *j)
     ck_launcher *launcher = j->launcher;
     const ck_view once = without_repeats(j), settled = packed_like(j, &once.desc);
     ck_claim_args args = {.items = ck_index_space_of(&once.desc, 1),
-                          .indices = first_index(j),
+                          .indices = ck_first_element(&j->op.indices),
                           .length = ck_min(indexed_side(j)->lengths[j->op.axis], INT64_C(1) << 31),
                           .settled = settled.data,
                           .bad_indices = j->op.bad_indices,
@@ -197,14 +191,10 @@ static int choose_kernel(const job *j, const walk_dim *dims, int rank)
 /* With offsets in so many units an element. */
 static ck_walk_side side_of(const ck_view *view, int64_t unit)
 {
-    return (ck_walk_side){view->dtype,
-                          view->data,
-                          view->scales,
-                          view->tensor_scales,
-                          view->scale_origin,
-                          view->scale_span,
-                          view->desc.offset * unit,
-                          1};
+    ck_walk_side side = ck_walk_side_of(view);
+    side.offset *= unit;
+    side.step = 1;
+    return side;
 }
 
 /* Returns the kernel that takes these arguments, or GENERAL where there is none. */
@@ -221,7 +211,7 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
     const int64_t threads = ck_min(runs, ck_round_up(ck_ceil_div(runs, depth), LEAST_SPREAD));
     *args = (ck_indexed_run_args){
         .runs = {side_of(&j->op.source, unit), side_of(&j->op.target, unit), .columns = dims->length * unit},
-        .indices = first_index(j),
+        .indices = ck_first_element(&j->op.indices),
         .spread = threads * run,
         .pitch = indexed_side(j)->strides[j->op.axis] * unit,
         .length = indexed_side(j)->lengths[j->op.axis],
@@ -250,7 +240,7 @@ static void launch_general(const job *j)
     ck_indexed_general_args args = {j->op.source,
                                     j->op.target,
                                     ck_index_space_of(indices, 1),
-                                    .indices = first_index(j),
+                                    .indices = ck_first_element(&j->op.indices),
                                     .bad_indices = j->op.bad_indices,
                                     .axis = j->op.axis,
                                     .scatters = j->scatters};

@@ -102,6 +102,18 @@ struct ck_launcher {
     void (*launch)(ck_launcher *, const ck_kernel *, int64_t blocks, const void *args, size_t size);
 };
 
+/* The scratch that is left; it may be negative. */
+static inline int64_t ck_scratch_room(const ck_launcher *launcher)
+{
+    return launcher->scratch_limit - launcher->scratch_used;
+}
+
+/* Of an affine view, or NULL if it is absent. */
+static inline void *ck_first_element(const ck_view *view)
+{
+    return view->dtype ? (char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset) : NULL;
+}
+
 /* An A that is read through a separable view. Of its ck_matrix, only the data and the batch stride count. */
 typedef struct ck_gemm_window {
     ck_separable view;
@@ -152,6 +164,8 @@ typedef struct ck_choice {
 void ck_plan_gemm(ck_launcher *launcher, const ck_gemm *gemm);
 void ck_plan_attention(ck_launcher *launcher, const ck_attention *attention);
 void ck_plan_convert(ck_launcher *launcher, const ck_convert *convert);
+/* A copy or a cast on the way to another kernel, whose name the reply keeps. */
+void ck_plan_copy(ck_launcher *launcher, const ck_view *from, const ck_view *to);
 void ck_plan_largest(ck_launcher *launcher, const ck_largest *largest);
 void ck_plan_rescale(ck_launcher *launcher, const ck_rescale *rescale);
 void ck_plan_indexing(ck_launcher *launcher, const ck_indexing *indexing, bool scatters);

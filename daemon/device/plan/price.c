@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #define RESIDENT_THREADS 1024.0
-#define MEMORY_SHARE 0.85
 /* What reading a lone element from memory costs. Writing one reads it too. */
 #define SECTOR_BYTES 64.0
 #define LINE_BYTES 128.0
@@ -55,7 +54,7 @@ static void price_desc(ck_launcher *launcher, const ck_desc *desc, ck_dtype type
         each = fmax(bytes_each(desc, along, size), size);
     if (written && each > 2 * size)
         each *= 2;
-    launcher->seconds += elements * each / (MEMORY_SHARE * launcher->gpu->bytes_per_second);
+    launcher->seconds += elements * each / (CK_MEMORY_SHARE * launcher->gpu->bytes_per_second);
 }
 
 void ck_price_view(ck_launcher *launcher, const ck_view *view, int along, bool written)

@@ -7,6 +7,9 @@
 
 #include "daemon/device/plan/plan.h"
 
+/* Of the memory's peak rate, what a kernel reaches. */
+#define CK_MEMORY_SHARE 0.85
+
 /* In place of a dimension: the kernel goes through a view in whichever order suits the memory. */
 #define CK_BEST_ORDER (-1)
 

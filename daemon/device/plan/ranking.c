@@ -68,8 +68,7 @@ static ck_rank_side side_of(const ck_view *view)
 {
     if (!view->dtype)
         return (ck_rank_side){0};
-    return (ck_rank_side){(char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset),
-                          view->desc.strides[view->desc.rank - 1], view->dtype};
+    return (ck_rank_side){ck_first_element(view), view->desc.strides[view->desc.rank - 1], view->dtype};
 }
 
 static int64_t stride_of(const ck_view *view, int dim)
@@ -135,7 +134,7 @@ int64_t ck_rank_count_parts(const ck_launcher *launcher, const ck_top_k *op)
 {
     const int64_t tiles = ck_ceil_div(row_length(op), tile_of(op));
     const int64_t balanced = (int64_t)sqrt(2.0 * (double)row_length(op) / (double)op->part.k) + 1;
-    const int64_t fitting = (launcher->scratch_limit - launcher->scratch_used) / 2 / ck_rank_list_bytes(op);
+    const int64_t fitting = ck_scratch_room(launcher) / 2 / ck_rank_list_bytes(op);
     const int64_t filling = launcher->gpu->units * BLOCKS_PER_UNIT / row_count(op);
     const int64_t most = ck_max(1, ck_min(ck_min(balanced, fitting), filling));
     return tiles <= FEW_TILES ? 1 : ck_ceil_div(tiles, ck_ceil_div(tiles, most));

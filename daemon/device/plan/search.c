@@ -75,19 +75,12 @@ static void search_panels(ck_launcher *launcher, const ck_search *search)
 
 /* ---- By groups ---- */
 
-static const char *first_byte(const ck_view *view)
-{
-    return view->dtype ? (const char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset) : NULL;
-}
-
 static bool has_aligned_vectors(const ck_view *view, int along)
 {
     const ck_desc *desc = &view->desc;
     const int64_t pitch = desc->lengths[1 - along] > 1 ? desc->strides[1 - along] : 0;
     return desc->affine && desc->strides[along] == 1 && desc->lengths[along] > 0 &&
-           ((uintptr_t)first_byte(view) | (uint64_t)(2 * pitch) | (uint64_t)(2 * desc->lengths[along])) %
-                   16 ==
-               0;
+           (uintptr_t)ck_first_element(view) % 16 == 0 && pitch % 8 == 0 && desc->lengths[along] % 8 == 0;
 }
 
 static bool is_plain_term(const ck_view *term)
@@ -145,12 +138,12 @@ static void search_groups(ck_launcher *launcher, const ck_search *search, const 
 {
     const ck_desc *queries = &search->queries.desc, *base = &search->base.desc;
     const int64_t groups = ck_ceil_div(base->lengths[1], CK_SEARCH_GROUP);
-    ck_search_args args = {.queries = first_byte(&search->queries),
-                           .base = first_byte(&search->base),
+    ck_search_args args = {.queries = ck_first_element(&search->queries),
+                           .base = ck_first_element(&search->base),
                            .query_pitch = 2 * queries->strides[0],
                            .base_pitch = 2 * base->strides[1],
-                           .scale = (const float *)first_byte(&search->scale),
-                           .bias = (const float *)first_byte(&search->bias),
+                           .scale = ck_first_element(&search->scale),
+                           .bias = ck_first_element(&search->bias),
                            .scale_step = search->scale.desc.strides[1],
                            .bias_step = search->bias.desc.strides[1],
                            .query_count = (int32_t)queries->lengths[0],
