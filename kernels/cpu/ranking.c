@@ -173,7 +173,9 @@ static void run_search(const ck_cpu *cpu, const ck_op *op, int64_t scratch_limit
         ck_product product;
         ck_top_k top_k;
         ck_search_steps(search, &panel, scratch, &product, &top_k);
-        if (!top_k.part.carry)
+        if (top_k.part.carry)
+            top_k.part.carry += panel.first_query * top_k.part.k;
+        else
             top_k.part.carry = (ck_entry *)((char *)scratch + plan.heaps_at);
         top_k.part.completes &= panel.first_vector + panel.vectors == search->base.desc.lengths[1];
         ck_cpu_gemm(cpu, &(ck_gemm){&product, 1, .alpha = 1}, scratch_limit / 2,

@@ -7,8 +7,8 @@
 
 ck_dtype ck_search_score_type(const ck_search *search)
 {
-    return ck_score_type(search->queries.dtype, search->base.dtype,
-                         search->scale.dtype || search->bias.dtype);
+    const ck_dtype sums = ck_accumulator_type(search->queries.dtype, search->base.dtype);
+    return sums == CK_I32 && (search->scale.dtype || search->bias.dtype) ? CK_F32 : sums;
 }
 
 static int64_t even_pieces(int64_t length, int64_t most, int64_t grain)
@@ -76,7 +76,5 @@ void ck_search_steps(const ck_search *search, const ck_search_panel *panel, void
     *top_k = (ck_top_k){scores, search->scores, search->indices, search->part};
     take_queries(&top_k->values, panel);
     take_queries(&top_k->indices, panel);
-    if (top_k->part.carry)
-        top_k->part.carry += panel->first_query * top_k->part.k;
     top_k->part.first_index += panel->first_vector;
 }

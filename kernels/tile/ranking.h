@@ -54,13 +54,6 @@ CK_INLINE bool ck_has_narrow_keys(ck_dtype type)
     return type == CK_F32 || type == CK_I32 || type == CK_F16 || type == CK_BF16;
 }
 
-/* What a search ranks its scores in. */
-CK_INLINE ck_dtype ck_score_type(ck_dtype queries, ck_dtype base, bool scaled_or_shifted)
-{
-    const ck_dtype sums = ck_accumulator_type(queries, base);
-    return sums == CK_I32 && scaled_or_shifted ? CK_F32 : sums;
-}
-
 /* Some queries against some of the base. A search is a product and then a top_k for each such panel. */
 typedef struct ck_search_panel {
     int64_t first_query, queries, first_vector, vectors;
@@ -68,6 +61,7 @@ typedef struct ck_search_panel {
 
 /* Host code only, from here on. */
 
+/* What a search ranks its scores in. */
 ck_dtype ck_search_score_type(const ck_search *search);
 
 /* The largest panel, from the origin, whose scores fit so many bytes. Like the rest, it has even sizes. */
@@ -80,8 +74,8 @@ bool ck_search_next_panel(const ck_search *search, const ck_search_panel *first,
 int64_t ck_search_score_bytes(const ck_search *search, const ck_search_panel *panel);
 
 /*
- * The product that puts a panel's scores in `memory`, and the top_k that ranks them with the search's own
- * carry, as if the panel were all of the base.
+ * The product that puts a panel's scores in `memory`, and the top_k that ranks them as if the panel were all
+ * of the base. Its carry is still the search's own: the back end moves it on to the panel's first query.
  */
 void ck_search_steps(const ck_search *search, const ck_search_panel *panel, void *memory, ck_product *product,
                      ck_top_k *top_k);

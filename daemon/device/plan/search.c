@@ -39,6 +39,14 @@ static void multiply(ck_launcher *launcher, const ck_product *product)
     launcher->scratch_used = mark;
 }
 
+/* The queries' lists lie back to back, as they do where a slice takes them all at once. */
+static void move_carry(ck_top_k *top_k, const ck_search_panel *panel)
+{
+    const int64_t before = panel->first_query * (ck_rank_list_bytes(top_k) / panel->queries);
+    if (top_k->part.carry)
+        top_k->part.carry = (ck_entry *)((char *)top_k->part.carry + before);
+}
+
 static void search_panels(ck_launcher *launcher, const ck_search *search)
 {
     const int64_t share = launcher->scratch_limit / 4, vectors = search->base.desc.lengths[1];
@@ -58,6 +66,7 @@ static void search_panels(ck_launcher *launcher, const ck_search *search)
     ck_search_panel panel = first;
     do {
         ck_search_steps(search, &panel, scores, &product, &top_k);
+        move_carry(&top_k, &panel);
         multiply(launcher, &product);
         kernel = kernel ? kernel : launcher->kernel;
         if (lists) {

@@ -39,6 +39,7 @@ void add_large(Suite *suite);
 void check_random_product(int most);
 void check_random_conversion(int most);
 void check_random_experts(int most);
+void check_nearest_vectors(int64_t queries, int64_t vectors);
 
 /* A random expression; every reduction over `count` axes; both norms and both forms of softmax. */
 void check_random_map(shape of, cktile_dtype arithmetic);

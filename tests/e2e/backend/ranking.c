@@ -253,6 +253,12 @@ static void check_search(search_case is, form as, filling with)
     session_tidy();
 }
 
+void check_nearest_vectors(int64_t queries, int64_t vectors)
+{
+    check_search((search_case){queries, vectors, 8, 1, CKTILE_F16, CKTILE_F16, false, false}, RESIDENT_PACKED,
+                 SMALL_INTEGERS);
+}
+
 START_TEST(every_kind_of_vector_is_searched)
 {
     check_search(searches[_i], RESIDENT_PACKED, NORMAL);

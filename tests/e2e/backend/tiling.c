@@ -114,6 +114,13 @@ START_TEST(maps_reductions_and_norms_hold_in_small_panels)
 }
 END_TEST
 
+/* A small GPU takes some slices of these by panels of a few queries, and others with all queries at once. */
+START_TEST(the_slices_of_a_search_agree_on_the_best_so_far)
+{
+    check_nearest_vectors(20, 18600 + 5200 * _i);
+}
+END_TEST
+
 static cktile_result measured_at_random(cktile_client *on, array *source, array *target)
 {
     EXPECT_OK_ON(on, cktile_convert(
@@ -216,6 +223,7 @@ void add_tiling(Suite *suite)
                         CKTILE_ACT_GELU_SIGMOID + 1);
     ADD_TABLE_TEST(tcase, conversions_hold_in_small_panels, shapes);
     ADD_TABLE_TEST(tcase, maps_reductions_and_norms_hold_in_small_panels, shapes);
+    tcase_add_loop_test(tcase, the_slices_of_a_search_agree_on_the_best_so_far, 0, 2);
     ADD_TABLE_TEST(tcase, draws_and_statistics_do_not_depend_on_panels, shapes);
     tcase_add_loop_test(tcase, random_requests_hold_in_small_panels, 0, mixture_seeds());
     if (!test_small())
