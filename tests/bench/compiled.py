@@ -1,7 +1,7 @@
 """The peer of models.py: the same models at PyTorch's best, in process.
 
-A Llama's layers are written out with joined weights and a cache of fixed size. Each layer is compiled and tuned by
-torch.compile, and a whole pass is replayed as one CUDA graph. No token leaves the GPU.
+A decoder's layers are written out with joined weights and a cache of fixed size. Each layer is compiled and tuned by
+torch.compile, and a whole pass is replayed as one CUDA graph. Inputs and results stay on the GPU.
 """
 
 import copy
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch._inductor.config
 import transformers
 from torch import Tensor
 from torch.nn import functional
@@ -65,10 +66,16 @@ class Layer(torch.nn.Module):
             joined(attention.q_proj, attention.k_proj, attention.v_proj),
             joined(attention.o_proj),
         )
+        self.head_gains = [
+            joined(each) for name, each in attention.named_children() if name.endswith("_norm")
+        ]
         self.gate_up, self.down = joined(mlp.gate_proj, mlp.up_proj), joined(mlp.down_proj)
 
+    def normalize(self, x: Tensor, gain: Tensor) -> Tensor:
+        return functional.rms_norm(x, gain.shape, gain, self.epsilon)
+
     def project(self, x: Tensor, gain: Tensor, weight: Tensor) -> Tensor:
-        return functional.linear(functional.rms_norm(x, gain.shape, gain, self.epsilon), weight)
+        return functional.linear(self.normalize(x, gain), weight)
 
     def forward(
         self, x: Tensor, keys: Tensor, values: Tensor, places: Tensor, cos: Tensor, sin: Tensor
@@ -78,6 +85,8 @@ class Layer(torch.nn.Module):
             self.project(x, self.first_gain, self.qkv).unflatten(-1, (sum(self.heads), -1)).transpose(1, 2)
         )
         q, k, v = heads.split(self.heads, dim=1)
+        if self.head_gains:
+            q, k = map(self.normalize, (q, k), self.head_gains)
         q, k = apply_rotary_pos_emb(q, k, cos, sin)
         keys[:, :, places] = k
         values[:, :, places] = v
@@ -90,7 +99,7 @@ class Layer(torch.nn.Module):
         return x + functional.linear(functional.silu(gate) * up, self.down)
 
 
-class Llama:
+class Decoder:
     def __init__(self, model: Any, run_layer: Callable[..., Tensor]) -> None:
         self.model, self.run_layer = model, run_layer
         self.layers = [Layer(layer, model.config) for layer in model.model.layers]
@@ -117,23 +126,23 @@ class Llama:
         return work
 
 
-def check_llama() -> None:
-    """A prompt and then a token must give the logits of transformers' own small Llama."""
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "vocab_size": 50, "initializer_range": 0.2}
-    config = transformers.LlamaConfig(
-        **sizes, num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=2
-    )
-    model, ids, places = transformers.LlamaForCausalLM(config), torch.randint(50, (3, 9)), torch.arange(9)
-    peer, wanted = Llama(model, Layer.forward), model(ids).logits
+def check_decoder(kind: str) -> None:
+    """A prompt and then a token must give the logits of transformers' own small model."""
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "vocab_size": 50, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **heads, initializer_range=0.2)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    ids, places = torch.randint(50, (3, 9)), torch.arange(9)
+    peer, wanted = Decoder(model, Layer.forward), model(ids).logits
     cache = peer.new_cache(3, 9)
     for part, last in (slice(0, 8), 7), (slice(8, 9), 8):
         found = peer.logits(ids[:, part], cache, places[part])()
         torch.testing.assert_close(found, wanted[:, last], rtol=1e-4, atol=1e-4)
 
 
-def llama_jobs(model: Any) -> Iterator[Job]:
-    check_llama()
-    peer = Llama(model, tuned(Layer.forward))
+def decoder_jobs(model: Any) -> Iterator[Job]:
+    check_decoder(model.config.model_type)
+    peer = Decoder(model, tuned(Layer.forward))
     for name, batch, tokens in (
         ("a token, batch 1", 1, 1),
         ("a token, batch 16", 16, 1),
@@ -155,4 +164,20 @@ def bert_jobs(model: Any) -> Iterator[Job]:
     )
 
 
-JOBS = {"llama": llama_jobs, "bert": bert_jobs}
+def image_jobs(model: Any) -> Iterator[Job]:
+    for each in model.parameters():
+        each.data = each.clone(memory_format=torch.channels_last if each.ndim == 4 else torch.preserve_format)
+    run = torch.compile(lambda images: model(images).pooler_output, dynamic=False)
+    images = torch.randn(64, 3, 224, 224).to(model.device, model.dtype, memory_format=torch.channels_last)
+    with torch._inductor.config.patch(freezing=True):  # which folds batch norms, and joins weights
+        timer = replayed(lambda: run(images))
+    yield "64 images", timer
+
+
+JOBS = {
+    "llama": decoder_jobs,
+    "qwen3": decoder_jobs,
+    "bert": bert_jobs,
+    "vit": image_jobs,
+    "resnet": image_jobs,
+}

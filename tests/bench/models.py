@@ -3,7 +3,7 @@
 
 Weights are random, in the true shapes. A token's time is the median gap between two tokens of a stock
 generate(), after a prompt of about 480. "eager" is the same call on the model itself, on the GPU if there is one.
-"compiled" is PyTorch at its best (compiled.py), for a Llama or BERT on a GPU.
+"compiled" is PyTorch at its best (compiled.py), on a GPU.
     models.py [MODEL[:FORMAT|eager|eager-f32|compiled]]...
 """
 
@@ -40,12 +40,12 @@ CONFIGS = {
     "llama-135m": lambda: llama(30, 576, 1536, 9, 3, 49152, True),
     "gpt-oss-20b": lambda: transformers.GptOssConfig(num_hidden_layers=24, num_local_experts=32),
     "qwen3-4b": lambda: transformers.Qwen3Config(
-        num_hidden_layers=36, hidden_size=2560, intermediate_size=9728, num_key_value_heads=8
+        num_hidden_layers=36,
+        hidden_size=2560,
+        intermediate_size=9728,
+        num_key_value_heads=8,
+        tie_word_embeddings=True,
     ),
-    "gemma3-4b": lambda: transformers.Gemma3TextConfig(
-        num_hidden_layers=34, hidden_size=2560, intermediate_size=10240, sliding_window=1024
-    ),
-    "gpt2-large": lambda: transformers.GPT2Config(n_layer=36, n_embd=1280, n_head=20),
     "bert-base": transformers.BertConfig,
     "vit-base": transformers.ViTConfig,
     "resnet-50": transformers.ResNetConfig,
@@ -128,7 +128,7 @@ def jobs(choice: str) -> Iterator[tuple[str, Callable[[], float]]]:
     model = build(name)
     if format == "compiled":
         if not GPU or model.config.model_type not in compiled.JOBS:
-            sys.exit(f"{choice}: the compiled peer needs a GPU, and a Llama or BERT")
+            sys.exit(f"{choice}: the compiled peer needs a GPU, and has no experts")
         yield from compiled.JOBS[model.config.model_type](model)
         return
     if format == "eager-f32":

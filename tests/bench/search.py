@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times searches and a large gather through the daemon at $CKTILE_SERVER, beside PyTorch on the same GPU.
+"""Times searches and large gathers through the daemon at $CKTILE_SERVER, beside PyTorch on the same GPU.
 
 The sides take turns, and are timed by the host's clock. Ours is timed twice: as the blocking C call, and as the
 Python method. A search takes its queries from the host and brings its results there. Every result is checked.
@@ -16,9 +16,16 @@ import cktile
 import torch
 from cktile import _c
 
-VECTORS, DEPTH, K = 2_000_000, 384, 10
-TABLE, WIDTH, TOKENS = 128_256, 2048, 1 << 19
-ROUNDS, CALLS = 5, 8
+# A base, and for each search of it the number of queries and k.
+SEARCHES = {
+    (2_000_000, 384, torch.float16): [(1, 10), (64, 10), (1000, 10)],
+    (500_000, 768, torch.float16): [(1, 100), (32, 100), (256, 10)],
+    (1_200_000, 100, torch.float16): [(16, 10)],
+    (500_000, 384, torch.float32): [(4, 10), (100, 10)],
+}
+WIDTHS = 2048, 768, 1001, 300, 64
+TABLE_ELEMENTS, GATHERED_ELEMENTS = 1 << 28, 1 << 30
+ROUNDS, CALLS = 5, 5
 
 
 def medians(*sides: Callable[[], Any]) -> list[float]:
@@ -45,30 +52,31 @@ def c_call(client: cktile.Client, name: str, *values: Any) -> Callable[[], None]
     return lambda: connection.call(function, connection.pointer, *operands, None, None)
 
 
-def search(client: cktile.Client, base: torch.Tensor, resident: cktile.Tensor, count: int) -> None:
-    queries = torch.randn(count, DEPTH).half()
+def search(client: cktile.Client, base: torch.Tensor, resident: cktile.Tensor, count: int, k: int) -> None:
+    queries = torch.randn(count, base.shape[1], dtype=base.dtype)
     exact = queries.cuda().float() @ base.float().T
     array = queries.numpy()
-    best = client.search(array, resident, K)
+    best = client.search(array, resident, k)
     scores, indices = (torch.from_numpy(each).cuda() for each in best)
     distinct = (indices.sort().values.diff() > 0).all()
-    for expected in exact.topk(K).values, exact.gather(1, indices.long()):
+    for expected in exact.topk(k).values, exact.gather(1, indices.long()):
         if not (distinct and torch.allclose(scores, expected, rtol=1e-5, atol=0)):
             sys.exit(f"the search for {count} queries is wrong")
     times = medians(
-        lambda: [each.cpu() for each in (queries.cuda() @ base.T).topk(K)],
+        lambda: [each.cpu() for each in (queries.cuda() @ base.T).topk(k)],
         c_call(client, "search", array, resident, *best),
-        lambda: client.search(array, resident, K),
+        lambda: client.search(array, resident, k),
     )
-    report(f"top {K} of {VECTORS} x {DEPTH} f16, {count} queries", *times)
+    report(f"top {k} of {len(base)} x {base.shape[1]} f{8 * base.itemsize}, {count} queries", *times)
 
 
-def gather(client: cktile.Client) -> None:
+def gather(client: cktile.Client, width: int) -> None:
     """The peer is a plain copy of as many bytes."""
-    table = torch.randn(TABLE, WIDTH, dtype=torch.bfloat16, device="cuda")
-    ids = torch.randint(TABLE, (TOKENS, 1), dtype=torch.int32)
+    rows, tokens = TABLE_ELEMENTS // width, GATHERED_ELEMENTS // width
+    table = torch.randn(rows, width, dtype=torch.bfloat16, device="cuda")
+    ids = torch.randint(rows, (tokens, 1), dtype=torch.int32)
     expected = table[ids[:, 0].cuda()]
-    operands = client.put(table.cpu()), client.put(ids), client.zeros((TOKENS, WIDTH), "bf16")
+    operands = client.put(table.cpu()), client.put(ids), client.zeros((tokens, width), "bf16")
     client.gather(*operands)
     sample = client.copy(operands[2][::101], torch.empty_like(expected[::101], device="cpu"))
     if not torch.equal(sample.cuda(), expected[::101]):
@@ -79,7 +87,7 @@ def gather(client: cktile.Client) -> None:
         c_call(client, "gather", *operands),
         lambda: client.gather(*operands),
     )
-    report(f"gather of {TOKENS} rows of {WIDTH} bf16", *times)
+    report(f"gather of {tokens} rows of {width} bf16", *times)
 
 
 def main() -> None:
@@ -88,11 +96,13 @@ def main() -> None:
         print(
             f"{client.info().device}, PyTorch {torch.__version__}: PyTorch, then C and Python with their ratios"
         )
-        base = torch.randn(VECTORS, DEPTH, dtype=torch.float16, device="cuda")
-        resident = client.put(base.cpu())
-        for count in 1, 64:
-            search(client, base, resident, count)
-        gather(client)
+        for (vectors, depth, dtype), cases in SEARCHES.items():
+            base = torch.randn(vectors, depth, dtype=dtype, device="cuda")
+            resident = client.put(base.cpu())
+            for count, k in cases:
+                search(client, base, resident, count, k)
+        for width in WIDTHS:
+            gather(client, width)
 
 
 if __name__ == "__main__":
