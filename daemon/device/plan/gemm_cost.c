@@ -9,6 +9,7 @@
 #define CODES_PER_CYCLE 12.0 /* decoded */
 #define FMA_PER_CYCLE 128.0
 #define OUTPUTS_PER_CYCLE 8.0
+#define GENERAL_OUTPUTS_PER_CYCLE 0.47
 #define GATHERED_PER_CYCLE 6.0
 
 #define LOAD_CYCLES 700.0      /* from a request to its data */
@@ -134,6 +135,19 @@ static double trips_of(const ck_instance *instance, const ck_gemm_args *args)
                : 1;
 }
 
+/* Outside its usual case, writer.hpp goes through whole tiles, and slowly. Parts of K are always usual. */
+static double output_cycles(const ck_kernel_info *info, const ck_gemm_args *args, int64_t splits)
+{
+    const ck_epilogue_args *epilogue = &args->epilogue;
+    const ck_dtype type = epilogue->d.dtype;
+    const bool usual = !epilogue->c.dtype && !epilogue->scale_a.dtype && !epilogue->scale_b.dtype &&
+                       epilogue->activation <= CK_ACT_RELU &&
+                       (type == info->c || (info->c == CK_F32 && ck_dtype_bits(type) == 16)) &&
+                       args->n % CK_REDUCE_RUN == 0 && ck_rows_are_aligned(&epilogue->d, 8);
+    return (double)ck_min(info->block_tile[0], args->m) * info->block_tile[1] /
+           (usual || splits > 1 ? OUTPUTS_PER_CYCLE : GENERAL_OUTPUTS_PER_CYCLE);
+}
+
 void ck_workload_add(ck_workload *workload, const ck_instance *instance, const ck_pipeline_product *product,
                      int64_t splits)
 {
@@ -141,7 +155,7 @@ void ck_workload_add(ck_workload *workload, const ck_instance *instance, const c
     const int32_t *tile = instance->kernel->info.block_tile;
     const step_cycles cost = step_of(instance, product);
     const double steps = (double)ck_ceil_div(ck_min(product->split_depth, args->k), tile[2]);
-    const double output = (double)ck_min(tile[0], args->m) * tile[1] / OUTPUTS_PER_CYCLE;
+    const double output = output_cycles(&instance->kernel->info, args, splits);
     const double wait = LOAD_CYCLES / (instance->occupancy.stages - 1);
     const double alone = BLOCK_CYCLES + output + steps * (fmax(cost.busy + STEP_CYCLES, wait) + cost.stalled);
     const int64_t blocks = ck_tile_count(instance->kernel, args) * splits;

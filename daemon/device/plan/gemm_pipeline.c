@@ -6,9 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Of a thread, for an element of a tile. */
-#define WRITER_CLOCKS 2200.0
-
 #define WAVE_SIZE(targets) (CK_CDNA & (targets) ? 64 : 32)
 
 #define INSTANCE(on, symbol_, name_, a_, b_, is_tf32, instruction_, m, n, k, waves_m, waves_n, stages,       \
@@ -200,25 +197,6 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
                : schedule_of(gpu, kernel, product_in_window(kernel, args, hints->window), hints).seconds;
 }
 
-/* The estimates are for writer.hpp's usual case. In any other it goes through whole tiles, and slowly. */
-static double writer_elements(const ck_kernel *kernel, const ck_gemm_args *args, int64_t blocks)
-{
-    const ck_epilogue_args *epilogue = &args->epilogue;
-    const ck_dtype type = epilogue->d.dtype;
-    const bool usual = !epilogue->c.dtype && !epilogue->scale_a.dtype && !epilogue->scale_b.dtype &&
-                       epilogue->activation <= CK_ACT_RELU &&
-                       (type == kernel->info.c || (kernel->info.c == CK_F32 && ck_dtype_bits(type) == 16)) &&
-                       args->n % CK_REDUCE_RUN == 0 && ck_rows_are_aligned(&epilogue->d, 8);
-    return usual ? 0 : (double)blocks * kernel->info.block_tile[0] * kernel->info.block_tile[1];
-}
-
-static void price_writer(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
-                         int64_t blocks)
-{
-    ck_price_items(launcher, writer_elements(kernel, args, blocks),
-                   writer_elements(kernel, args, 1) / kernel->info.threads / CK_REDUCE_RUN, WRITER_CLOCKS);
-}
-
 static void launch_product(ck_launcher *launcher, const ck_kernel *kernel, ck_pipeline_args *args,
                            const ck_gemm_hints *hints)
 {
@@ -238,7 +216,6 @@ static void launch_product(ck_launcher *launcher, const ck_kernel *kernel, ck_pi
         product->a_access = CK_ACCESS_ALONG_K;
     }
     launcher->launch(launcher, kernel, ck_tile_count(kernel, parts) * splits, args, sizeof *args);
-    price_writer(launcher, kernel, parts, ck_tile_count(kernel, parts) * splits);
     ck_split_finish(launcher, &whole, parts, splits);
     launcher->kernel = kernel->info.name;
 }
@@ -254,7 +231,6 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         return;
     }
     launcher->launch(launcher, kernel, ck_routed_blocks(kernel, args), &call, sizeof call);
-    price_writer(launcher, kernel, args, ck_routed_blocks(kernel, args));
 }
 
 static bool reads_window(const ck_gemm_args *args, const ck_gemm_window *window)
@@ -327,6 +303,4 @@ void ck_pipeline_launch_group(ck_launcher *launcher, const ck_kernel *kernel, co
     };
     free(products);
     launcher->launch(launcher, kernel, blocks, &call, sizeof call);
-    for (const ck_gemm_args *at = members; at < members + count; at++)
-        ck_price_items(launcher, writer_elements(kernel, at, ck_tile_count(kernel, at)), 0, WRITER_CLOCKS);
 }
