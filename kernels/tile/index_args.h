@@ -22,6 +22,7 @@ typedef struct ck_indexed_run_args {
     uint64_t *bad_indices;          /* may be NULL */
     uint32_t on_axis[CK_WALK_RANK]; /* 1 for the dimension of the walk that is the axis, else 0 */
     bool scatters;
+    bool realigns; /* runs of bytes begin where the target is aligned, so a row's first may be short too */
     /* Where a run is not written if its index comes again: the indices along the axis, and their stride. */
     uint32_t rivals;
     int64_t rival_stride;

@@ -197,6 +197,17 @@ static ck_walk_side side_of(const ck_view *view, int64_t unit)
     return side;
 }
 
+static bool is_worth_realigning(const ck_view *target, int64_t row_bytes)
+{
+    const ck_desc *desc = &target->desc;
+    int64_t starts = desc->offset;
+    for (int d = 0; d < desc->rank; d++)
+        starts |= desc->strides[d] == 1 ? 0 : desc->strides[d];
+    return row_bytes >= LEAST_SPREAD * CK_RUN_BYTES &&
+           ((uintptr_t)target->data | (uint64_t)(starts * ck_dtype_bytes(target->dtype, 1))) % CK_RUN_BYTES !=
+               0;
+}
+
 /* Returns the kernel that takes these arguments, or GENERAL where there is none. */
 static int make_walk(const job *j, ck_indexed_run_args *args)
 {
@@ -206,7 +217,8 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
         return GENERAL;
     const int64_t unit = kernel == ROWS ? ck_dtype_bytes(j->op.source.dtype, 1) : 1;
     const int64_t run = kernel == ROWS ? CK_RUN_BYTES : kernel == ELEMENTS ? 1 : CK_CAST_RUN;
-    const int64_t runs = ck_ceil_div(dims->length * unit, run),
+    const bool realigns = kernel == ROWS && is_worth_realigning(&j->op.target, dims->length * unit);
+    const int64_t runs = ck_ceil_div(dims->length * unit + (realigns ? run - 1 : 0), run),
                   depth = kernel == ROWS || kernel == FP4_ROWS ? CK_INDEX_DEPTH : 1;
     const int64_t threads = ck_min(runs, ck_round_up(ck_ceil_div(runs, depth), LEAST_SPREAD));
     *args = (ck_indexed_run_args){
@@ -216,7 +228,8 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
         .pitch = indexed_side(j)->strides[j->op.axis] * unit,
         .length = indexed_side(j)->lengths[j->op.axis],
         .bad_indices = j->op.bad_indices,
-        .scatters = j->scatters};
+        .scatters = j->scatters,
+        .realigns = realigns};
     int64_t items = 1;
     for (int d = 0; d < rank; d++) {
         const int64_t length = d == 0 ? threads : dims[d].length;

@@ -19,10 +19,22 @@ struct Bytes {
     static constexpr int length = CK_RUN_BYTES;
     using Value = Packed<uint8_t, length>;
 
+    /* A whole run that starts within a word comes from the five words that hold it. */
     static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
     {
-        return load_packed<uint8_t, length>(static_cast<const uint8_t *>(args.src.data) + run.src, 1,
-                                            run.count, false);
+        const uint8_t *from = static_cast<const uint8_t *>(args.src.data) + run.src;
+        const int skew = reinterpret_cast<uintptr_t>(from) % 4;
+        if (skew == 0 || run.count < length)
+            return load_packed<uint8_t, length>(from, 1, run.count, false);
+        uint32_t words[length / 4 + 1];
+        CK_UNROLL
+        for (int i = 0; i <= length / 4; i++)
+            words[i] = load<uint32_t>(from - skew + 4 * i);
+        Value value;
+        CK_UNROLL
+        for (int i = 0; i < length / 4; i++)
+            value.words[i] = (uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * skew;
+        return value;
     }
 
     static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &value)
@@ -137,8 +149,10 @@ template <class Job, int Depth> CK_DEVICE void move_runs(const ck_indexed_run_ar
         return;
 
     const bool inside = ck_index_is_inside(*index, args.length);
-    const int64_t shift = inside ? *index * args.pitch : 0,
-                  left = args.runs.columns - int64_t{spot.index[0]} * Job::length;
+    const int64_t shift = inside ? *index * args.pitch : 0, column = int64_t{spot.index[0]} * Job::length;
+    const int64_t src = spot.src + (args.scatters ? 0 : shift), dst = spot.dst + (args.scatters ? shift : 0);
+    const int lead =
+        args.realigns ? (reinterpret_cast<uintptr_t>(args.runs.dst.data) + dst) % CK_RUN_BYTES : 0;
     if (!inside && counts)
         count_bad(args.bad_indices);
     if ((args.scatters && !inside) ||
@@ -148,10 +162,9 @@ template <class Job, int Depth> CK_DEVICE void move_runs(const ck_indexed_run_ar
     typename Job::Value values[Depth] = {};
     CK_UNROLL
     for (int i = 0; i < Depth; i++) {
-        const int64_t further = i * args.spread;
-        runs[i] = {spot.src + further + (args.scatters ? 0 : shift),
-                   spot.dst + further + (args.scatters ? shift : 0),
-                   static_cast<int>(ck_max(0, ck_min(Job::length, left - further))), false};
+        const int64_t start = i * args.spread - lead, begin = ck_max(start, -column),
+                      end = ck_min(start + Job::length, args.runs.columns - column);
+        runs[i] = {src + begin, dst + begin, static_cast<int>(ck_max(0, end - begin)), false};
         if (inside && runs[i].count > 0)
             values[i] = Job::read(args.runs, runs[i]);
     }

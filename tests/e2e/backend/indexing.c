@@ -11,6 +11,7 @@ typedef struct geometry {
 static const geometry geometries[] = {
     {{2, {50, 96}}, {2, {7, 1}}, {2, {7, 96}}, 0},                   /* embeddings */
     {{2, {9, 1100}}, {2, {5, 1}}, {2, {5, 1100}}, -2},               /* long rows that end anywhere */
+    {{2, {19, 257}}, {2, {17, 1}}, {2, {17, 257}}, 0},               /* and start anywhere */
     {{4, {2, 3, 20, 16}}, {4, {2, 1, 4, 1}}, {4, {2, 3, 4, 16}}, 2}, /* a key cache */
     {{4, {2, 3, 20, 16}}, {1, {1}}, {4, {2, 3, 1, 16}}, 2},          /* one position of it */
     {{3, {4, 6, 8}}, {3, {4, 1, 1}}, {3, {4, 6, 8}}, 0},             /* beams */
