@@ -239,8 +239,11 @@ CK_DEVICE Vec<T, N> apply_gate(const ck_gate &gate, ck_activation activation, Ve
         x = x > limit ? limit : x;
     detail::activate(activation, gates);
     CK_UNROLL
-    for (int i = 0; i < N; i++)
-        gates[i] *= (ups[i] > limit ? limit : ups[i] < -limit ? -limit : ups[i]) + offset;
+    for (int i = 0; i < N; i++) {
+        /* One choice inside the other would be compiled to a branch. */
+        const T capped = ups[i] > limit ? limit : ups[i];
+        gates[i] *= (capped < -limit ? -limit : capped) + offset;
+    }
     return gates;
 }
 
