@@ -16,6 +16,7 @@ typedef struct ck_shallow_args {
     uint32_t batch, m, runs; /* `runs` in each row */
     ck_magic32 per_row, per_batch;
     bool in_runs; /* B's rows are whole aligned runs */
+    bool bare;    /* so are D's, in 16 bits, and the epilogue has nothing else to do */
 } ck_shallow_args;
 
 #endif

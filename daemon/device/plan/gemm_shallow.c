@@ -38,6 +38,13 @@ static bool is_in_runs(const ck_gemm_args *args)
     return args->n % CK_SHALLOW_RUN == 0 && ck_rows_are_aligned(&args->b, 16);
 }
 
+static bool is_bare(const ck_gemm_args *args)
+{
+    const ck_epilogue_args *e = &args->epilogue;
+    return is_in_runs(args) && ck_dtype_bits(e->d.dtype) == 16 && ck_rows_are_aligned(&e->d, 16) &&
+           ck_epilogue_is_plain(e) && e->alpha == 1 && !e->tensor_b.values;
+}
+
 static int64_t threads_of(const ck_gemm_args *args)
 {
     return args->batch * args->m * ck_ceil_div(args->n, CK_SHALLOW_RUN);
@@ -76,7 +83,8 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
                                   .runs = runs,
                                   .per_row = ck_magic32_make(runs),
                                   .per_batch = ck_magic32_make(args->m),
-                                  .in_runs = is_in_runs(args)};
+                                  .in_runs = is_in_runs(args),
+                                  .bare = is_bare(args)};
     launcher->launch(launcher, kernel, ck_ceil_div(threads_of(args), CK_SHALLOW_THREADS), &call, sizeof call);
     if (!call.in_runs)
         ck_price_items(launcher, (double)threads_of(args), 1, LONE_RUN_CLOCKS);
