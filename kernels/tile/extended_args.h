@@ -18,6 +18,12 @@ typedef struct ck_row_count {
     ck_magic32 per_batch;
 } ck_row_count;
 
+CK_INLINE int64_t ck_row_offset(const ck_matrix *matrix, const ck_row_count *count, uint32_t row)
+{
+    const uint32_t batch = ck_magic32_divide(count->per_batch, row);
+    return batch * matrix->batch_stride + (row - batch * count->m) * matrix->row_stride;
+}
+
 /*
  * Sorts the rows of A by expert, keeping their order within each, and cuts each expert's rows into tiles.
  * Rows with a bad id come last, have no tile, and are zeroed in D.

@@ -42,7 +42,8 @@ CK_INLINE bool ck_epilogue_is_plain(const ck_epilogue_args *epilogue)
 
 /* Rows [first_row, end_row) of A meet one expert. A tile that is not needed has none. */
 typedef struct ck_routed_tile {
-    int32_t expert, first_row, end_row, unused;
+    int32_t expert, first_row, end_row;
+    int32_t used; /* how many tiles are needed, which come first. The same in each */
 } ck_routed_tile;
 
 /*

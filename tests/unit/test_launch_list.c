@@ -1,4 +1,5 @@
-/* Which operations share a launch list, and which of its words are addresses. It needs no device. */
+/* Which operations share a launch list, what it launches, and which of its words are addresses. It needs no
+ * device. */
 #include <string.h>
 
 #include "daemon/device/launch_list.h"
@@ -78,11 +79,63 @@ START_TEST(a_seed_that_equals_an_address_stays_a_seed)
 }
 END_TEST
 
+static const ck_gpu hopper = {.target = CK_SM90A,
+                              .units = 132,
+                              .wave_size = 32,
+                              .shared_bytes = 227 << 10,
+                              .l2_bytes = 50 << 20,
+                              .clock_hz = 1.98e9,
+                              .bytes_per_second = 3.35e12};
+
+/* Weights are stored [N, K]. */
+static ck_view matrices(ck_dtype type, int64_t count, int64_t rows, int64_t columns)
+{
+    const bool weights = type == CK_MXFP4;
+    ck_view view = {type, memory, .scales = weights ? memory : NULL, .scale_span = CK_MAX_ELEMENTS};
+    ck_assert_int_eq(ck_desc_init(&view.desc, 3, (int64_t[]){count, rows, columns},
+                                  weights ? (int64_t[]){rows * columns, 1, rows} : NULL, 0, 1, &error),
+                     CK_OK);
+    return view;
+}
+
+static size_t launches_on_hopper(ck_product product)
+{
+    const ck_op op = {CK_OP_GEMM, .gemm = {&product, 1, .alpha = 1}};
+    ck_op_key key = {0};
+    ck_launch_list list;
+    ck_assert_int_eq(ck_op_key_make(&key, &op, SCRATCH_LIMIT, &error), CK_OK);
+    ck_assert_int_eq(ck_launch_list_record(&list, &hopper, &op, &key, SCRATCH_LIMIT, &error), CK_OK);
+    const size_t count = list.command_count;
+    ck_launch_list_free(&list);
+    ck_op_key_free(&key);
+    return count;
+}
+
+START_TEST(hopper_never_decodes_fp4_weights_into_scratch)
+{
+    const int64_t m = INT64_C(1) << _i, n = 1536, k = 2048;
+    const ck_product product = {matrices(CK_BF16, 1, m, k), matrices(CK_MXFP4, 1, k, n),
+                                .d = matrices(CK_BF16, 1, m, n)};
+    ck_assert_uint_eq(launches_on_hopper(product), 1);
+}
+END_TEST
+
+START_TEST(hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch)
+{
+    const int64_t tokens = (int64_t[]){1, 192, 193}[_i], n = 2880;
+    const ck_product product = {matrices(CK_BF16, tokens, 4, n), matrices(CK_MXFP4, 128, n, n),
+                                matrices(CK_BF16, tokens, 4, n), .ids = matrices(CK_I32, tokens, 4, 1)};
+    ck_assert_uint_eq(launches_on_hopper(product), tokens <= 192 ? 1 : 2);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("launch lists");
     TCase *tcase = test_case(suite, "launch lists");
     tcase_add_test(tcase, of_an_address_only_the_alignment_counts);
     tcase_add_test(tcase, a_seed_that_equals_an_address_stays_a_seed);
+    tcase_add_loop_test(tcase, hopper_never_decodes_fp4_weights_into_scratch, 0, 17);
+    tcase_add_loop_test(tcase, hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch, 0, 3);
     return suite;
 }

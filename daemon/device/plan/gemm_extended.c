@@ -362,8 +362,12 @@ static bool try_fused_routes(const extended_planner *p, const ck_product *produc
         !p->gemm->gated || join_ups(p, product, job, &args) ? choose(p, &args) : (ck_choice){0};
     if (!choice.kernel)
         return false;
-    launch_route(p, route, choice.kernel, &args);
-    ck_launch_choice(p->launcher, choice, &args, p->hints);
+    ck_gemm_hints hints = *p->hints;
+    if (choice.family->can_route && choice.family->can_route(choice.kernel, route))
+        hints.route = route;
+    else
+        launch_route(p, route, choice.kernel, &args);
+    ck_launch_choice(p->launcher, choice, &args, &hints);
     return true;
 }
 

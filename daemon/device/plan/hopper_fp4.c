@@ -119,11 +119,28 @@ static ck_hopper_work work_of(const ck_gpu *gpu, const ck_gemm_args *args, const
     return ck_hopper_fp4_work(gpu, args, kernel->info.block_tile[0], kernel->info.block_tile[1]);
 }
 
+/*
+ * The kernel fits a routed product's stream-K to the tiles that are used, in this way. Whole tiles are timed
+ * with one more row of them, which often takes another round.
+ */
+static ck_hopper_cut routed_cut(const ck_gpu *gpu, const ck_gemm_args *args, const ck_hopper_work *work)
+{
+    const uint32_t all = work->clusters, tiles = work->rows * work->columns;
+    ck_hopper_work unlucky = *work;
+    unlucky.rows = ck_min(work->rows + 1, ck_most_routed_tiles(args, work->tile_rows));
+    const ck_hopper_cut whole = ck_hopper_timed(gpu, &unlucky, (ck_hopper_cut){.splits = 1});
+    const ck_hopper_cut streamed =
+        ck_hopper_timed(gpu, work, (ck_hopper_cut){1, tiles < all ? tiles : all + tiles % all, all, 0});
+    return all <= CK_HOPPER_STREAM_BLOCKS && streamed.seconds < whole.seconds ? streamed : whole;
+}
+
 /* For a product that may be merged with others, it is a function of B and the batch alone. */
 static ck_hopper_cut cut_of(const ck_gpu *gpu, const ck_gemm_args *args, const ck_kernel *kernel,
                             const ck_gemm_hints *hints)
 {
     const ck_hopper_work work = work_of(gpu, args, kernel);
+    if (args->routes.tiles)
+        return routed_cut(gpu, args, &work);
     if (!ck_may_merge(args) || hints->split_k > 0)
         return ck_hopper_best_cut(gpu, &work, hints->split_k);
     if (!is_narrow(kernel))
@@ -134,6 +151,17 @@ static ck_hopper_cut cut_of(const ck_gpu *gpu, const ck_gemm_args *args, const c
     return ck_hopper_timed(gpu, &work, ck_hopper_best_cut(gpu, &typical_work, 0));
 }
 
+static bool has_room_to_route(const ck_kernel *kernel, int64_t rows, int64_t experts)
+{
+    return kernel->info.block_tile[0] <= CK_HOPPER_ROUTED_TILE && rows <= CK_HOPPER_ROUTED_ROWS &&
+           experts * ck_ceil_div(rows, 32) <= CK_HOPPER_ROUTED_WORDS;
+}
+
+static bool can_route(const ck_kernel *kernel, const ck_route_args *route)
+{
+    return route->in_chunks && has_room_to_route(kernel, route->count.rows, route->experts);
+}
+
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
@@ -142,7 +170,9 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
         (ck_gemm_is_fused(args) && !can_read_in_place(args)))
         return INFINITY;
     const ck_hopper_tensor a = ck_hopper_tensor_of_a(args, 0);
-    return cut_of(gpu, args, kernel, hints).seconds + repack_seconds(gpu, a, ck_hopper_can_map(a)) +
+    const bool sorted_first = args->routes.tiles && !has_room_to_route(kernel, args->m, args->batch);
+    return cut_of(gpu, args, kernel, hints).seconds + (sorted_first ? CK_LAUNCH_SECONDS : 0) +
+           repack_seconds(gpu, a, ck_hopper_can_map(a)) +
            repack_seconds(gpu, codes_of(args), ck_hopper_can_map(codes_of(args))) +
            repack_seconds(gpu, scales_of(args), can_read_scales(args));
 }
@@ -156,6 +186,13 @@ static ck_hopper_output output_of(const ck_gemm_args *parts, const ck_kernel *ke
     return is_narrow(kernel) && output.has_operands && !output.has_residual
                ? ck_hopper_output_of(parts, CK_HOPPER_STORE_GENERAL)
                : output;
+}
+
+/* Where rows straddle lines of L2, two steps read each line, and it would be evicted between them. */
+static bool is_read_once(const ck_gemm_args *args, ck_hopper_tensor codes, int tile_m)
+{
+    return ck_hopper_rows_per_matrix(args) <= tile_m &&
+           ck_rows_are_aligned(&codes.matrix, CK_HOPPER_ROW_BYTES);
 }
 
 /* With no count if the schedule is of another kind. */
@@ -178,14 +215,17 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
     const ck_hopper_tensor codes =
         repacked_unless(launcher, codes_of(args), ck_hopper_can_map(codes_of(args)));
     const ck_hopper_tensor scales = repacked_unless(launcher, scales_of(args), can_read_scales(args));
-    const ck_hopper_work work = work_of(launcher->gpu, args, kernel);
+    ck_hopper_work work = work_of(launcher->gpu, args, kernel);
     const ck_hopper_cut cut =
         ck_hopper_fit_cut(launcher, args, hints, &work, cut_of(launcher->gpu, args, kernel, hints));
+    if (args->routes.tiles)
+        work.may_stream = cut.stream_tiles > 0;
     const ck_gemm_args parts = ck_split_begin(launcher, args, cut.splits);
     ck_hopper_fp4_args launch = {
-        .codes = {.early_steps = EARLY_STEPS, .once = ck_hopper_rows_per_matrix(args) <= tile_m},
+        .codes = {.early_steps = EARLY_STEPS, .once = is_read_once(args, codes, tile_m)},
         .output = output_of(&parts, kernel),
-        .schedule = ck_hopper_schedule_of(launcher, args, &work, cut, BAND_ROWS / tile_m),
+        .schedule =
+            ck_hopper_schedule_of(launcher, args, &work, cut, args->routes.tiles ? 1 : BAND_ROWS / tile_m),
         .format = args->b.dtype,
         .k = args->k,
         .row_scales = scales.inner,
@@ -194,7 +234,12 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         .scale_rows = ck_hopper_columns_of(scales),
     };
     launch.parts = parts_of(&launch.schedule);
-    ck_hopper_map_operand(launcher, &launch.a, a, tile_m);
+    if (hints->route) {
+        launch.route = *hints->route;
+        launch.a_matrix = hints->route->a;
+    } else {
+        ck_hopper_map_operand(launcher, &launch.a, a, tile_m);
+    }
     ck_hopper_map_operand(launcher, &launch.codes, codes, tile_n);
     if (!is_narrow(kernel))
         ck_hopper_map_output(launcher, &launch.output, args->batch * cut.splits, args->m);
@@ -203,6 +248,6 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
 }
 
 const ck_gemm_family ck_hopper_fp4_narrow_family = {narrow_kernels, CK_COUNT(narrow_kernels), estimate,
-                                                    .launch = launch};
+                                                    .launch = launch, .can_route = can_route};
 const ck_gemm_family ck_hopper_fp4_wide_family = {wide_kernels, CK_COUNT(wide_kernels), estimate,
                                                   .launch = launch};

@@ -109,5 +109,7 @@ ck_hopper_work ck_hopper_fp4_work(const ck_gpu *gpu, const ck_gemm_args *args, i
         .seconds = seconds_of,
     };
     ck_hopper_count_rows(&work, args);
+    if (args->routes.tiles)
+        work.rows = llround(ck_usual_routed_tiles(args, tile_m));
     return work;
 }

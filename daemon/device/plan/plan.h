@@ -10,6 +10,7 @@
 #define CK_DEVICE_PLAN_H
 
 #include "daemon/device/backend.h"
+#include "kernels/tile/extended_args.h"
 #include "kernels/tile/gemm_args.h"
 #include "kernels/tile/separable.h"
 
@@ -128,6 +129,7 @@ typedef struct ck_gemm_hints {
     int32_t split_k; /* 0: the family's choice */
     int64_t scratch_limit;
     const ck_gemm_window *window; /* NULL: A has strides */
+    const ck_route_args *route;   /* unless NULL, the kernel is to do this in ck_route's place */
 } ck_gemm_hints;
 
 /* GEMM kernels that are launched alike. The planner lists them, scores each and keeps the best. */
@@ -139,6 +141,8 @@ typedef struct ck_gemm_family {
     void (*launch)(ck_launcher *, const ck_kernel *, const ck_gemm_args *, const ck_gemm_hints *);
     /* NULL if it reads none. */
     bool (*reads_window)(const ck_gemm_args *, const ck_gemm_window *);
+    /* NULL if it never does ck_route's work itself. */
+    bool (*can_route)(const ck_kernel *, const ck_route_args *);
     /* Unless NULL, it gives rows that may merge the same bits as that family does. */
     const struct ck_gemm_family *sums_like;
 } ck_gemm_family;

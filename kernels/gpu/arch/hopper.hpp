@@ -8,6 +8,8 @@
 #include "kernels/gpu/arch/halves.hpp"
 #include "kernels/tile/dtype.h"
 
+#include <type_traits>
+
 /* Like CK_KERNEL, for blocks that start in clusters. The grid must be a whole number of them. */
 #define CK_CLUSTER_KERNEL(symbol, threads, blocks, Args)                                                     \
     extern "C" __global__ void __launch_bounds__(threads, 1) __cluster_dims__(blocks)                        \
@@ -45,6 +47,19 @@ template <int Tag = 0> CK_DEVICE float copy_apart(float value)
     float copy;
     asm volatile("mov.b32 %0, %1; // %2" : "=f"(copy) : "f"(value), "n"(Tag));
     return copy;
+}
+
+/*
+ * Registers cannot be indexed, so this calls take(constant) in a branch for each index. The assembly differs
+ * from branch to branch, which keeps the compiler from merging them into one that indexes after all.
+ */
+template <int Count, int Index = 0, class Take> CK_DEVICE void with_constant(int index, Take take)
+{
+    if constexpr (Index < Count - 1)
+        if (index != Index)
+            return with_constant<Count, Index + 1>(index, take);
+    take(std::integral_constant<int, Index>());
+    asm volatile("// index %0" ::"n"(Index) : "memory");
 }
 
 CK_DEVICE bool elect_one()

@@ -77,6 +77,7 @@ template <class Integer, int Count> CK_DEVICE void pin(Integer (&values)[Count])
 /* Inline assembly wants every register named, and numbers the other operands after them. */
 #define CK_NAMES_4 "%0, %1, %2, %3"
 #define CK_NAMES_8 CK_NAMES_4 ", %4, %5, %6, %7"
+#define CK_NAMES_12 CK_NAMES_8 ", %8, %9, %10, %11"
 #define CK_NAMES_16 CK_NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define CK_NAMES_24 CK_NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define CK_NAMES_32 CK_NAMES_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
@@ -95,6 +96,7 @@ template <class Integer, int Count> CK_DEVICE void pin(Integer (&values)[Count])
 
 #define CK_ACC_4(kind, d) kind((d)[0]), kind((d)[1]), kind((d)[2]), kind((d)[3])
 #define CK_ACC_8(kind, d) CK_ACC_4(kind, d), CK_ACC_4(kind, (d) + 4)
+#define CK_ACC_12(kind, d) CK_ACC_8(kind, d), CK_ACC_4(kind, (d) + 8)
 #define CK_ACC_16(kind, d) CK_ACC_8(kind, d), CK_ACC_8(kind, (d) + 8)
 #define CK_ACC_24(kind, d) CK_ACC_16(kind, d), CK_ACC_8(kind, (d) + 16)
 #define CK_ACC_32(kind, d) CK_ACC_24(kind, d), CK_ACC_8(kind, (d) + 24)
@@ -174,6 +176,7 @@ CK_WGMMA_SHARED(256, 128, "%128, %129", "%130", ", %131, %132")
 
 CK_WGMMA_REGISTERS(8, 4, "{%4, %5, %6, %7}, %8", "%9")
 CK_WGMMA_REGISTERS(16, 8, "{%8, %9, %10, %11}, %12", "%13")
+CK_WGMMA_REGISTERS(24, 12, "{%12, %13, %14, %15}, %16", "%17")
 CK_WGMMA_REGISTERS(32, 16, "{%16, %17, %18, %19}, %20", "%21")
 CK_WGMMA_REGISTERS(64, 32, "{%32, %33, %34, %35}, %36", "%37")
 CK_WGMMA_REGISTERS(96, 48, "{%48, %49, %50, %51}, %52", "%53")

@@ -5,12 +5,6 @@
 namespace ck
 {
 
-CK_DEVICE int64_t offset_of_row(const ck_matrix &matrix, const ck_row_count &count, uint32_t row)
-{
-    const uint32_t batch = ck_magic32_divide(count.per_batch, row);
-    return offset_of(matrix, batch, row - batch * count.m, 0);
-}
-
 /*
  * A counting sort in one launch. Every block counts all the ids for itself, which tells it where its own rows
  * go. The counts are integers, so the order of the atomics has no say.
@@ -40,7 +34,7 @@ class Router
             uint32_t found[together];
             CK_UNROLL
             for (int i = 0; i < together; i++)
-                found[i] = ids[offset_of_row(args.ids, args.count,
+                found[i] = ids[ck_row_offset(&args.ids, &args.count,
                                              ck_min(start + i * threads, args.count.rows - 1))];
             CK_UNROLL
             for (int i = 0; i < together; i++) {
@@ -95,17 +89,18 @@ class Router
             const uint32_t end_row = row + tables.counts[expert];
             tables.starts[expert] += row;
             for (; block_id() == 0 && expert < args.experts && row < end_row; row += args.tile_rows, tile++)
-                write_tile(tile, expert, row, ck_min(row + args.tile_rows, end_row));
+                write_tile(tile, expert, row, ck_min(row + args.tile_rows, end_row), all[1]);
             row = end_row;
         }
         for (tile = all[1] + thread; block_id() == 0 && tile < args.tile_count; tile += threads)
-            write_tile(tile, 0, 0, 0);
+            write_tile(tile, 0, 0, 0, all[1]);
     }
 
-    CK_DEVICE void write_tile(uint32_t tile, int32_t expert, int32_t first_row, int32_t end_row) const
+    CK_DEVICE void write_tile(uint32_t tile, int32_t expert, int32_t first_row, int32_t end_row,
+                              int32_t used) const
     {
         if (tile < args.tile_count)
-            store(args.tiles + tile, ck_routed_tile{expert, first_row, end_row, 0});
+            store(args.tiles + tile, ck_routed_tile{expert, first_row, end_row, used});
     }
 
     CK_DEVICE void place() const
@@ -116,7 +111,7 @@ class Router
             place += tables.experts[other] == expert;
         tables.places[thread] = place;
         args.row_offsets[place] =
-            expert < args.experts ? offset_of_row(args.d, args.count, first + thread) : CK_NO_ROW;
+            expert < args.experts ? ck_row_offset(&args.d, &args.count, first + thread) : CK_NO_ROW;
     }
 
     /* A unit is an element or a chunk, and `per_unit` elements. A row takes a wave, or more if there are few.
@@ -129,7 +124,7 @@ class Router
         const int64_t units = args.k / per_unit;
         for (uint32_t row = thread / team; row < own_rows; row += threads / team) {
             const Unit *from = static_cast<const Unit *>(args.a.data) +
-                               offset_of_row(args.a, args.count, first + row) / per_unit;
+                               ck_row_offset(&args.a, &args.count, first + row) / per_unit;
             Unit *to = static_cast<Unit *>(args.sorted.data) +
                        tables.places[row] * (args.sorted.row_stride / per_unit);
             for (int64_t start = thread % team; start < units; start += together * team) {
@@ -150,7 +145,7 @@ class Router
         const int bytes = ck_dtype_bytes(args.d.dtype, 1);
         for (uint32_t row = 0; row < own_rows; row++) {
             char *to =
-                static_cast<char *>(args.d.data) + offset_of_row(args.d, args.count, first + row) * bytes;
+                static_cast<char *>(args.d.data) + ck_row_offset(&args.d, &args.count, first + row) * bytes;
             for (int64_t column = thread; tables.experts[row] == args.experts && column < args.n;
                  column += threads)
                 for (int byte = 0; byte < bytes; byte++)
@@ -207,7 +202,8 @@ template <class T> CK_DEVICE void finish(const ck_finish_args &args)
     await_earlier_kernels();
     if (row >= args.count.rows)
         return;
-    const int64_t offset = args.row_offsets ? args.row_offsets[row] : offset_of_row(args.d, args.count, row);
+    const int64_t offset =
+        args.row_offsets ? args.row_offsets[row] : ck_row_offset(&args.d, &args.count, row);
     if (offset == CK_NO_ROW)
         return;
     Run run = static_cast<const Run *>(args.sums)[index];

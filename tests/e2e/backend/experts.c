@@ -17,6 +17,7 @@ typedef struct experts_case {
     cktile_activation activation;
     bool bias, scale_b, c, scale_a;
     bool row_for_each_choice, bad_ids, one_expert, tf32;
+    bool huge;    /* every third block of MXFP4 weights is too large for f16 */
     bool chained; /* every operand is seen through a view that strides cannot describe */
     layout in_a, in_b, in_d;
     place extras_at;
@@ -160,6 +161,8 @@ static void check_experts(experts_case is)
     uint64_t bad = 0;
     array *a = array_random(is.a, rows, is.in_a, NORMAL),
           *b = array_random(is.b, SHAPE(matrices, is.k, width), is.in_b, NORMAL);
+    for (size_t i = 0; i < b->scale_bytes && is.huge; i += 3)
+        b->scales[i] = 142;
     array *d = array_new(is.d, SHAPE(is.tokens, is.choices, is.n), is.in_d),
           *ids = is.experts ? random_ids(&is, &bad) : NULL;
     array *bias = maybe(is.bias, &is, is.d, is.experts ? SHAPE(matrices, width) : SHAPE(width));
@@ -195,6 +198,16 @@ static const experts_case cases[] = {
     {37, 2, 136, 64, 5, .b = CKTILE_NVFP4, SWIGLU, .bias = true, .bad_ids = true, .in_b = STORED_N_K},
     {37, 2, 72, 160, 5, .a = CKTILE_F16, .b = CKTILE_MXFP4, .bias = true, .row_for_each_choice = true,
      .in_b = STORED_N_K},
+    /* Hopper's blocks route these for themselves, up to the last one: it has a row too many. */
+    {1, 4, 264, 2880, 6, .b = CKTILE_MXFP4, GPT_OSS, .in_b = STORED_N_K},
+    {1, 1, 8, 32, 2, .b = CKTILE_MXFP4, .bad_ids = true, .in_b = STORED_N_K},
+    {13, 3, 24, 352, 2, .b = CKTILE_NVFP4, .one_expert = true, .row_for_each_choice = true,
+     .in_b = STORED_N_K},
+    {5, 3, 24, 320, 4, .a = CKTILE_F16, .b = CKTILE_MXFP4, .d = CKTILE_BF16, .huge = true,
+     .in_b = STORED_N_K},
+    {32, 4, 8, 32, 4096, .b = CKTILE_MXFP4, .bad_ids = true, .in_b = STORED_N_K},
+    {96, 8, 16, 32, 200, .b = CKTILE_MXFP4, SWIGLU, .bad_ids = true, .in_b = STORED_N_K},
+    {769, 1, 16, 32, 200, .b = CKTILE_MXFP4, SWIGLU, .bad_ids = true, .in_b = STORED_N_K},
     {70, 3, 40, 64, 3, GPT_OSS, .one_expert = true, .in_b = {RESIDENT}},
     {20, 3, 40, 64, 3, SWIGLU, .in_a = {SHARED, .before = 1}, .in_d = {RESIDENT, .after = 8},
      .extras_at = RESIDENT},

@@ -2,6 +2,7 @@
 #ifndef CK_GPU_GEMM_HOPPER_ARGS_H
 #define CK_GPU_GEMM_HOPPER_ARGS_H
 
+#include "kernels/tile/extended_args.h"
 #include "kernels/tile/gemm_args.h"
 #include "kernels/tile/magic.h"
 
@@ -26,6 +27,9 @@ enum {
     CK_HOPPER_FP4_NARROW_ROWS = 128, /* of weights in a tile */
     CK_HOPPER_FP4_STEP = 256,        /* elements of K */
     CK_HOPPER_FP4_NARROW_THREADS = 768,
+    CK_HOPPER_ROUTED_ROWS = CK_HOPPER_FP4_NARROW_THREADS, /* the most that a block routes for itself */
+    CK_HOPPER_ROUTED_WORDS = 16384,                       /* which hold a bit for each row and expert */
+    CK_HOPPER_ROUTED_TILE = 16, /* taller ones lose more by gathering A than they gain */
 };
 
 /* How a dense kernel's warpgroups share the work; dense.hpp explains. */
@@ -193,6 +197,7 @@ typedef struct ck_hopper_fp4_args {
     int32_t k, row_scales; /* how many scales a row has */
     ck_matrix a_matrix;
     ck_hopper_columns code_rows, scale_rows; /* of bytes. NVFP4's rows of scales start on even addresses */
+    ck_route_args route;                     /* it has no rows unless each block is to route for itself */
 } ck_hopper_fp4_args;
 
 #endif

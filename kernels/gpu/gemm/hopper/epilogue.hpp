@@ -39,19 +39,6 @@ class Epilogue : public ChunkOperands
         return chunk;
     }
 
-    /*
-     * Registers cannot be indexed, so a branch for each chunk moves it into place. The assembly differs from
-     * branch to branch, which keeps the compiler from merging them into one that indexes after all.
-     */
-    template <int Index = 0, class Take> static CK_DEVICE void with_constant(int index, Take take)
-    {
-        if constexpr (Index < chunks - 1)
-            if (index != Index)
-                return with_constant<Index + 1>(index, take);
-        take(std::integral_constant<int, Index>());
-        asm volatile("// chunk %0" ::"n"(Index) : "memory");
-    }
-
     /* Values start with the accumulators' own bits. */
     template <int Count> CK_DEVICE void scale(float (&values)[Count]) const
     {
@@ -161,7 +148,8 @@ class Epilogue : public ChunkOperands
         CK_NO_UNROLL
         for (int index = 0; index * chunk_length < length_inside(corner); index++) {
             Chunk chunk;
-            with_constant(index, [&](auto known) { chunk = chunk_of<start_of_box(known.value)>(values); });
+            with_constant<chunks>(index,
+                                  [&](auto known) { chunk = chunk_of<start_of_box(known.value)>(values); });
             if (output.epilogue.activation == CK_ACT_GELU) {
                 CK_UNROLL
                 for (float &value : chunk.v)
@@ -234,7 +222,7 @@ class Epilogue : public ChunkOperands
             BiasBits bias;
             Chunk chunk;
             const Vec<int64_t, 2> offsets = find_rows(at);
-            with_constant(index, [&](auto known) {
+            with_constant<chunks>(index, [&](auto known) {
                 bias = bias_bits[Transposed ? 0 : known.value % strip_chunks];
                 chunk = chunk_of<known.value * chunk_length>(acc);
             });

@@ -26,30 +26,98 @@ CK_DEVICE Job only_job(const ck_hopper_fp4_args &args)
     return job;
 }
 
-/* Queues the jobs and then an empty one. Only the last can be one that finishes a shared tile. */
-template <class Handover> CK_DEVICE void dispatch(const ck_hopper_fp4_args &args, const Job &only)
+/*
+ * The jobs of a routed product, of which only the kernel knows the number. It has to wait for that, so it is
+ * much shorter than the scheduler: tiles go along their rows and, in stream-K, the blocks share the last
+ * whole round and what follows it.
+ */
+class RoutedScheduler
 {
-    const ck_hopper_schedule &schedule = args.schedule;
+    const ck_hopper_schedule &schedule;
+    const ck_routed_tile *const routes;
+    ck_hopper_shares shares;
+    uint32_t tile = block_id(), whole_tiles, begin, end;
+
+    CK_DEVICE Job job_of(uint32_t tile, uint32_t first_step, uint32_t steps) const
+    {
+        const uint32_t row = ck_magic32_divide(schedule.per_band, tile);
+        const auto route = load<ck_routed_tile>(routes + row);
+        Job job = {route.first_row, route.end_row};
+        job.column = tile - row * schedule.columns;
+        job.batch = job.output_batch = route.expert;
+        job.first_step = first_step;
+        job.steps = steps;
+        job.shared = steps < schedule.steps;
+        return job;
+    }
+
+  public:
+    /* A band must be one row of tiles. If there is stream-K, every block must be meant to take part. */
+    CK_DEVICE RoutedScheduler(const ck_hopper_schedule &schedule, const ck_routed_tile *routes)
+        : schedule(schedule), routes(routes), shares(schedule.stream)
+    {
+        await_earlier_kernels();
+        const uint32_t tiles = routes->used * schedule.columns, blocks = shares.count;
+        whole_tiles = blocks ? (max(ck_magic32_divide(shares.per_count, tiles), 1) - 1) * blocks : tiles;
+        /* If there are fewer steps than blocks, the first ones take one each. */
+        const uint32_t steps = (tiles - whole_tiles) * schedule.steps;
+        shares.each = max(ck_magic32_divide(shares.per_count, steps), 1);
+        shares.rest = max(steps, blocks) - shares.each * blocks;
+        begin = start_of(shares, block_id());
+        end = min(start_of(shares, block_id() + 1), steps);
+    }
+
+    CK_DEVICE bool next(Job &job)
+    {
+        const bool whole = tile < whole_tiles;
+        if (!whole && end <= begin)
+            return false;
+        const uint32_t last = ck_magic32_divide(schedule.per_tile, end - 1), origin = last * schedule.steps;
+        const uint32_t high = whole ? schedule.steps : end - origin,
+                       low = whole ? 0 : max(begin, origin) - origin;
+        job = job_of(whole ? tile : whole_tiles + last, schedule.steps - high, high - low);
+        end = whole ? end : origin;
+        tile += schedule.clusters;
+        return true;
+    }
+
+    CK_DEVICE const ck_hopper_shares &stream() const
+    {
+        return shares;
+    }
+};
+
+/* Queues the jobs and then an empty one. Only the last can be one that finishes a shared tile. */
+template <class Handover>
+CK_DEVICE void dispatch(const ck_hopper_fp4_args &args, const Job &only, const ck_routed_tile *routes)
+{
     JobQueue queue;
     int peers = 0;
-    const auto put = [&](const Job &job) {
+    const auto put = [&](Job job, const ck_hopper_shares &stream) {
+        if (job.shared && !hands_on(job))
+            peers = job.shared = count_peers(stream, block_id(), args.schedule.steps - job.steps);
         queue.put(job);
         if (hands_on(job))
-            Handover::prepare_to_send(schedule);
-        else
-            peers = job.shared;
+            Handover::prepare_to_send(args.schedule);
     };
     if (args.parts.count > 0) {
-        put(only);
+        queue.put(only);
+        if (hands_on(only))
+            Handover::prepare_to_send(args.schedule);
+        else
+            peers = only.shared;
+    } else if (routes) {
+        RoutedScheduler scheduler(args.schedule, routes);
+        for (Job job; scheduler.next(job);)
+            put(job, scheduler.stream());
     } else {
-        Scheduler scheduler(schedule, block_id());
-        for (Job job; scheduler.next(job); put(job))
-            if (job.shared && !hands_on(job))
-                job.shared = count_peers(schedule, block_id(), job);
+        Scheduler scheduler(args.schedule, block_id());
+        for (Job job; scheduler.next(job);)
+            put(job, args.schedule.stream);
     }
     queue.put({});
     if (peers > 0)
-        Handover::prepare_to_receive(schedule, peers);
+        Handover::prepare_to_receive(args.schedule, peers);
 }
 
 } // namespace ck::hopper

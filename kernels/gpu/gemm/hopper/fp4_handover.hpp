@@ -17,7 +17,7 @@ namespace ck::hopper
 /* For `Warps` warps, with `Count` accumulators in each lane and registers for `Room` more. */
 template <int Count, int Warps, int Room> class Handover
 {
-    static constexpr int length = Count < 4 ? Count : 4, pieces = Count / length;
+    static constexpr int length = Count % 4 ? 2 : 4, pieces = Count / length;
     typedef Vec<uint32_t, length> Piece;
     static constexpr int block_pieces = Warps * pieces * wave_size, bytes = block_pieces * sizeof(Piece);
 

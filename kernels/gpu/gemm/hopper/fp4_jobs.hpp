@@ -35,7 +35,7 @@ class JobQueue
     /* By warps from 0 to 3 at least. A barrier must follow. */
     static CK_DEVICE void set_up(int warp, int reading_warps)
     {
-        slot(0).set_up(warp, slots, 1, reading_warps, true);
+        slot(0).set_up(warp, slots, 1, reading_warps, 1);
     }
 
     /* Number 0 to 3 of some more barriers, for one arrival each. */

@@ -9,6 +9,7 @@
  * What is added to a sum, and when, depends on the weights alone: every instance gives the same bits.
  */
 #include "kernels/gpu/arch/wgmma.hpp"
+#include "kernels/gpu/gemm/hopper/block_routes.hpp"
 #include "kernels/gpu/gemm/hopper/fp4_dispatch.hpp"
 #include "kernels/gpu/gemm/hopper/fp4_pair_epilogue.hpp"
 #include "kernels/gpu/gemm/hopper/fp4_weights.hpp"
@@ -36,13 +37,30 @@ template <int TileM> class Fp4Narrow
     static constexpr int stage_bytes = fp4_stage_bytes<tile_n> + 4 * a_box_bytes;
 
     /* The two halves of K meet here, with so many pieces of each lane at a time. */
-    static constexpr int piece_length = TileM == 8 ? 2 : 4, meeting_pieces = TileM <= 16 ? 1 : 2;
+    static constexpr int piece_length = TileM % 16 ? 2 : 4,
+                         meeting_pieces = (TileM < 32 ? TileM : 32) / 4 / piece_length;
     typedef Vec<float, piece_length> Piece;
     typedef Piece Meeting[consumer_warps][meeting_pieces][wave_size];
     typedef Handover<TileM / 4, consumer_warps, 48> Parts;
 
+    /* The routes lie after the meeting. Until they are made, the router has the stages. */
+    static constexpr bool may_route = TileM <= CK_HOPPER_ROUTED_TILE;
+    typedef BlockRouter<TileM> Router;
+
     static constexpr int stages = 4;
-    static_assert(stages_that_fit(stage_bytes, sizeof(Meeting)) >= stages, "shared memory");
+    static_assert(stages_that_fit(stage_bytes, sizeof(Meeting) + may_route * sizeof(BlockRoutes)) >= stages &&
+                      Router::room_bytes <= stages * stage_bytes,
+                  "shared memory");
+
+    static CK_DEVICE bool routes_itself(const Args &args)
+    {
+        return may_route && args.route.count.rows > 0;
+    }
+
+    static CK_DEVICE BlockRoutes &own_routes(const Ring &ring)
+    {
+        return *reinterpret_cast<BlockRoutes *>(ring.rest() + sizeof(Meeting));
+    }
 
     /* Where piece 0 to 15, of eight elements, lies in a stage, for a row of A and a half of the step. */
     static CK_DEVICE int a_piece(int half, int row, int piece)
@@ -71,6 +89,39 @@ template <int TileM> class Fp4Narrow
                 warp_barrier();
             }
         }
+    }
+
+    /* The same for rows that have not been sorted. Eight lanes take every fourth. */
+    static CK_DEVICE void gather_a(const Args &args, Ring ring)
+    {
+        const int row = lane_id() / 8, piece = lane_id() % 8;
+        await_earlier_kernels();
+        JobQueue jobs;
+        for (Job job; jobs.next(job);) {
+            const int height = job.end_row - job.first_row;
+            const uint16_t *rows[TileM / 4];
+            CK_UNROLL
+            for (int i = 0; i < TileM / 4; i++)
+                rows[i] = static_cast<const uint16_t *>(args.a_matrix.data) + 8 * piece +
+                          own_routes(ring).a_offsets[job.first_row + min(4 * i + row, height - 1)];
+            CK_NO_UNROLL
+            for (int step = job.first_step; step < job.first_step + job.steps; step++, ring.advance()) {
+                const uint32_t k = step * CK_HOPPER_FP4_STEP, to = shared_address(ring.data());
+                const int left = args.k - k - 8 * piece;
+                ring.wait_until_empty();
+                CK_UNROLL
+                for (int i = 0; i < TileM / 4; i++) {
+                    CK_UNROLL
+                    for (int box = 0; box < 4; box++)
+                        if (4 * i + row < height)
+                            copy_piece(to + a_piece(0, 4 * i + row, piece) + box * a_box_bytes,
+                                       rows[i] + k + 64 * box, 64 * box < left ? 16 : 0);
+                }
+                warp_barrier();
+                barrier_arrive_after_copies(ring.landed());
+            }
+        }
+        wait_for_copies();
     }
 
     /*
@@ -105,7 +156,8 @@ template <int TileM> class Fp4Narrow
                 ring.wait_until_landed();
                 CK_UNROLL
                 for (int row = 0; row < TileM; row += 16)
-                    reorder_rows(rows + row * CK_HOPPER_ROW_BYTES);
+                    if (row + warp / 2 * 8 < min(job.end_row - job.first_row, TileM))
+                        reorder_rows(rows + row * CK_HOPPER_ROW_BYTES);
                 publish_shared();
                 barrier_arrive_warp(ring.full());
             }
@@ -163,9 +215,14 @@ template <int TileM> class Fp4Narrow
         ScaleRow<tile_n, Format> upper(args, job, share.rows[0], block),
             lower(args, job, share.rows[1], block);
         const RowPair places = {{here(swizzled(share.rows[0], block)), here(swizzled(share.rows[1], block))}};
+        /* The second half of the last step may lie past the end of K. */
+        const bool idles =
+            (job.first_step + job.steps) * CK_HOPPER_FP4_STEP - args.k >= CK_HOPPER_FP4_STEP / 2 &&
+            share.half;
         bool left_out = false;
         CK_NO_UNROLL
-        for (int left = job.steps; left > 0; left--, ring.advance(), upper.advance(), lower.advance()) {
+        for (int left = job.steps - idles; left > 0;
+             left--, ring.advance(), upper.advance(), lower.advance()) {
             const SharedMatrix<false> a = first_a.moved(ring.stage * stage_bytes);
             uint32_t operands[32];
             ring.wait_until_full();
@@ -181,6 +238,11 @@ template <int TileM> class Fp4Narrow
             wgmma_wait<0>();
             pin(acc);
             barrier_arrive_warp(ring.empty());
+        }
+        if (idles) {
+            ring.wait_until_full();
+            barrier_arrive_warp(ring.empty());
+            ring.advance();
         }
         return left_out;
     }
@@ -219,6 +281,9 @@ template <int TileM> class Fp4Narrow
         /* The largest tile has no registers to hold the epilogue's operands meanwhile. */
         constexpr bool fetches_early = TileM < 64;
         const Share share(warp);
+        const int64_t *const a_offsets = routes_itself(args) ? own_routes(ring).a_offsets : nullptr;
+        const int64_t *const d_offsets =
+            routes_itself(args) ? own_routes(ring).d_offsets : args.output.row_offsets;
         JobQueue jobs;
         bool first_job = true;
         for (Job job; jobs.next(job); first_job = false, warp_barrier()) {
@@ -229,11 +294,11 @@ template <int TileM> class Fp4Narrow
             PairEpilogue<TileM / 8> epilogue(args.output);
             await_earlier_kernels();
             if (fetches_early && finishes)
-                epilogue.fetch(at, job.end_row);
+                epilogue.fetch(at, job.end_row, d_offsets);
             if (first_job && warp == 0)
                 Parts::allow_after(ring);
             Accumulators acc = {};
-            multiply_fp4<tile_n>(acc, args, job, share.rows, 0xF << 4 * share.half,
+            multiply_fp4<tile_n>(acc, args, job, share.rows, 0xF << 4 * share.half, a_offsets,
                                  [&](auto type, auto format) {
                                      return multiply<type.value, format.value>(acc, ring, args, job, share);
                                  });
@@ -241,7 +306,7 @@ template <int TileM> class Fp4Narrow
             Sums sums;
             add_halves(sums, acc, *reinterpret_cast<Meeting *>(ring.rest()), warp);
             if (!fetches_early && finishes)
-                epilogue.fetch(at, job.end_row);
+                epilogue.fetch(at, job.end_row, d_offsets);
             if (has_rows && Parts::complete(sums, args.schedule, job, warp))
                 epilogue.write(sums, at);
         }
@@ -254,15 +319,24 @@ template <int TileM> class Fp4Narrow
         const int warp = uniform_warp_id();
         if (warp == 2 && elect_one()) {
             prefetch_map_of(args.codes, tile_n);
-            prefetch_map_of(args.a, TileM);
+            if (!routes_itself(args))
+                prefetch_map_of(args.a, TileM);
         }
         const Job only = warp == 3 ? only_job(args) : Job{};
         if (warp >= 12)
-            ring.set_up(warp - 12, stages, Weights::arrivals + reorder_warps, consumer_warps, true);
+            ring.set_up(warp - 12, stages, Weights::arrivals + reorder_warps, consumer_warps,
+                        routes_itself(args) ? wave_size : 1);
         else if (warp >= 8)
             JobQueue::set_up(warp - 8, Weights::warps + 1 + reorder_warps + consumer_warps);
-        barrier();
-        admit_next_kernel();
+        if (routes_itself(args)) {
+            const Router router(args.route, ring.data(), warp);
+            barrier();
+            admit_next_kernel();
+            router.run(own_routes(ring));
+        } else {
+            barrier();
+            admit_next_kernel();
+        }
 
         if (warp >= 8) {
             grow_registers<96>();
@@ -270,9 +344,12 @@ template <int TileM> class Fp4Narrow
         } else {
             shrink_registers<48>();
             if (warp == 3)
-                dispatch<Parts>(args, only);
+                dispatch<Parts>(args, only,
+                                routes_itself(args) ? own_routes(ring).tiles : args.schedule.routes);
             else if (warp < Weights::warps)
                 Weights::run(args, ring, warp);
+            else if (warp == 2 && routes_itself(args))
+                gather_a(args, ring);
             else if (warp == 2)
                 load_a(args, ring);
             else if (warp >= 8 - reorder_warps)

@@ -13,7 +13,9 @@ namespace ck::hopper
 
 template <int Rows> class PairEpilogue
 {
-    typedef Vec<float, 2 * Rows> Values;
+    /* Vectors have a power of two of elements. */
+    static constexpr int padded_rows = Rows == 3 ? 4 : Rows;
+    typedef Vec<float, 2 * padded_rows> Values;
 
     const ck_hopper_output &output;
     int height = 0; /* from the lane's first row to the end, or none if its columns are outside D */
@@ -45,7 +47,7 @@ template <int Rows> class PairEpilogue
     CK_DEVICE void write_gated(const Values &values, int column) const
     {
         const ck_matrix &d = output.epilogue.d;
-        Vec<float, Rows> gates, ups;
+        Vec<float, padded_rows> gates = {}, ups = {};
         CK_UNROLL
         for (int i = 0; i < Rows; i++) {
             gates[i] = values[2 * i];
@@ -67,7 +69,7 @@ template <int Rows> class PairEpilogue
             return;
         }
         uint16_t *first = static_cast<uint16_t *>(d.data) + column;
-        const auto pairs = bit_cast<Vec<uint32_t, Rows>>(narrow_run(d.dtype, values));
+        const auto pairs = bit_cast<Vec<uint32_t, padded_rows>>(narrow_run(d.dtype, values));
         if (__builtin_expect(output.store != CK_HOPPER_STORE_ROWWISE, true)) {
             for_each_row([&](int i) { store(first + offsets[i], pairs[i]); });
         } else {
@@ -83,18 +85,21 @@ template <int Rows> class PairEpilogue
     }
 
     /* `at` is the lane's first element. Nothing here waits for a load. */
-    CK_DEVICE void fetch(Coordinate at, int end_row)
+    CK_DEVICE void fetch(Coordinate at, int end_row, const int64_t *row_offsets)
     {
         const ck_matrix &c = output.epilogue.c, &d = output.epilogue.d;
         height = at.inner < output.n ? end_row - at.outer : 0;
-        tensor_scale = tensor_scale_of(output, at.batch);
+        /* Were it the same in every lane, the warp would wait to move it to a uniform register. */
+        tensor_scale = height > 0 ? tensor_scale_of(output, at.batch) : 1;
         if (output.column_bias.dtype) {
+            /* The first column is even, which shortens the arithmetic. */
             CK_UNROLL
             for (int r = 0; r < 2; r++)
-                bias_bits[r] = load_element(output.column_bias, at.batch, min(at.inner + r, output.n - 1));
+                if (at.inner + r < output.n)
+                    bias_bits[r] = load_element(output.column_bias, at.batch, (at.inner & ~1) + r);
         }
-        if (output.row_offsets) {
-            for_each_row([&](int i) { offsets[i] = output.row_offsets[at.outer + 8 * i]; });
+        if (row_offsets) {
+            for_each_row([&](int i) { offsets[i] = row_offsets[at.outer + 8 * i]; });
         } else {
             CK_UNROLL
             for (int i = 0; i < Rows; i++)
@@ -112,19 +117,29 @@ template <int Rows> class PairEpilogue
     CK_DEVICE void write(const float (&sums)[2 * Rows], Coordinate at) const
     {
         const ck_epilogue_args &epilogue = output.epilogue;
-        Values values = bit_cast<Values>(sums);
+        Values values = {};
+        CK_UNROLL
+        for (int i = 0; i < 2 * Rows; i++)
+            values[i] = sums[i];
         if (__builtin_expect(output.store == CK_HOPPER_STORE_GENERAL, false))
             return write_general(values, at);
         CK_UNROLL
-        for (int i = 0; i < 2 * Rows; i++) {
-            values[i] *= static_cast<float>(epilogue.alpha) * tensor_scale;
-            if (output.has_residual) {
+        for (float &value : values.v)
+            value *= static_cast<float>(epilogue.alpha) * tensor_scale;
+        if (output.has_residual) {
+            const bool f16 = epilogue.c.dtype == CK_F16;
+            CK_UNROLL
+            for (int i = 0; i < 2 * Rows; i++) {
                 const uint16_t bits = residual[i / 2] >> i % 2 * 16;
-                values[i] += static_cast<float>(epilogue.beta) *
-                             (epilogue.c.dtype == CK_F16 ? widen_f16(bits) : ck_bf16_to_f32(bits));
+                values[i] +=
+                    static_cast<float>(epilogue.beta) * (f16 ? widen_f16(bits) : ck_bf16_to_f32(bits));
             }
-            if (output.column_bias.dtype)
-                values[i] += widen_element(output.column_bias.dtype, bias_bits[i % 2]);
+        }
+        if (const ck_dtype type = output.column_bias.dtype) {
+            const float bias[] = {widen_element(type, bias_bits[0]), widen_element(type, bias_bits[1])};
+            CK_UNROLL
+            for (int i = 0; i < 2 * Rows; i++)
+                values[i] += bias[i % 2];
         }
         if (__builtin_expect(output.gated, false))
             return write_gated(values, at.inner);

@@ -140,27 +140,29 @@ template <int Rows> class WeightLoader
 template <int Rows, ck_dtype Format> class ScaleRow
 {
     static constexpr int block_bytes = Format == CK_NVFP4 ? 2 : 1;
-    int start, skip;
+    int place, flip; /* a step's scales begin at one of two places in their pieces, in turn */
 
   public:
     CK_DEVICE ScaleRow(const ck_hopper_fp4_args &args, const Job &job, int row, int block)
-        : start(fp4_code_bytes<Rows> + row * fp4_scale_pitch + block * block_bytes),
-          skip(reinterpret_cast<uintptr_t>(weight_row<Rows>(args, args.scale_rows, job, row) +
-                                           job.first_step * scales_per_step(Format)) %
-               16)
     {
+        const int start = fp4_code_bytes<Rows> + row * fp4_scale_pitch + block * block_bytes;
+        const int skip = reinterpret_cast<uintptr_t>(weight_row<Rows>(args, args.scale_rows, job, row) +
+                                                     job.first_step * scales_per_step(Format)) %
+                         16;
+        place = here(start + skip);
+        flip = Format == CK_MXFP4 ? here(place ^ (start + (skip ^ 8))) : 0;
     }
 
     /* So many blocks further on: its MXFP4 scale, or both of NVFP4's. */
     CK_DEVICE int read(const char *data, int blocks = 0) const
     {
-        const char *place = data + start + skip + blocks * block_bytes;
-        return Format == CK_MXFP4 ? load<uint8_t>(place) : load<uint16_t>(place);
+        const char *from = data + place + blocks * block_bytes;
+        return Format == CK_MXFP4 ? load<uint8_t>(from) : load<uint16_t>(from);
     }
 
     CK_DEVICE void advance()
     {
-        skip ^= scales_per_step(Format) % 16;
+        place ^= flip;
     }
 };
 
@@ -191,10 +193,11 @@ CK_DEVICE void scale_again(uint32_t (&operands)[Count], const int (&scales)[Bloc
 /*
  * Adds the MXFP4 blocks that were left out of a lane's rows: one element at a time, from
  * global memory, and scaled in f32. Slow, and rare. Of each step's eight blocks it takes those in the mask.
+ * Unless NULL, `a_offsets` says where the rows of A start.
  */
 template <int Rows, int Count>
 CK_DEVICE void add_left_out(float (&acc)[Count], const ck_hopper_fp4_args &args, const Job &job, RowPair rows,
-                            unsigned mask)
+                            unsigned mask, const int64_t *a_offsets)
 {
     const ck_matrix &a = args.a_matrix;
     rows = {{here(rows[0]), here(rows[1])}};
@@ -222,7 +225,8 @@ CK_DEVICE void add_left_out(float (&acc)[Count], const ck_hopper_fp4_args &args,
         for (int i = 0; i < Count; i++) {
             if (i % 16 == 0) {
                 const int m = min(job.first_row + 2 * i + lane, job.end_row - 1);
-                const uint16_t bits = static_cast<const uint16_t *>(a.data)[offset_of(a, job.batch, m, k)];
+                const int64_t offset = a_offsets ? a_offsets[m] + k : offset_of(a, job.batch, m, k);
+                const uint16_t bits = static_cast<const uint16_t *>(a.data)[offset];
                 held = a.dtype == CK_F16 ? widen_f16(bits) : ck_bf16_to_f32(bits);
             }
             const float x = shuffle(held, i % 16 / 4 * 8 + (lane & 3) * 2 + i % 2);
@@ -238,11 +242,11 @@ template <ck_dtype Type> using TypeTag = std::integral_constant<ck_dtype, Type>;
 
 /*
  * Runs main_loop(type, format) with tags for the product's own, and completes the accumulators. It gives
- * whether it left blocks out; `rows` and `mask` are for add_left_out.
+ * whether it left blocks out; the three arguments before it are for add_left_out.
  */
 template <int Rows, int Count, class MainLoop>
 CK_DEVICE void multiply_fp4(float (&acc)[Count], const ck_hopper_fp4_args &args, const Job &job, RowPair rows,
-                            unsigned mask, MainLoop main_loop)
+                            unsigned mask, const int64_t *a_offsets, MainLoop main_loop)
 {
     const bool f16 = args.a_matrix.dtype == CK_F16;
     const auto with_type = [&](auto type) {
@@ -250,7 +254,7 @@ CK_DEVICE void multiply_fp4(float (&acc)[Count], const ck_hopper_fp4_args &args,
                                        : main_loop(type, TypeTag<CK_MXFP4>{});
     };
     if (any_lane(f16 ? with_type(TypeTag<CK_F16>{}) : with_type(TypeTag<CK_BF16>{})))
-        add_left_out<Rows>(acc, args, job, rows, mask);
+        add_left_out<Rows>(acc, args, job, rows, mask, a_offsets);
     if (args.format == CK_NVFP4) {
         CK_UNROLL
         for (float &value : acc)

@@ -187,10 +187,10 @@ template <int TileM, int TileN> class Fp4Wide
 
     static CK_DEVICE void consume(const Args &args, Rings rings, int warp)
     {
-        /* The epilogue wants a lane's rows of weights 8 apart, and `scatter` side by side. */
-        const bool scatters = args.output.store == CK_HOPPER_STORE_PIECES;
-        const int first = 16 * warp + lane_id() / 4 * (scatters ? 2 : 1);
-        const RowPair rows = {{first, first + (scatters ? 1 : 8)}};
+        /* A lane's rows of weights are 8 apart, or else a gate and its up value. */
+        const bool gated = args.output.gated, scatters = args.output.store == CK_HOPPER_STORE_PIECES;
+        const int first = 16 * warp + lane_id() / 4 * (gated ? 2 : 1);
+        const RowPair rows = {{first, first + (gated ? 1 : 8)}};
         Epilogue<float, padded_rows, true> epilogue(args.output, rings.a.rest(), warp);
         JobQueue jobs;
         bool first_job = true;
@@ -198,18 +198,21 @@ template <int TileM, int TileN> class Fp4Wide
             const Coordinate at = {job.column * TileN + warp / 4 * 64, job.first_row, job.output_batch};
             Accumulators acc = {};
             await_earlier_kernels();
-            if (!hands_on(job) && !scatters)
+            Scatter<TileM> scatter(args.output);
+            if (!hands_on(job) && scatters)
+                scatter.begin(at, job.end_row,
+                              {{job.column * TileN + rows[0], job.column * TileN + rows[1]}});
+            else if (!hands_on(job))
                 epilogue.begin(at, min(job.end_row, job.first_row + TileM));
             if (first_job && warp == 0)
                 Parts::allow_after(rings.a);
-            multiply_fp4<TileN>(acc, args, job, rows, ~0U, [&](auto type, auto format) {
+            multiply_fp4<TileN>(acc, args, job, rows, ~0U, nullptr, [&](auto type, auto format) {
                 return multiply<type.value, format.value>(acc, rings, args, job, rows);
             });
             if (at.inner >= args.output.n || !Parts::complete(acc, args.schedule, job, warp))
                 continue;
             if (scatters)
-                scatter(args.output, acc, {job.column * TileN + rows[0], at.outer, at.batch}, job.end_row,
-                        rings.a.rest() + warp * CK_HOPPER_STORE_BYTES);
+                scatter.write(acc, at, job.end_row, rings.a.rest(), warp);
             else
                 write(epilogue, acc, at);
         }
@@ -240,7 +243,7 @@ template <int TileM, int TileN> class Fp4Wide
         if (warp < 4) {
             shrink_registers<TileN == 128 ? 40 : 32>();
             if (warp == 3)
-                dispatch<Parts>(args, only);
+                dispatch<Parts>(args, only, args.schedule.routes);
             else if (warp < Weights::warps)
                 Weights::run(args, rings.weights, warp);
             else

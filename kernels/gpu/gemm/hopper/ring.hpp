@@ -47,8 +47,8 @@ struct Ring {
         return full() + 16;
     }
 
-    /* By every warp, since the lanes of one would take turns. A barrier must follow. */
-    CK_DEVICE void set_up(int warp, int warps, int fillers, int readers, bool with_landed = false) const
+    /* By several warps, since the lanes of one would take turns. A barrier must follow. */
+    CK_DEVICE void set_up(int warp, int warps, int fillers, int readers, int landers = 0) const
     {
         if (warp >= stages || !elect_one())
             return;
@@ -57,8 +57,8 @@ struct Ring {
         for (ring.stage = warp; ring.stage < stages; ring.stage += warps) {
             barrier_init(ring.full(), fillers);
             barrier_init(ring.empty(), readers);
-            if (with_landed)
-                barrier_init(ring.landed(), 1);
+            if (landers > 0)
+                barrier_init(ring.landed(), landers);
         }
         publish_shared();
     }

@@ -28,12 +28,13 @@ CK_DEVICE bool hands_on(const Job &job)
     return job.shared && job.first_step > 0;
 }
 
-/* For a job that finishes a shared tile. The clusters before this one take the rest of it. */
-CK_DEVICE int count_peers(const ck_hopper_schedule &schedule, uint32_t cluster, const Job &job)
+/* For a cluster that finishes a shared tile, of which those before it take so many steps. */
+CK_DEVICE int count_peers(const ck_hopper_shares &stream, uint32_t cluster, uint32_t other_steps)
 {
-    const uint32_t origin = start_of(schedule.stream, cluster) - (schedule.steps - job.steps);
+    const uint32_t origin = start_of(stream, cluster) - other_steps;
     int peers = 1;
-    while (start_of(schedule.stream, cluster - peers) > origin)
+    CK_NO_UNROLL
+    while (start_of(stream, cluster - peers) > origin)
         peers++;
     return peers;
 }
@@ -158,7 +159,7 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
             return false;
         }
         if (job.shared)
-            receive(acc, count_peers(schedule, block_id() / Cluster, job));
+            receive(acc, count_peers(schedule.stream, block_id() / Cluster, schedule.steps - job.steps));
         return true;
     }
 };
