@@ -344,8 +344,10 @@ static void launch_members(ck_launcher *launcher, const ck_kernel *kernel,
                                       launcher->table(launcher, members, (int64_t)(count * sizeof *members)),
                                   .count = (int32_t)count,
                                   .stages = members->stages};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         group.blocks = ck_min(group.blocks + members[i].schedule.clusters, launcher->gpu->units);
+        group.stages = ck_min(group.stages, members[i].stages);
+    }
     for (size_t i = 0, first = 0; i < count; i++) {
         group.takers[i].first = first;
         group.takers[i].count = members[i].schedule.clusters;

@@ -142,7 +142,7 @@ START_TEST(a_group_may_hold_layers_of_several_tiles)
         for (int i = 0; i < count; i++) {
             product_case is = layer_groups[_i];
             is.m = 8 * (1 + (7 * i + round) % 20), is.n = 136 + 40 * ((i + round) % 4),
-            is.k = 200 + 64 * (i % 3);
+            is.k = 712 - 256 * (i % 3);
             is.in_a = (layout){RESIDENT, .transposed = i % 5 == 1},
             is.in_b = (layout){RESIDENT, .transposed = i % 3 != 0};
             is.in_d = (layout){RESIDENT, .after = i % 7 == 2}, is.extras_at = RESIDENT;
