@@ -204,6 +204,12 @@ CK_DEVICE void prefetch_line(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/* L1 is not coherent, so this one must come after await_earlier_kernels. */
+CK_DEVICE void prefetch_line_to_l1(const void *address)
+{
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 /* How soon L2 gives up what a copy has read. */
 enum class Eviction : uint64_t {
     normal = 0x1000000000000000,

@@ -54,6 +54,15 @@ class Router
         return expert < args.experts ? (tables.counts[expert] + args.tile_rows - 1) / args.tile_rows : 0;
     }
 
+    /* An expert's tiles are about as tall as each other, since on some kernels their time follows their rows.
+     */
+    CK_DEVICE uint32_t height_of(uint32_t expert) const
+    {
+        const uint32_t tiles = ck_max(tiles_of(expert), 1U),
+                       even = (tables.counts[expert] + tiles - 1) / tiles;
+        return ck_min((even + 15) / 16 * 16, args.tile_rows);
+    }
+
     /* The sums of what earlier threads hold, and of what all do. */
     CK_DEVICE Vec<uint32_t, 2> scan(const Vec<uint32_t, 2> &own, Vec<uint32_t, 2> &all) const
     {
@@ -86,10 +95,10 @@ class Router
         const Vec<uint32_t, 2> before = scan(own, all);
         uint32_t row = before[0], tile = before[1];
         for (uint32_t expert = thread * each; expert < end; expert++) {
-            const uint32_t end_row = row + tables.counts[expert];
+            const uint32_t end_row = row + tables.counts[expert], height = height_of(expert);
             tables.starts[expert] += row;
-            for (; block_id() == 0 && expert < args.experts && row < end_row; row += args.tile_rows, tile++)
-                write_tile(tile, expert, row, ck_min(row + args.tile_rows, end_row), all[1]);
+            for (; block_id() == 0 && expert < args.experts && row < end_row; row += height, tile++)
+                write_tile(tile, expert, row, ck_min(row + height, end_row), all[1]);
             row = end_row;
         }
         for (tile = all[1] + thread; block_id() == 0 && tile < args.tile_count; tile += threads)

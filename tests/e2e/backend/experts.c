@@ -18,6 +18,7 @@ typedef struct experts_case {
     bool bias, scale_b, c, scale_a;
     bool row_for_each_choice, bad_ids, one_expert, tf32;
     bool huge;    /* every third block of MXFP4 weights is too large for f16 */
+    bool skewed;  /* the lower an expert's number, the more rows it gets */
     bool chained; /* every operand is seen through a view that strides cannot describe */
     layout in_a, in_b, in_d;
     place extras_at;
@@ -84,6 +85,8 @@ static array *random_ids(const experts_case *is, uint64_t *bad)
     const values ids = values_new(SHAPE(is->tokens, is->choices));
     for (int64_t i = 0; i < shape_count(ids.shape); i++) {
         ids.at[i] = (double)random_between(randomness, is->one_expert ? is->experts - 1 : 0, is->experts - 1);
+        if (is->skewed)
+            ids.at[i] = (double)random_between(randomness, 0, (int64_t)ids.at[i]);
         if (is->bad_ids && i % 3 == 0)
             ids.at[i] = wrong[(*bad)++ % COUNT_OF(wrong)];
     }
@@ -295,6 +298,8 @@ static void check_kernel(const cktile_kernel_info *kernel)
         {rows + 3, 3, columns / 2 + 8, depth + 32, 2, SWIGLU, .bias = true, .bad_ids = true},
         {1, 3, 24, 12 * depth, 16, GPT_OSS},
         {rows + 3, 2, columns + 8, 32, 3, .bias = true, .row_for_each_choice = true},
+        {2 * rows, 2, columns + 8, 16, 9, .bias = true, .activation = CKTILE_ACT_RELU, .skewed = true},
+        {2 * rows, 2, 40, 16, 9, GPT_OSS, .skewed = true},
         {5, 2, 20, depth, 3, .d = CKTILE_F32, .scale_b = true},
         {1, kernel->max_m ? kernel->max_m : 2 * rows + 3, columns + 8, 64, SWIGLU, .bias = true},
         {1, 5, 40, 12 * depth, GPT_OSS},

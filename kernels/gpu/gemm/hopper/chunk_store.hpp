@@ -30,8 +30,7 @@ class ChunkStore
     int warp, lane;
     char *memory;
 
-    /* Called in each loop, so that the many addresses which derive from these take no registers outside it.
-     */
+    /* Called in each loop, so that the addresses which derive from these take no registers outside it. */
     CK_DEVICE void locate()
     {
         warp = here(own_warp) & 15;
@@ -128,7 +127,7 @@ class ChunkStore
         send(box, at);
     }
 
-    CK_DEVICE void store_chunk(const Chunk &chunk, Coordinate at, int width, bool in_boxes)
+    CK_DEVICE void store_chunk(const Chunk &chunk, Coordinate at, int width)
     {
         if (!has_halves()) {
             store_32bit(chunk.v, at);
@@ -138,7 +137,7 @@ class ChunkStore
         }
         char *box = next_box();
         fill_16bit<false>(chunk, box);
-        if (in_boxes && width == chunk_length)
+        if (output.store == CK_HOPPER_STORE_BOXES && width == chunk_length)
             send(box, at);
         else
             copy_rows(box, at, width);
@@ -154,20 +153,40 @@ class ChunkStore
         return offsets;
     }
 
+    typedef Vec<float, chunk_size / 2> HalfChunk;
+
+    CK_DEVICE auto gated_bits(const HalfChunk &gates, const HalfChunk &ups) const
+    {
+        return narrow_run(output.epilogue.d.dtype,
+                          apply_gate(output.gate, output.epilogue.activation, gates, ups));
+    }
+
     /* A lane holds each gate beside its up value. That leaves 32 columns. */
     CK_DEVICE void fill_gated(const Chunk &chunk) const
     {
-        Vec<float, chunk_size / 2> gates, ups;
+        HalfChunk gates, ups;
         CK_UNROLL
         for (int i = 0; i < chunk_size / 2; i++) {
             gates[i] = chunk[2 * i];
             ups[i] = chunk[2 * i + 1];
         }
-        const auto bits = narrow_run(output.epilogue.d.dtype,
-                                     apply_gate(output.gate, output.epilogue.activation, gates, ups));
+        const auto bits = gated_bits(gates, ups);
         CK_UNROLL
         for (int i = 0; i < chunk_size / 2; i++)
             store(memory + swizzled(lane / 4 + i % 2 * 8, i / 4) + (i / 2 % 2 * 4 + lane % 4) * 2, bits[i]);
+    }
+
+    CK_DEVICE void copy_pieces(const char *box, Coordinate at, int width, Vec<int64_t, 2> offsets) const
+    {
+        width = min(width, output.n - at.inner) >> output.gated;
+        uint16_t *to = static_cast<uint16_t *>(output.epilogue.d.data) + (at.inner >> output.gated);
+        CK_UNROLL
+        for (int i = 0; i < 4; i++) {
+            const int row = lane / 4 + i % 2 * 8, piece = lane % 4 + i / 2 * 4;
+            const auto bits = load<Vec<uint32_t, 4>>(box + swizzled(row, piece));
+            if (at.outer + row < end_row && 8 * piece < width)
+                store(to + offsets[i % 2] + 8 * piece, bits);
+        }
     }
 
     CK_DEVICE void store_pieces(const Chunk &chunk, Coordinate at, int width, Vec<int64_t, 2> offsets) const
@@ -178,15 +197,7 @@ class ChunkStore
         else
             fill_16bit<false>(chunk, memory);
         warp_barrier();
-        width = min(width, output.n - at.inner) >> output.gated;
-        uint16_t *to = static_cast<uint16_t *>(output.epilogue.d.data) + (at.inner >> output.gated);
-        CK_UNROLL
-        for (int i = 0; i < 4; i++) {
-            const int row = lane / 4 + i % 2 * 8, piece = lane % 4 + i / 2 * 4;
-            const auto bits = load<Vec<uint32_t, 4>>(memory + swizzled(row, piece));
-            if (at.outer + row < end_row && 8 * piece < width)
-                store(to + offsets[i % 2] + 8 * piece, bits);
-        }
+        copy_pieces(memory, at, width, offsets);
     }
 
     /* The shared epilogue is long, so the loop stays rolled. The chunk holds the accumulators' own bits. */
@@ -229,6 +240,40 @@ class ChunkStore
             store_nothing();
         else if (elect_one())
             store_box(&output.map, at, shared_address(box));
+    }
+
+    /* A gate and its up value lie four lanes apart. Each of those two lanes takes one of their two pairs. */
+    CK_DEVICE void fill_gated_transposed(const Chunk &chunk, char *box) const
+    {
+        const bool has_ups = lane & 4;
+        HalfChunk gates, ups;
+        CK_UNROLL
+        for (int i = 0; i < chunk_size / 2; i++) {
+            const float first = chunk[i / 2 * 4 + i % 2], second = chunk[i / 2 * 4 + 2 + i % 2];
+            const float other = shuffle(has_ups ? first : second, lane ^ 4);
+            gates[i] = has_ups ? other : first;
+            ups[i] = has_ups ? second : other;
+        }
+        const auto bits = gated_bits(gates, ups);
+        char *column = box - warp % 4 * CK_HOPPER_STORE_BYTES + (lane / 8 + (lane & 4)) * 2;
+        CK_UNROLL
+        for (int i = 0; i < chunk_size / 2; i++)
+            store(column + i / 4 * CK_HOPPER_STORE_BYTES + i / 2 % 2 * 8 * CK_HOPPER_ROW_BYTES +
+                      swizzled(lane % 4 * 2 + i % 2, warp % 4),
+                  bits[i]);
+    }
+
+    /* The boxes take turns, so the barrier of the chunk before has seen this one's box emptied. */
+    CK_DEVICE void store_transposed_pieces(const Chunk &chunk, Coordinate at, Vec<int64_t, 2> offsets)
+    {
+        buffer ^= 1;
+        char *box = memory + buffer * box_bytes;
+        if (output.gated)
+            fill_gated_transposed(chunk, box);
+        else
+            fill_16bit<true>(chunk, box);
+        warpgroup_barrier();
+        copy_pieces(box, at, chunk_length, offsets);
     }
 
     /* At full width, through the warps' buffers. */

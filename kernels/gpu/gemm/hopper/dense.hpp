@@ -7,7 +7,8 @@
  * runs its epilogue.
  *
  * With the operands swapped, the product is computed transposed, and each warpgroup has 64 columns. The rows
- * are then wgmma's N, so a launch may choose any multiple of 16 for the height of its tiles.
+ * are then wgmma's N, so a launch may choose any multiple of 16 for the height of its tiles, and a tile with
+ * fewer rows, such as an expert's, takes less time.
  *
  * A grouped kernel takes many products, one after the other, with no break in its ring.
  */
@@ -119,6 +120,11 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form>
         int warpgroup;
     };
 
+    /* Of a job, in this block. */
+    struct Extent {
+        int rows, steps;
+    };
+
     /* A stage is written by both producers of a cluster, so both are told. */
     static CK_DEVICE void release(uint32_t empty)
     {
@@ -178,30 +184,30 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form>
 
     /* Finds the main loop for the tile's height by bisection. */
     template <ck_dtype Type, int Least = CK_HOPPER_LEAST_SWAPPED_ROWS, int Most = TileM>
-    static CK_DEVICE void multiply_swapped(const Args &args, Accumulators &acc, Ring &ring, Offsets offsets,
-                                           int steps)
+    static CK_DEVICE void multiply_swapped(Accumulators &acc, Ring &ring, Offsets offsets, Extent extent)
     {
         constexpr int middle = (Least + Most) / 32 * 16;
         if constexpr (Least == Most) {
             /* wgmma is serialized if it has a part of a longer array, or if the loops' ends are merged. */
             Acc own[1][Most / 2] = {};
-            multiply_steps<Type>(own, ring, offsets, steps);
+            multiply_steps<Type>(own, ring, offsets, extent.steps);
             CK_UNROLL
             for (int i = 0; i < Most / 2; i++)
                 acc[0][i] = copy_apart<Most>(own[0][i]);
-        } else if (args.tile_m <= middle) {
-            multiply_swapped<Type, Least, middle>(args, acc, ring, offsets, steps);
+        } else if (extent.rows <= middle) {
+            multiply_swapped<Type, Least, middle>(acc, ring, offsets, extent);
         } else {
-            multiply_swapped<Type, middle + 16, Most>(args, acc, ring, offsets, steps);
+            multiply_swapped<Type, middle + 16, Most>(acc, ring, offsets, extent);
         }
     }
 
     template <ck_dtype Type>
     static CK_DEVICE void multiply_layouts(const Args &args, Accumulators &acc, Ring &ring, Offsets offsets,
-                                           int steps)
+                                           Extent extent)
     {
+        const int steps = extent.steps;
         if constexpr (swapped) {
-            multiply_swapped<Type>(args, acc, ring, offsets, steps);
+            multiply_swapped<Type>(acc, ring, offsets, extent);
         } else if (args.b.transposed) {
             if (args.a.transposed)
                 multiply_steps<Type, true, true>(acc, ring, offsets, steps);
@@ -244,20 +250,20 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form>
     }
 
     static CK_DEVICE void multiply(const Args &args, Accumulators &acc, Ring &ring, Offsets offsets,
-                                   int steps)
+                                   Extent extent)
     {
         if constexpr (Kind == CK_BF16) {
             if (args.type == CK_BF16)
-                multiply_layouts<CK_BF16>(args, acc, ring, offsets, steps);
+                multiply_layouts<CK_BF16>(args, acc, ring, offsets, extent);
             else
-                multiply_layouts<CK_F16>(args, acc, ring, offsets, steps);
+                multiply_layouts<CK_F16>(args, acc, ring, offsets, extent);
         } else if constexpr (Kind == CK_F8E4M3) {
             if (args.type == CK_F8E4M3)
-                multiply_fp8<CK_F8E4M3>(acc, ring, offsets, steps);
+                multiply_fp8<CK_F8E4M3>(acc, ring, offsets, extent.steps);
             else
-                multiply_fp8<CK_F8E5M2>(acc, ring, offsets, steps);
+                multiply_fp8<CK_F8E5M2>(acc, ring, offsets, extent.steps);
         } else {
-            multiply_steps<Kind>(acc, ring, offsets, steps);
+            multiply_steps<Kind>(acc, ring, offsets, extent.steps);
         }
     }
 
@@ -274,8 +280,12 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form>
         auto &all = reinterpret_cast<Acc(&)[strips * length / 2]>(acc);
         const FixUp<Acc, strips * length / 2, consumer_warps / strips, Cluster> fix_up(args.schedule, warp,
                                                                                        used_of(args));
-        if (epilogue.is_inside(at) && fix_up.complete(all, job))
-            epilogue.write(all, at);
+        if (!epilogue.is_inside(at) || !fix_up.complete(all, job))
+            return;
+        if constexpr (swapped)
+            if (args.output.store == CK_HOPPER_STORE_PIECES)
+                return epilogue.write_transposed_pieces(all, at);
+        epilogue.write(all, at);
     }
 
     static CK_DEVICE void consume(const Args &args, Ring &ring, int taker, int warp)
@@ -286,13 +296,13 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form>
         TileEpilogue epilogue(args.output, ring.rest(), warp);
         WarpScheduler scheduler(args.schedule, taker);
         for (Job job; scheduler.next(job);) {
-            const int top = first_row(args, job);
+            const int top = first_row(args, job), rows = min(job.end_row - top, tile_m(args));
             const Coordinate at = {first_column(args, job) + (swapped ? warp / 4 * 64 : 0),
                                    top + (swapped ? 0 : 16 * warp), job.output_batch};
             Accumulators acc = {};
             await_earlier_kernels();
-            epilogue.begin(at, swapped ? min(job.end_row, top + args.tile_m) : job.end_row);
-            multiply(args, acc, ring, offsets, job.steps);
+            epilogue.begin(at, swapped ? top + rows : job.end_row);
+            multiply(args, acc, ring, offsets, {rows, job.steps});
             finish(args, epilogue, acc, job, at, warp);
         }
         epilogue.drain();
@@ -328,14 +338,13 @@ template <ck_dtype Kind, int TileM, int TileN, int Cluster, ck_hopper_form Form>
                 partial_barrier<2 * warpgroup_size>(1 - warp / 4);
             if (!has_job)
                 break;
-            multiply(args, acc, ring, offsets, job.steps);
+            multiply(args, acc, ring, offsets, {TileM, job.steps});
             finish(args, epilogue, acc, job, at, warp % 4);
         }
         epilogue.drain();
     }
 
-    /* for_each_product(visit) calls visit(args, taker), where `taker` is this cluster's number in that
-     * product. */
+    /* for_each_product(visit) calls visit(args, this cluster's number in that product). */
     template <class ForEachProduct> static CK_DEVICE void run(Ring ring, ForEachProduct for_each_product)
     {
         const int warp = uniform_warp_id();

@@ -22,8 +22,7 @@ class Epilogue : public ChunkOperands
     static_assert(Strips == 1 || (!Transposed && Length % chunk_length == 0), "strips of whole chunks");
     static_assert(Length % 32 == 0, "only the last chunk may be half of one");
 
-    /* Read while the main loop runs. A lane has two columns of each chunk's bias, or its own two if
-     * transposed. */
+    /* Read during the main loop. A lane has the bias of two columns of each chunk. */
     BiasBits bias_bits[Transposed ? 1 : strip_chunks];
     float tensor_scale;
 
@@ -77,8 +76,7 @@ class Epilogue : public ChunkOperands
 
     typedef float Values[count];
 
-    /* Whether there is no more than a factor, a residual, a column bias and an activation, on the way to
-     * boxes. */
+    /* No more than a factor, a residual, a column bias and an activation, on the way to boxes. */
     CK_DEVICE bool is_usual() const
     {
         return output.store == CK_HOPPER_STORE_BOXES && (!output.has_operands || output.has_residual) &&
@@ -240,17 +238,16 @@ class Epilogue : public ChunkOperands
                                    [&](const ck_matrix &matrix) { return read_operand(matrix, at); });
             if (output.column_bias.dtype)
                 add_bias(chunk.v, bias);
-            if (!output.gated)
+            if (Transposed || !output.gated)
                 activate_briefly(chunk);
-            if (output.store == CK_HOPPER_STORE_PIECES)
+            if (!Transposed && output.store == CK_HOPPER_STORE_PIECES)
                 store_pieces(chunk, at, width_of(index), offsets);
             else
-                store_chunk(chunk, at, width_of(index), output.store == CK_HOPPER_STORE_BOXES);
+                store_chunk(chunk, at, width_of(index));
         }
     }
 
-    /* In short code: it takes eight elements at a time from the front of the chunk, and puts them at its
-     * back. */
+    /* In short code: it takes eight values at a time from the chunk's front, and puts them at its back. */
     CK_DEVICE void activate_briefly(Chunk &chunk) const
     {
         CK_NO_UNROLL
@@ -291,6 +288,16 @@ class Epilogue : public ChunkOperands
         }
     }
 
+    /* Into L1: where the warp's rows lie in D, if they are scattered. */
+    CK_DEVICE void prefetch_rows(Coordinate corner)
+    {
+        if (!output.row_offsets)
+            return;
+        locate();
+        const Coordinate at = corner_of(min(lane / 2, chunks - 1) * chunk_length, corner);
+        prefetch_line_to_l1(output.row_offsets + min(at.outer + lane % 2 * (rows - 1), end_row - 1));
+    }
+
     /* Before the main loop. */
     CK_DEVICE void begin(Coordinate at, int end_row_of_job)
     {
@@ -298,6 +305,7 @@ class Epilogue : public ChunkOperands
         end_row = end_row_of_job;
         tensor_scale = tensor_scale_of(output, at.batch);
         prefetch_residual(at);
+        prefetch_rows(at);
         if (!bias.dtype)
             return;
         locate();
@@ -308,6 +316,27 @@ class Epilogue : public ChunkOperands
         }
     }
 
+    /* A gate or a scatter. It has no operands but the column bias, so D's own type can change warps. */
+    CK_DEVICE void write_transposed_pieces(const Acc (&acc)[count], Coordinate corner)
+    {
+        CK_NO_UNROLL
+        for (int index = 0; index * chunk_length < length_inside(corner); index++, warp_barrier()) {
+            locate();
+            const Coordinate at = corner_of(index * chunk_length, corner);
+            const Vec<int64_t, 2> offsets = find_rows(at);
+            Chunk chunk;
+            with_constant<chunks>(index,
+                                  [&](auto known) { chunk = chunk_of<known.value * chunk_length>(acc); });
+            scale(chunk.v);
+            if (output.column_bias.dtype)
+                add_bias_transposed(chunk.v, bias_bits[0]);
+            if (!output.gated)
+                activate_briefly(chunk);
+            store_transposed_pieces(chunk, at, offsets);
+        }
+    }
+
+    /* Any store but transposed pieces. */
     CK_DEVICE void write(const Acc (&acc)[count], Coordinate corner)
     {
         locate();
