@@ -186,6 +186,16 @@ static void check_long_runs(const ck_dtype types[2])
     check_every_kernel(&deep);
 }
 
+/* An odd count of tiles across makes pairs share B. Their jobs then run across, here in three bands. */
+static void check_bands_across(const ck_dtype types[2])
+{
+    test_problem problem = plain_problem(types, 500, INT64_C(33) * 128, 16);
+    problem.d.type = types[0];
+    problem.exact = true;
+    problem_create(&problem, &dice);
+    check_every_kernel(&problem);
+}
+
 /* The swapped kernel has a main loop for each height of its tiles. Many columns keep it from halving that. */
 static void check_heights(const ck_dtype types[2])
 {
@@ -397,6 +407,8 @@ int main(int argc, char **argv)
         }
         if (!small && ck_dtype_bits(types[1]) == 16)
             check_heights(types);
+        if (!small && types[1] == CK_F16)
+            check_bands_across(types);
         if (!small && i < 5) {
             check_long_runs(types);
             check_merging(types, 136, 4096);

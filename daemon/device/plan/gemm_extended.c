@@ -319,10 +319,17 @@ static ck_route_args route_of(const extended_planner *p, const ck_product *produ
     return route;
 }
 
-static void launch_route(const extended_planner *p, ck_route_args *route, const ck_kernel *kernel,
+static uint32_t tile_rows_of(const extended_planner *p, ck_choice choice, const ck_gemm_args *args)
+{
+    return choice.family->routed_rows
+               ? choice.family->routed_rows(p->launcher->gpu, choice.kernel, args, p->hints)
+               : choice.kernel->info.block_tile[0];
+}
+
+static void launch_route(const extended_planner *p, ck_route_args *route, ck_choice choice,
                          const ck_gemm_args *args)
 {
-    route->tile_rows = kernel->info.block_tile[0];
+    route->tile_rows = tile_rows_of(p, choice, args);
     route->tile_count = ck_most_routed_tiles(args, route->tile_rows);
     p->launcher->launch(p->launcher, &kernels[ROUTE], ck_ceil_div(route->count.rows, route->block_rows),
                         route, sizeof *route);
@@ -366,7 +373,7 @@ static bool try_fused_routes(const extended_planner *p, const ck_product *produc
     if (choice.family->can_route && choice.family->can_route(choice.kernel, route))
         hints.route = route;
     else
-        launch_route(p, route, choice.kernel, &args);
+        launch_route(p, route, choice, &args);
     ck_launch_choice(p->launcher, choice, &args, &hints);
     return true;
 }
@@ -415,8 +422,8 @@ static void multiply_routed(const extended_planner *p, const ck_gemm_job *job, c
             ck_refuse_types(launcher, &args);
         if (!choice.kernel)
             return;
-        if (route->tile_rows != (uint32_t)choice.kernel->info.block_tile[0])
-            launch_route(p, route, choice.kernel, &args);
+        if (route->tile_rows != tile_rows_of(p, choice, &args))
+            launch_route(p, route, choice, &args);
         route->bad_indices = NULL;
         ck_launch_choice(p->launcher, choice, &args, p->hints);
         launcher->scratch_used = mark;

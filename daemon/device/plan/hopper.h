@@ -35,15 +35,13 @@ bool ck_hopper_can_count(const ck_gemm_args *args);
 typedef struct ck_hopper_tensor {
     ck_matrix matrix;
     int64_t batch, outer, inner;
-    /* Unless 0, the rows come in pairs: the row stride leads from pair to pair, and this to a pair's second.
-     */
+    /* Unless 0, rows come in pairs: the row stride leads to the next pair, and this to the second row. */
     int64_t odd_offset;
 } ck_hopper_tensor;
 
 /* A, with the spare rows of a routed product. */
 ck_hopper_tensor ck_hopper_tensor_of_a(const ck_gemm_args *args, int tile_rows);
-/* B as [N, K], or `transposed` as [K, N]. The latter cannot be mapped if its columns are not evenly spaced.
- */
+/* B as [N, K], or `transposed` as [K, N], which can be mapped only if its columns are evenly spaced. */
 ck_hopper_tensor ck_hopper_tensor_of_b(const ck_gemm_args *args, bool transposed);
 ck_hopper_columns ck_hopper_columns_of(ck_hopper_tensor tensor);
 
@@ -56,8 +54,7 @@ bool ck_hopper_can_map(ck_hopper_tensor tensor);
 ck_gemm_args ck_hopper_along_k(ck_launcher *launcher, const ck_gemm_args *args);
 double ck_hopper_repack_seconds(const ck_gpu *gpu, const ck_gemm_args *args);
 
-/* Fills in the maps, `length` and `batched`, for tiles of so many rows. `transposed` and `shared` must be
- * set. */
+/* Fills in the maps, `length` and `batched` for tiles of so many rows, given `transposed` and `shared`. */
 void ck_hopper_map_operand(ck_launcher *launcher, ck_hopper_operand *operand, ck_hopper_tensor tensor,
                            int tile);
 
@@ -72,8 +69,6 @@ bool ck_hopper_can_store(const ck_gemm_args *args);
 ck_hopper_store ck_hopper_store_of(const ck_gemm_args *args);
 /* The same from runs of four columns. */
 ck_hopper_store ck_hopper_store_of_runs(const ck_gemm_args *args);
-/* Whether the epilogue reads more than a bias that is the same in every row. */
-bool ck_hopper_has_operands(const ck_gemm_args *args);
 /* All but the map, which is the second one's job. `parts` is what ck_split_begin gave. */
 ck_hopper_output ck_hopper_output_of(const ck_gemm_args *parts, ck_hopper_store store);
 void ck_hopper_map_output(ck_launcher *launcher, ck_hopper_output *output, int64_t batch, int64_t m);
@@ -97,12 +92,15 @@ typedef struct ck_hopper_work {
     int32_t tile_bytes;         /* of a block's accumulators */
     int32_t tile_rows;          /* of a cluster */
     bool may_split, may_stream;
-    bool pingpong; /* a job is stored while the next one runs */
+    bool across;    /* as in ck_hopper_schedule */
+    bool may_layer; /* the kernel's fix-up heeds the schedule's `layer` */
+    bool pingpong;  /* a job is stored while the next one runs */
 
     double start;         /* until the first step, beyond what every launch takes */
     double step;          /* if nothing else holds it up */
     double crowded_step;  /* what L2 needs for it when all clusters run */
     double store;         /* of a tile of D */
+    double part_store;    /* of one of split-K's parts of it */
     double tile_elements; /* of a block's tile, inside D */
     double step_bytes;    /* that a cluster loads */
     double memory_bytes;  /* that must cross device memory */
@@ -121,8 +119,7 @@ void ck_hopper_count_rows(ck_hopper_work *work, const ck_gemm_args *args);
 /* The rows of A that meet one matrix of B, on average. */
 double ck_hopper_rows_per_matrix(const ck_gemm_args *args);
 
-/* How K is cut among clusters. With `splits` above 1, a second kernel adds the parts, and there is no
- * stream-K. */
+/* How K is cut among clusters: by split-K, where a second kernel adds the parts, or by stream-K. */
 typedef struct ck_hopper_cut {
     uint32_t splits;
     uint32_t stream_tiles, stream_clusters; /* the last tiles, and how many clusters share them */
@@ -136,8 +133,7 @@ double ck_hopper_memory_seconds(const ck_gpu *gpu, double bytes);
 double ck_hopper_job_clocks(const ck_hopper_work *work);
 /* Fills in the seconds. */
 ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_hopper_cut cut);
-/* The fastest. If `splits` is not 0, each tile is cut into so many even parts, which fixes the result's bits.
- */
+/* The fastest. Unless `splits` is 0, each tile gets so many even parts, which fixes the bits. */
 ck_hopper_cut ck_hopper_best_cut(const ck_gpu *gpu, const ck_hopper_work *work, int64_t splits);
 /* The fastest of those that cut all tiles alike, and into how many parts. */
 ck_hopper_cut ck_hopper_best_even_cut(const ck_gpu *gpu, const ck_hopper_work *work, int64_t *splits);
@@ -147,7 +143,7 @@ ck_hopper_cut ck_hopper_fit_cut(const ck_launcher *launcher, const ck_gemm_args 
                                 const ck_gemm_hints *hints, const ck_hopper_work *work, ck_hopper_cut cut);
 
 ck_hopper_shares ck_hopper_shares_of(uint32_t steps, uint32_t count);
-/* Takes the scratch for stream-K. A band is so many rows of tiles at most. */
+/* Takes the scratch for stream-K. A band is so many rows of tiles at most, or columns if `across`. */
 ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_args *args,
                                          const ck_hopper_work *usual, ck_hopper_cut cut, int64_t band);
 

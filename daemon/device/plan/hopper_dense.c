@@ -1,27 +1,25 @@
-/* Plans kernels/gpu/gemm/hopper/dense.hpp: which operands it can read in place, clusters, stages and the
- * cost. */
+/* Plans kernels/gpu/gemm/hopper/dense.hpp: the operands' layouts, clusters, stages and the cost. */
 #include "daemon/device/plan/gemm_families.h"
 #include "daemon/device/plan/hopper.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* Clocks of a multiprocessor at its highest rate, fitted to timings on an H200. A row is one of a box. */
-#define ELEMENT_CLOCKS 0.0354   /* of a tile, for a step on the tensor cores */
-#define POWER_CLOCKS 0.054      /* that a row costs in power, and so in clock rate */
-#define LONE_CLOCKS 71.9        /* that a step waits where one warpgroup has the tensor cores to itself */
-#define ROW_CLOCKS 1.84         /* for a row to arrive */
-#define MULTICAST_CLOCKS 0.4    /* more for a row that arrives in both blocks */
-#define STEP_CLOCKS 12.8        /* more, for all rows of a step */
-#define CROWDED_ROW_CLOCKS 1.91 /* for one cache line to leave L2, when all multiprocessors ask */
-#define STRADDLE_CLOCKS 0.574   /* more, each time that the rows' alignment halves */
-#define REREAD_SHARE 0.72
-#define PAIR_START_CLOCKS 330.0
-#define SWAPPED_CLOCKS 415.0   /* more for a tile to leave, since its warps must meet */
-#define COALESCED_SHARE 0.0548 /* of the reads of B, where neighbouring blocks ask for the same lines */
-#define PLAIN_PARTS 0.403      /* the weight of an element of partial sums */
-#define SWAPPED_PARTS 0.841
-#define ROW_START_CLOCKS 4.68
+/* Clocks at the highest rate, fitted to timings on an H100 and an H200. A row is one of a box. */
+#define ELEMENT_CLOCKS 0.0336   /* of a tile, for a step on the tensor cores */
+#define POWER_CLOCKS 0.281      /* that a row costs in power, and so in clock rate */
+#define LONE_CLOCKS 57.1        /* that a step waits where one warpgroup has the tensor cores to itself */
+#define ROW_CLOCKS 2.02         /* for a row to arrive */
+#define MULTICAST_CLOCKS 0.332  /* more for a row that arrives in both blocks */
+#define CROWDED_ROW_CLOCKS 2.13 /* for one cache line to leave L2, when all multiprocessors ask */
+#define STRADDLE_CLOCKS 0.278   /* more, each time that the rows' alignment halves */
+#define REREAD_CLOCKS 2.03e-4   /* of the whole device, for a byte that many clusters ask for */
+#define PAIR_MEMORY_LOSS 0.0452 /* since each block of a pair also waits for the other's loads */
+#define PAIR_START_CLOCKS 300.0
+#define SWAPPED_CLOCKS 891.0 /* more for a tile to leave, since its warps must meet */
+#define PART_CLOCKS 0.151    /* to store an element of split-K */
+#define SWAPPED_PART_CLOCKS 0.439
+#define SPARE_ROW_SHARE 0.389 /* of a row that a routed tile lacks, since the tallest tiles set the pace */
 
 #define TABLE_SECONDS 5e-6   /* for a group's table to reach the device */
 #define MEMBER_CLOCKS 1500.0 /* for a block to read a member's entry */
@@ -38,6 +36,9 @@
 #define LEAST_STREAMED_STAGES 8
 #define EARLY_BYTES (32 << 10)
 #define LEAST_BYTES_FOR_EARLY (400 << 10)
+
+/* Weights count as read once if only a few experts need a second tile. */
+#define MOST_TILES_FOR_ONCE 1.1
 
 /* With so short a K, room for D to leave is worth more than stages. */
 #define MOST_STEPS_FOR_TWO_BANKS 10
@@ -127,8 +128,7 @@ static dense_layout layout_of(ck_hopper_form form, ck_hopper_tensor along_k, ck_
                : REPACKED;
 }
 
-/* The rows of a stage that an operand's tile takes. Boxes start on eight rows, and transposed ones have 64.
- */
+/* What an operand's tile takes of a stage. Boxes start on eight rows, and transposed ones have 64. */
 static int staged_rows(int64_t rows, dense_layout how)
 {
     return (int)ck_round_up(rows, how == TRANSPOSED ? 64 : 8);
@@ -146,51 +146,72 @@ static double crowded_row_clocks(ck_matrix operand, dense_layout how)
     return CROWDED_ROW_CLOCKS + STRADDLE_CLOCKS * halvings;
 }
 
-/* How often an operand seems to cross device memory, if so many clusters ask for each of its tiles. */
-static double trips(int64_t readers)
+/*
+ * How often an operand seems to cross device memory, if so many clusters ask for each of its tiles. They ask
+ * at about the same time, so the further trips are within L2, and take no longer where memory is slower.
+ */
+static double trips(const ck_gpu *gpu, double readers)
 {
-    return 1 + REREAD_SHARE * (1 - 1 / (double)readers);
+    return 1 + (1 - 1 / readers) * REREAD_CLOCKS / gpu->clock_hz * gpu->bytes_per_second;
+}
+
+/* The rows of tiles that meet one matrix of B, on average. */
+static double tiles_per_matrix(const ck_gemm_args *args, int tile_rows)
+{
+    return args->routes.tiles ? ck_usual_routed_tiles(args, tile_rows) / ck_usual_routed_tiles(args, args->m)
+                              : (double)ck_ceil_div(args->m, tile_rows);
+}
+
+/* The rows that a tile multiplies, on average. In the swapped form they follow those that it has. */
+static double height_of(const dense_plan *plan, const ck_gemm_args *args)
+{
+    if (plan->form != CK_HOPPER_SWAPPED || !args->routes.tiles)
+        return plan->tile_m;
+    const double rows = (double)args->m / ck_usual_routed_tiles(args, plan->tile_m);
+    return fmax(rows + SPARE_ROW_SHARE * (plan->tile_m - rows), CK_HOPPER_LEAST_SWAPPED_ROWS);
 }
 
 static ck_hopper_work work_of(const ck_gpu *gpu, const dense_plan *plan, const ck_gemm_args *args)
 {
+    const bool swapped = plan->form == CK_HOPPER_SWAPPED;
     const int across = plan->share_a ? plan->cluster : 1, down = plan->share_a ? 1 : plan->cluster;
-    const double m = args->routes.tiles ? plan->tile_m : ck_min(plan->tile_m, args->m),
-                 n = ck_min(plan->tile_n, args->n);
-    const int64_t rows = ck_ceil_div(llround(ck_hopper_rows_per_matrix(args)), (int64_t)plan->tile_m * down),
-                  columns = ck_ceil_div(args->n, plan->tile_n * across);
-    const double loaded_n = plan->b == TRANSPOSED ? staged_rows((int64_t)n, TRANSPOSED) : n;
-    const double elements = ck_hopper_d_elements(args);
+    const int m = args->routes.tiles ? plan->tile_m : ck_min(plan->tile_m, args->m),
+              n = ck_min(plan->tile_n, args->n);
+    const int64_t columns = ck_ceil_div(args->n, plan->tile_n * across);
+    const double height = height_of(plan, args),
+                 loaded_n = plan->b == TRANSPOSED ? staged_rows(n, TRANSPOSED) : n;
+    const double elements = ck_hopper_d_elements(args), tile_elements = staged_rows(m, ALONG_K) * n;
     const double taps = plan->im2col ? (double)(plan->im2col->axes[0].taps * plan->im2col->axes[1].taps) : 1;
-    const double multiply = plan->tile_m * plan->tile_n * ELEMENT_CLOCKS +
-                            (plan->tile_m + plan->tile_n) * POWER_CLOCKS +
+    const double multiply = height * plan->tile_n * ELEMENT_CLOCKS + (height + plan->tile_n) * POWER_CLOCKS +
                             (plan->kernel->info.block_tile[0] == 64 ? LONE_CLOCKS : 0);
+    const double load =
+        (m + loaded_n) * ROW_CLOCKS + (plan->cluster - 1) * (plan->share_a ? m : loaded_n) * MULTICAST_CLOCKS;
+    const double stored_rows = swapped ? 64 * ceil(fmin(m, height) / 64) : fmax(m, 64);
     ck_hopper_work work = {
         .tile_rows = plan->tile_m * down,
         .columns = columns,
         .steps = ck_ceil_div(ck_dtype_bytes(args->a.dtype, args->k), CK_HOPPER_ROW_BYTES),
         .clusters = gpu->units / plan->cluster,
         .cluster = plan->cluster,
+        .across = down > 1,
+        .may_layer = true,
         .pingpong = plan->form == CK_HOPPER_PINGPONG,
         .tile_bytes = plan->kernel->info.block_tile[0] * plan->tile_n * (int)sizeof(float),
-        .start = (plan->cluster - 1) * PAIR_START_CLOCKS + (m + n) * ROW_START_CLOCKS,
-        .step = fmax(multiply, STEP_CLOCKS + (m + loaded_n) * ROW_CLOCKS +
-                                   (plan->cluster - 1) * (plan->share_a ? m : loaded_n) * MULTICAST_CLOCKS),
-        .crowded_step = m / across * crowded_row_clocks(args->a, plan->a) +
-                        loaded_n / down * crowded_row_clocks(ck_matrix_transposed(args->b), plan->b) *
-                            (1 - COALESCED_SHARE * (1 - 1.0 / (double)rows)),
-        .store = (plan->form == CK_HOPPER_SWAPPED ? (double)ck_round_up((int64_t)m, 64) : fmax(m, 64)) *
-                     (double)ck_round_up((int64_t)n, 64) *
-                     ck_hopper_store_clocks(args, plan->form == CK_HOPPER_SWAPPED) +
-                 (plan->form == CK_HOPPER_SWAPPED ? SWAPPED_CLOCKS : 0),
+        .start = (plan->cluster - 1) * PAIR_START_CLOCKS,
+        .step = fmax(multiply, load),
+        .crowded_step = m * crowded_row_clocks(args->a, plan->a) / across +
+                        loaded_n * crowded_row_clocks(ck_matrix_transposed(args->b), plan->b) / down,
+        .store = stored_rows * (double)ck_round_up(n, 64) * ck_hopper_store_clocks(args, swapped) +
+                 (swapped ? SWAPPED_CLOCKS : 0),
+        .part_store = tile_elements * (swapped ? SWAPPED_PART_CLOCKS : PART_CLOCKS),
         .step_bytes = (m * down + n * across) * CK_HOPPER_ROW_BYTES,
-        .tile_elements = staged_rows((int64_t)m, ALONG_K) * n *
-                         (plan->form == CK_HOPPER_SWAPPED ? SWAPPED_PARTS : PLAIN_PARTS),
-        .memory_bytes = ck_hopper_a_bytes(args) / taps * trips(columns) +
-                        ck_hopper_b_bytes(args) * trips(rows) +
+        .tile_elements = tile_elements,
+        .memory_bytes = ck_hopper_a_bytes(args) / taps * trips(gpu, (double)columns) +
+                        ck_hopper_b_bytes(args) * trips(gpu, tiles_per_matrix(args, plan->tile_m * down)) +
                         elements * ck_dtype_bytes(args->epilogue.d.dtype, 1),
         .output_elements = elements,
     };
+    work.memory_bytes *= 1 + (plan->cluster - 1) * PAIR_MEMORY_LOSS;
     ck_hopper_count_rows(&work, args);
     return work;
 }
@@ -260,11 +281,10 @@ static dense_plan plan_of(const ck_gpu *gpu, const ck_kernel *kernel, const ck_g
     }
     dense_plan best = plan;
     best.cut.seconds = INFINITY;
-    /* Routes are cut for the whole tile. Of the heights that give as many tiles, the least is best. */
-    const int least =
-        plan.form == CK_HOPPER_SWAPPED && !args->routes.tiles ? CK_HOPPER_LEAST_SWAPPED_ROWS : plan.tile_m;
+    /* Of the heights that give as many tiles, the least is best. */
+    const int least = plan.form == CK_HOPPER_SWAPPED ? CK_HOPPER_LEAST_SWAPPED_ROWS : plan.tile_m;
     for (; plan.tile_m >= least; plan.tile_m -= 16)
-        if (plan.tile_m == least ||
+        if (plan.tile_m == least || args->routes.tiles ||
             ck_ceil_div(args->m, plan.tile_m - 16) > ck_ceil_div(args->m, plan.tile_m))
             consider(gpu, args, splits, plan, &best);
     return best;
@@ -284,16 +304,22 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
            (plan.b == REPACKED ? ck_repack_seconds(gpu, ck_repack_bytes(args, &args->b, args->n)) : 0);
 }
 
+static int routed_rows(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
+                       const ck_gemm_hints *hints)
+{
+    return plan_of(gpu, kernel, args, hints).tile_m;
+}
+
 /* ---- Launching ---- */
 
-/* wgmma reads a whole tile of A wherever a short one ends. That is harmless, and the stores' buffers come
- * last. */
+/* wgmma reads a whole tile of A where a short one ends, which is harmless: the buffers for D come last. */
 static void lay_out_stages(ck_hopper_dense_args *launch, const dense_plan *plan, const ck_gemm_args *args)
 {
     const int64_t m =
         plan->form == CK_HOPPER_GROUPED ? plan->tile_m : ck_hopper_tensor_of_a(args, plan->tile_m).outer;
     const int warps = plan->kernel->info.threads / 32 - 4;
-    launch->output.two_banks = warps == 8 && launch->schedule.steps <= MOST_STEPS_FOR_TWO_BANKS;
+    launch->output.two_banks = warps == 8 && launch->output.store != CK_HOPPER_STORE_PIECES &&
+                               launch->schedule.steps <= MOST_STEPS_FOR_TWO_BANKS;
     const int room = CK_HOPPER_SHARED_BYTES - CK_HOPPER_BARRIER_BYTES -
                      (warps * CK_HOPPER_STORE_BYTES << launch->output.two_banks);
     launch->a_bytes = staged_rows(ck_min(m, plan->tile_m), plan->a) * CK_HOPPER_ROW_BYTES;
@@ -314,12 +340,12 @@ static ck_hopper_dense_args args_of(ck_launcher *launcher, const dense_plan *pla
                                     const ck_gemm_args *parts)
 {
     const bool pair = plan->cluster > 1;
-    const int band = BAND_ROWS / work->tile_rows;
+    const int band = BAND_ROWS / (work->across ? plan->tile_n : work->tile_rows);
     ck_hopper_dense_args launch = {
         .a = {.transposed = plan->a == TRANSPOSED, .shared = pair && plan->share_a},
         .b = {.transposed = plan->b == TRANSPOSED,
               .shared = pair && !plan->share_a,
-              .once = ck_hopper_rows_per_matrix(parts) <= work->tile_rows},
+              .once = tiles_per_matrix(parts, work->tile_rows) < MOST_TILES_FOR_ONCE},
         .output = ck_hopper_output_of(parts, ck_hopper_store_of(parts)),
         .schedule = ck_hopper_schedule_of(launcher, parts, work, plan->cut, band),
         .type = parts->a.dtype,
@@ -429,5 +455,9 @@ void ck_hopper_launch_group(ck_launcher *launcher, const ck_kernel *kernel, cons
     free(table);
 }
 
-const ck_gemm_family ck_hopper_dense_family = {kernels, CK_COUNT(kernels), estimate, launch,
-                                               .reads_window = ck_hopper_can_map_image};
+const ck_gemm_family ck_hopper_dense_family = {kernels,
+                                               CK_COUNT(kernels),
+                                               estimate,
+                                               launch,
+                                               .reads_window = ck_hopper_can_map_image,
+                                               .routed_rows = routed_rows};

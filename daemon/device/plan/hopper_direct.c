@@ -1,5 +1,4 @@
-/* Plans kernels/gpu/gemm/hopper/direct.hip. Its order of summation is its own, whatever split is asked for.
- */
+/* Plans kernels/gpu/gemm/hopper/direct.hip. It sums in its own order, whatever split is asked for. */
 #include "daemon/device/plan/hopper.h"
 
 #include <math.h>

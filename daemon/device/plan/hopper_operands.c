@@ -15,11 +15,11 @@
 /* Leaves room in 32 bits for a tile past the edge. */
 #define COUNT_LIMIT (INT64_C(1) << 30)
 
-/* Clocks for an element of D, fitted to timings on an H200. */
-#define STORE_BYTE_CLOCKS 0.026
-#define BIAS_CLOCKS 0.0128
-#define ACTIVATION_CLOCKS 0.186
-#define RESIDUAL_CLOCKS 0.137
+/* Clocks for an element of D, fitted to timings on an H100 and an H200. */
+#define STORE_BYTE_CLOCKS 0.0497
+#define BIAS_CLOCKS 0.0256
+#define ACTIVATION_CLOCKS 0.218
+#define RESIDUAL_CLOCKS 0.136
 #define OPERAND_CLOCKS 0.4
 #define TRANSPOSE_CLOCKS 0.1
 #define GENERAL_CLOCKS 0.5
@@ -269,7 +269,8 @@ static bool has_column_bias(const ck_gemm_args *args)
     return args->epilogue.bias.dtype && (args->epilogue.bias.row_stride == 0 || args->m == 1);
 }
 
-bool ck_hopper_has_operands(const ck_gemm_args *args)
+/* Whether the epilogue reads more than a bias that is the same in every row. */
+static bool has_operands(const ck_gemm_args *args)
 {
     const ck_epilogue_args *e = &args->epilogue;
     return e->c.dtype || e->scale_a.dtype || e->scale_b.dtype || (e->bias.dtype && !has_column_bias(args));
@@ -281,13 +282,13 @@ static bool has_residual(const ck_gemm_args *args, ck_hopper_store store)
     const ck_matrix *c = &args->epilogue.c;
     others.epilogue.c.dtype = CK_NONE;
     return store == CK_HOPPER_STORE_BOXES && (c->dtype == CK_F16 || c->dtype == CK_BF16) &&
-           args->n % 8 == 0 && ck_rows_are_aligned(c, MAP_ALIGNMENT) && !ck_hopper_has_operands(&others);
+           args->n % 8 == 0 && ck_rows_are_aligned(c, MAP_ALIGNMENT) && !has_operands(&others);
 }
 
 ck_hopper_store ck_hopper_store_of_runs(const ck_gemm_args *args)
 {
     const ck_hopper_store store = ck_hopper_store_of(args);
-    return store != CK_HOPPER_STORE_ROWWISE && (!ck_hopper_has_operands(args) || has_residual(args, store))
+    return store != CK_HOPPER_STORE_ROWWISE && (!has_operands(args) || has_residual(args, store))
                ? store
                : CK_HOPPER_STORE_GENERAL;
 }
@@ -298,15 +299,15 @@ bool ck_hopper_can_store(const ck_gemm_args *args)
     const ck_dtype bias = e->bias.dtype;
     return !ck_gemm_is_fused(args) ||
            (ck_dtype_bits(e->d.dtype) == 16 && ck_rows_are_aligned(&e->d, MAP_ALIGNMENT) &&
-            args->n % (args->pairs.gated ? 16 : 8) == 0 && !ck_hopper_has_operands(args) &&
-            !e->tensor_a.values && (!bias || bias == CK_F32 || ck_dtype_bits(bias) == 16));
+            args->n % (args->pairs.gated ? 16 : 8) == 0 && !has_operands(args) && !e->tensor_a.values &&
+            (!bias || bias == CK_F32 || ck_dtype_bits(bias) == 16));
 }
 
 ck_hopper_output ck_hopper_output_of(const ck_gemm_args *parts, ck_hopper_store store)
 {
     ck_hopper_output output = {.n = parts->n,
                                .store = store,
-                               .has_operands = ck_hopper_has_operands(parts),
+                               .has_operands = has_operands(parts),
                                .has_residual = has_residual(parts, store),
                                .epilogue = parts->epilogue,
                                .row_offsets = parts->routes.row_offsets,
@@ -359,10 +360,11 @@ double ck_hopper_store_clocks(const ck_gemm_args *args, bool transposed)
     const double bytes = ck_dtype_bytes(args->epilogue.d.dtype, store == CK_HOPPER_STORE_BOXES    ? 1
                                                                 : store == CK_HOPPER_STORE_PIECES ? 2
                                                                                                   : 3);
-    return bytes * STORE_BYTE_CLOCKS + (transposed && bytes > 2 ? TRANSPOSE_CLOCKS : 0) +
+    return bytes * STORE_BYTE_CLOCKS +
+           (transposed && bytes > 2 && store != CK_HOPPER_STORE_PIECES ? TRANSPOSE_CLOCKS : 0) +
            (has_column_bias(args) ? BIAS_CLOCKS : 0) +
            (args->epilogue.activation > CK_ACT_RELU ? ACTIVATION_CLOCKS : 0) +
-           (has_residual(args, store)      ? RESIDUAL_CLOCKS
-            : ck_hopper_has_operands(args) ? OPERAND_CLOCKS
-                                           : 0);
+           (has_residual(args, store) ? RESIDUAL_CLOCKS
+            : has_operands(args)      ? OPERAND_CLOCKS
+                                      : 0);
 }

@@ -1,5 +1,4 @@
-/* How the Hopper kernels share out a product: whole tiles, split-K or stream-K. List, score, keep the best.
- */
+/* How the Hopper kernels share out a product: whole tiles, split-K or stream-K. */
 #include "daemon/device/plan/hopper.h"
 
 #include <math.h>
@@ -15,25 +14,29 @@ _Static_assert(CK_STREAMS - CK_STREAM_BULK <= CK_HOPPER_STREAM_LAUNCHES,
 #define LEAST_STEPS_OF_A_SHARE 2
 #define STREAMED_SHARE_OF_ROUTES 0.85
 
-/* Fitted to timings on an H100. */
-#define START_SECONDS 2.53e-6
-#define MEMORY_SHARE 0.893    /* of the nominal rate */
-#define IDLE_LOSS 0.0487      /* of that, times the share of the multiprocessors that ask for nothing */
-#define JOB_CLOCKS 1510.0     /* from one job's last step to the next one's first, without the store */
-#define TURN_CLOCKS 1020.0    /* the same in ping-pong */
-#define TURN_STORE 1.44       /* half as many warps take so much longer to store a tile */
-#define TURN_JOB_CLOCKS 792.0 /* and so much more to find the next */
-#define PART_CLOCKS 0.24      /* to store an element of split-K */
-#define REDUCE_SECONDS 2.74e-6
-#define PART_TRIPS 1.33 /* partial sums are written and read back, partly within L2 */
-#define FIX_UP_CLOCKS 1520.0
-#define SEND_CLOCKS 0.235 /* for an element of stream-K */
-#define RECEIVE_CLOCKS 0.0978
-#define PEER_CLOCKS 390.0
-#define UNEVEN_CROWDING 0.929 /* clusters at different depths of K do not read the same lines together */
-#define UNEVEN_MISSES                                                                                        \
-    0.584              /* so this share of their loads goes to memory, if the operands are much larger than */
-#define L2_SHARE 0.174 /* this share of L2 */
+/* Fitted to timings on an H100 and an H200. */
+#define START_SECONDS 2.47e-6
+#define MEMORY_SHARE 0.884    /* of the nominal rate */
+#define IDLE_LOSS 0.0785      /* of that, times the share of the multiprocessors that ask for nothing */
+#define JOB_CLOCKS 455.0      /* from one job's last step to the next one's first, without the store */
+#define TURN_CLOCKS 990.0     /* the same in ping-pong */
+#define TURN_STORE 1.24       /* half as many warps take so much longer to store a tile */
+#define TURN_JOB_CLOCKS 633.0 /* and so much more to find the next */
+#define REDUCE_SECONDS 2.08e-6
+#define REDUCE_PART_SECONDS 2.85e-8 /* more for each part, since a thread adds them in turn */
+#define PART_TRIPS 1.04             /* partial sums are written and read back, partly within L2 */
+#define FIX_UP_CLOCKS 1500.0
+#define SEND_CLOCKS 0.0953          /* for an element of stream-K */
+#define CROWDED_SEND_CLOCKS 6.29e-4 /* more, for each block that sends */
+#define RECEIVE_CLOCKS 0.0433
+#define PEER_CLOCKS 381.0
+
+/*
+ * Clusters at different depths of K do not read the same lines together. That crowds L2, and a share of their
+ * loads goes to memory once the operands are larger than L2.
+ */
+#define UNEVEN_CROWDING 1.58
+#define UNEVEN_MISSES 0.715
 
 static uint32_t tiles_of(const ck_hopper_work *work)
 {
@@ -73,6 +76,12 @@ double ck_hopper_slower_of(double a, double b)
     return sqrt(sqrt(a2 * a2 + b2 * b2));
 }
 
+/* Whether stream-K cuts all its tiles alike. */
+static bool is_even(ck_hopper_cut cut)
+{
+    return cut.stream_tiles > 0 && cut.stream_clusters % cut.stream_tiles == 0;
+}
+
 static double step_clocks(const ck_hopper_work *work, double clusters)
 {
     return ck_hopper_slower_of(work->step, work->crowded_step * clusters / work->clusters);
@@ -80,9 +89,9 @@ static double step_clocks(const ck_hopper_work *work, double clusters)
 
 static double uneven_step_clocks(const ck_gpu *gpu, const ck_hopper_work *work, ck_hopper_cut cut)
 {
-    const double held = L2_SHARE * (double)gpu->l2_bytes;
     const double bytes = work->memory_bytes * sqrt((double)cut.stream_tiles / tiles_of(work));
-    const double missed = UNEVEN_MISSES * fmax(1 - held / bytes, 0) * work->step_bytes * cut.stream_clusters;
+    const double missed =
+        UNEVEN_MISSES * fmax(1 - (double)gpu->l2_bytes / bytes, 0) * work->step_bytes * cut.stream_clusters;
     return ck_hopper_slower_of(step_clocks(work, cut.stream_clusters * UNEVEN_CROWDING),
                                missed / gpu->bytes_per_second * gpu->clock_hz);
 }
@@ -105,8 +114,8 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
     }
     const uint32_t jobs = (tiles_of(work) - cut.stream_tiles) * cut.splits,
                    rounds = share_of(jobs, work->clusters);
-    const double store = (cut.splits > 1 ? work->tile_elements * PART_CLOCKS : work->store) *
-                         (work->pingpong ? TURN_STORE : 1);
+    const double store =
+        (cut.splits > 1 ? work->part_store : work->store) * (work->pingpong ? TURN_STORE : 1);
     const double steps_of_job = share_of(work->steps, ck_max(cut.splits, 1));
     const double gap = work->pingpong ? fmax(TURN_CLOCKS, store + TURN_JOB_CLOCKS - steps_of_job * work->step)
                                       : store + JOB_CLOCKS;
@@ -114,7 +123,7 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
     if (jobs > 0)
         busy += rounds * (steps_of_job * step_clocks(work, (double)jobs / rounds) + gap);
     if (cut.stream_tiles > 0 && cut.stream_clusters > 0) {
-        const bool even = cut.stream_clusters % cut.stream_tiles == 0;
+        const bool even = is_even(cut);
         const uint32_t peers = share_of(cut.stream_clusters, cut.stream_tiles) - even;
         const uint32_t finished = share_of(cut.stream_tiles, cut.stream_clusters);
         const double step =
@@ -123,16 +132,19 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
         const uint32_t steps = cut.stream_tiles * work->steps;
         busy += (share_of(steps, cut.stream_clusters) + (double)steps / cut.stream_clusters) / 2 * step +
                 finished * gap + (even ? 0 : JOB_CLOCKS);
+        const uint32_t senders = (cut.stream_clusters - (even ? cut.stream_tiles : 0)) * work->cluster;
         tail += (FIX_UP_CLOCKS + work->tile_elements * (SEND_CLOCKS + peers * RECEIVE_CLOCKS) +
                  peers * PEER_CLOCKS) *
-                (work->pingpong ? TURN_STORE : 1);
+                    (work->pingpong ? TURN_STORE : 1) +
+                senders * work->tile_elements * CROWDED_SEND_CLOCKS;
     }
     const double idle = 1 - fmax(jobs ? (double)jobs / rounds : 0, cut.stream_clusters) / work->clusters;
     const double memory = ck_hopper_memory_seconds(gpu, work->memory_bytes * (1 + IDLE_LOSS * idle));
     cut.seconds = START_SECONDS + ck_hopper_slower_of(busy / gpu->clock_hz, memory) + tail / gpu->clock_hz;
     if (cut.splits > 1)
-        cut.seconds += REDUCE_SECONDS + PART_TRIPS * cut.splits * work->output_elements * sizeof(float) /
-                                            gpu->bytes_per_second;
+        cut.seconds +=
+            REDUCE_SECONDS + cut.splits * (REDUCE_PART_SECONDS + PART_TRIPS * work->output_elements *
+                                                                     sizeof(float) / gpu->bytes_per_second);
     return cut;
 }
 
@@ -238,6 +250,10 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
         most.rows = ck_most_routed_tiles(args, work->tile_rows);
         band = ck_max(ck_min(band, (int64_t)ck_hopper_rows_per_matrix(args) / work->tile_rows), 1);
     }
+    if (usual->across) {
+        most.rows = usual->columns;
+        most.columns = usual->rows;
+    }
     const uint32_t jobs = (tiles_of(work) - cut.stream_tiles) * cut.splits;
     /* The fewest clusters that need no extra round: they finish together, and have L2 to themselves. */
     const uint32_t clusters =
@@ -245,6 +261,7 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
             ? ck_min(jobs, work->clusters)
             : ck_max(jobs ? share_of(jobs, share_of(jobs, work->clusters)) : 0, cut.stream_clusters);
     band = ck_min(band, work->rows);
+    const uint32_t layer = work->may_layer && is_even(cut) ? cut.stream_tiles : 1;
     return (ck_hopper_schedule){
         .jobs = jobs,
         .clusters = clusters,
@@ -260,6 +277,10 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
         .routes = args->routes.tiles,
         .split = ck_hopper_shares_of(work->steps, cut.splits),
         .stream = ck_hopper_shares_of(cut.stream_tiles * work->steps, cut.stream_clusters),
+        .across = work->across,
+        .layer = layer,
+        .layers = cut.stream_clusters / layer,
+        .per_layer = ck_magic32_make(layer),
         .per_matrix = ck_magic32_make(work->rows * work->columns),
         .per_band = ck_magic32_make(band * work->columns),
         .per_column = ck_magic32_make(band),

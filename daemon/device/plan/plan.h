@@ -145,6 +145,8 @@ typedef struct ck_gemm_family {
     bool (*can_route)(const ck_kernel *, const ck_route_args *);
     /* Unless NULL, it gives rows that may merge the same bits as that family does. */
     const struct ck_gemm_family *sums_like;
+    /* The most rows in a tile of this routed product. NULL: those of the kernel's block tile. */
+    int (*routed_rows)(const ck_gpu *, const ck_kernel *, const ck_gemm_args *, const ck_gemm_hints *);
 } ck_gemm_family;
 
 /* Every family, then NULL. A family's kernel without `info.instruction` is a helper, never picked. */

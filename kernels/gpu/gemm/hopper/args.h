@@ -57,11 +57,15 @@ typedef struct ck_hopper_shares {
 
 /*
  * The work of one launch, in a cluster's tiles. Tiles are numbered down `band` rows before they move to the
- * next column, so that those in flight share their operands in L2.
+ * next column, so that those in flight share their operands in L2. Neighbouring clusters then ask for the
+ * same lines of B, which costs L2 less. Where pairs share B already, the numbers run `across` instead, for
+ * the sake of A: `rows` then counts the columns, and `columns` the rows.
  *
  * First come the `jobs`, which the clusters take in turn. Each is a tile or, in split-K, one share of its
  * steps: share s of batch b goes to batch s * batch + b of D. The remaining tiles are for stream-K: their
- * steps form one line, and each of the first clusters takes a share of that.
+ * steps form one line, and each of the first clusters takes a share of that. Neighbouring shares go to
+ * clusters that are `layer` apart. Where all tiles are cut alike, that lets neighbouring clusters work at the
+ * same depth of K, on the same rows.
  *
  * In a routed product there is one batch, and each row of tiles looks up its rows of A and its expert.
  */
@@ -72,7 +76,9 @@ typedef struct ck_hopper_schedule {
     uint32_t steps;       /* along the whole of K */
     int32_t m, tile_rows; /* of A; `tile_rows` is 1 if it is routed */
     ck_hopper_shares split, stream;
-    ck_magic32 per_matrix, per_band, per_column, per_last_column, per_batch, per_tile;
+    uint32_t layer, layers; /* their product is the count of stream-K's shares */
+    ck_magic32 per_matrix, per_band, per_column, per_last_column, per_batch, per_tile, per_layer;
+    bool across;
     void *partials;               /* for stream-K: a tile of accumulators for each block that has a share */
     const ck_routed_tile *routes; /* NULL: it is not routed */
 } ck_hopper_schedule;
@@ -113,12 +119,10 @@ typedef enum ck_hopper_store {
     CK_HOPPER_STORE_GENERAL, /* the shared epilogue */
     CK_HOPPER_STORE_BOXES,   /* through the map of D, whose rows are whole aligned pieces of 16 bytes */
     CK_HOPPER_STORE_ROWWISE, /* f16 or bf16 at any address */
-    CK_HOPPER_STORE_PIECES,  /* f16 or bf16 in whole aligned pieces of 16 bytes; only this gates and scatters
-                              */
+    CK_HOPPER_STORE_PIECES,  /* f16 or bf16 in such pieces; only this gates and scatters */
 } ck_hopper_store;
 
-/* Something for each column of B. That of column 2j + i starts j * pair_stride + i * odd_offset into a batch.
- */
+/* Something for each column of B: column 2j + i is j * pair_stride + i * odd_offset into its batch. */
 typedef struct ck_hopper_columns {
     const void *data;
     int64_t batch_stride, pair_stride, odd_offset;

@@ -22,6 +22,13 @@ CK_DEVICE uint32_t start_of(const ck_hopper_shares &shares, uint32_t taker)
     return taker * shares.each + ck_magic32_divide(shares.per_count, taker * shares.rest);
 }
 
+/* Which of stream-K's shares a cluster has, if it has one. */
+CK_DEVICE uint32_t share_of(const ck_hopper_schedule &schedule, uint32_t cluster)
+{
+    const uint32_t depth = ck_magic32_divide(schedule.per_layer, cluster);
+    return (cluster - depth * schedule.layer) * schedule.layers + depth;
+}
+
 /*
  * Looks up a routed job, whose `first_row` so far is its row of tiles. False if the tile is not needed; every
  * block that has a part in it then leaves it out.
@@ -61,13 +68,15 @@ class Scheduler
         const uint32_t band = ck_magic32_divide(schedule.per_band, tile), top = band * schedule.band;
         const uint32_t in_band = tile - top * schedule.columns;
         const uint32_t height = min(schedule.band, schedule.rows - top);
-        job.column = ck_magic32_divide(
+        uint32_t column = ck_magic32_divide(
             height == schedule.band ? schedule.per_column : schedule.per_last_column, in_band);
-        job.first_row = (top + in_band - job.column * height) * schedule.tile_rows;
-        job.end_row = schedule.m;
+        const uint32_t row = top + in_band - column * height;
         /* Every other band runs backwards, and so begins on the columns that L2 still holds. */
         if (band % 2)
-            job.column = schedule.columns - 1 - job.column;
+            column = schedule.columns - 1 - column;
+        job.column = schedule.across ? row : column;
+        job.first_row = (schedule.across ? column : row) * schedule.tile_rows;
+        job.end_row = schedule.m;
 
         const uint32_t split = ck_magic32_divide(schedule.per_batch, job.output_batch);
         job.batch = job.output_batch - split * schedule.batch;
@@ -79,8 +88,9 @@ class Scheduler
         : schedule(schedule), cluster(cluster), whole_jobs(schedule.rounds + (cluster < schedule.last_round))
     {
         if (cluster < schedule.stream.count) {
-            begin = start_of(schedule.stream, cluster);
-            end = start_of(schedule.stream, cluster + 1);
+            const uint32_t share = share_of(schedule, cluster);
+            begin = start_of(schedule.stream, share);
+            end = start_of(schedule.stream, share + 1);
         }
     }
 
@@ -112,8 +122,7 @@ class Scheduler
     }
 };
 
-/* The same for a whole warp, whose lanes look 32 jobs ahead: the tensor cores idle while a consumer finds its
- * next. */
+/* The same for a whole warp. Its lanes look 32 jobs ahead, since the tensor cores idle meanwhile. */
 class WarpScheduler
 {
     const ck_hopper_schedule &schedule;

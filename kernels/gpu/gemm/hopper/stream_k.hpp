@@ -28,13 +28,13 @@ CK_DEVICE bool hands_on(const Job &job)
     return job.shared && job.first_step > 0;
 }
 
-/* For a cluster that finishes a shared tile, of which those before it take so many steps. */
-CK_DEVICE int count_peers(const ck_hopper_shares &stream, uint32_t cluster, uint32_t other_steps)
+/* For a share that finishes a tile, of which those before it take so many steps. */
+CK_DEVICE int count_peers(const ck_hopper_shares &stream, uint32_t share, uint32_t other_steps)
 {
-    const uint32_t origin = start_of(stream, cluster) - other_steps;
+    const uint32_t origin = start_of(stream, share) - other_steps;
     int peers = 1;
     CK_NO_UNROLL
-    while (start_of(stream, cluster - peers) > origin)
+    while (start_of(stream, share - peers) > origin)
         peers++;
     return peers;
 }
@@ -84,15 +84,19 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
     const ck_hopper_schedule &schedule;
     const int warp, used_pieces;
 
-    /* Peer 0 is this block, and peer p is p clusters before it. */
+    /* Peer 0 is this block, and peer p is p shares before it. */
+    CK_DEVICE int block_of(int peer) const
+    {
+        return block_id() - peer * schedule.layer * Cluster;
+    }
     CK_DEVICE Piece *partials_of(int peer) const
     {
-        const int block = block_id() - peer * Cluster;
-        return static_cast<Piece *>(schedule.partials) + (block * Warps + here(warp)) * pieces * wave_size;
+        return static_cast<Piece *>(schedule.partials) +
+               (block_of(peer) * Warps + here(warp)) * pieces * wave_size;
     }
     CK_DEVICE uint64_t *mailbox_of(int peer) const
     {
-        return mailboxes[block_id() - peer * Cluster][here(warp)].v;
+        return mailboxes[block_of(peer)][here(warp)].v;
     }
 
     CK_DEVICE void send(const Acc (&acc)[Count]) const
@@ -106,32 +110,26 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
         raise_flag(mailbox_of(0), first);
     }
 
-    /* The time is mostly latency, so many pieces come at once: of several peers, if the tile is small. */
+    /* The time is mostly latency, so as many pieces come at once as there are registers for. */
     CK_DEVICE void receive(Acc (&acc)[Count], int peers) const
     {
-        constexpr int batch = pieces > 24   ? 11
-                              : pieces > 16 ? 12
-                                            : pieces,
-                      together = batch < 8 ? 8 / batch : 1;
+        constexpr int batch = pieces > 24 ? 11 : pieces > 16 ? 12 : pieces;
         await_flags(
             peers, [&](int peer) { return mailbox_of(peer); }, [&](int peer) { return partials_of(peer); });
         CK_NO_UNROLL
-        for (int first = 1; first <= peers; first += together) {
-            const Piece *from = partials_of(first) + here(lane_id());
+        for (int peer = 1; peer <= peers; peer++) {
+            const Piece *from = partials_of(peer) + here(lane_id());
             CK_UNROLL
             for (int done = 0; done < pieces; done += batch) {
-                Piece parts[together * batch] = {};
+                Piece parts[batch] = {};
                 CK_UNROLL
-                for (int i = 0; i < together * batch; i++) {
-                    const int peer = i / batch, piece = done + i % batch;
-                    if (piece < pieces && piece < used_pieces && (peer == 0 || first + peer <= peers))
-                        parts[i] =
-                            load_from_l2<Piece>(from + (piece - peer * Cluster * Warps * pieces) * wave_size);
-                }
+                for (int i = 0; i < batch; i++)
+                    if (done + i < pieces && done + i < used_pieces)
+                        parts[i] = load_from_l2<Piece>(from + (done + i) * wave_size);
                 CK_UNROLL
-                for (int i = 0; i < 4 * together * batch; i++)
-                    if (const int at = 4 * done + i % (4 * batch); at < Count)
-                        acc[at] += parts[i / 4][i % 4];
+                for (int i = 0; i < 4 * batch; i++)
+                    if (4 * done + i < Count)
+                        acc[4 * done + i] += parts[i / 4][i % 4];
                 /* Else the compilers load all pieces first, and spill them. */
                 pin(acc);
                 warp_barrier();
@@ -150,8 +148,7 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
     {
     }
 
-    /* Whether the accumulators are now whole, and this warp's to store. All of a tile's blocks call it, or
-     * none. */
+    /* Whether the accumulators are now whole. All of a tile's blocks call it, or none. */
     CK_DEVICE bool complete(Acc (&acc)[Count], const Job &job) const
     {
         if (hands_on(job)) {
@@ -159,7 +156,8 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
             return false;
         }
         if (job.shared)
-            receive(acc, count_peers(schedule.stream, block_id() / Cluster, schedule.steps - job.steps));
+            receive(acc, count_peers(schedule.stream, share_of(schedule, block_id() / Cluster),
+                                     schedule.steps - job.steps));
         return true;
     }
 };

@@ -1,0 +1,143 @@
+/* What the planner asks of Hopper's dense kernels. It needs no device. */
+#include <string.h>
+
+#include "daemon/device/plan/gemm_families.h"
+#include "daemon/device/plan/hopper.h"
+#include "tests/support/suite.h"
+
+#define HOPPER(rate)                                                                                         \
+    {                                                                                                        \
+        CK_SM90A, 132, 32, CK_HOPPER_SHARED_BYTES, 50 << 20, 1.98e9, .bytes_per_second = (rate)              \
+    }
+
+/* An H100 and an H200. */
+static const ck_gpu cards[] = {HOPPER(3.35e12), HOPPER(4.81e12)};
+static const ck_gemm_hints hints = {.scratch_limit = 1 << 30};
+
+/* What the last plan launched. */
+static ck_hopper_dense_args dense, members[2];
+static ck_hopper_group_args group;
+
+static void *count_scratch(ck_launcher *launcher, int64_t bytes)
+{
+    static _Alignas(CK_MEMORY_ALIGNMENT) char never_read[1];
+    launcher->scratch_used += bytes;
+    return never_read;
+}
+
+static const void *keep_table(ck_launcher *launcher, const void *host, int64_t bytes)
+{
+    (void)launcher;
+    ck_assert_int_eq(bytes, sizeof members);
+    return memcpy(members, host, sizeof members);
+}
+
+static void skip_map(ck_launcher *launcher, void *map, const ck_tensor_map_spec *spec)
+{
+    (void)launcher, (void)map, (void)spec;
+}
+
+static void keep_launch(ck_launcher *launcher, const ck_kernel *kernel, int64_t blocks, const void *args,
+                        size_t bytes)
+{
+    (void)launcher, (void)blocks;
+    if (strstr(kernel->info.name, "_grouped"))
+        memcpy(&group, args, sizeof group);
+    else if (bytes == sizeof dense)
+        memcpy(&dense, args, sizeof dense);
+}
+
+static ck_launcher launcher_of(const ck_gpu *gpu)
+{
+    memset(&dense, 0, sizeof dense);
+    return (ck_launcher){gpu,
+                         hints.scratch_limit,
+                         .scratch = count_scratch,
+                         .table = keep_table,
+                         .tensor_map = skip_map,
+                         .launch = keep_launch};
+}
+
+/* Gives the scratch that it takes. */
+static int64_t plan(const ck_gpu *gpu, const ck_gemm_args *args)
+{
+    ck_launcher launcher = launcher_of(gpu);
+    const ck_choice choice = ck_choose(gpu, args, &hints);
+    ck_assert_ptr_eq(choice.family, &ck_hopper_dense_family);
+    choice.family->launch(&launcher, choice.kernel, args, &hints);
+    return launcher.scratch_used;
+}
+
+static ck_gemm_args product(int64_t batch, int64_t m, int64_t n, int64_t k)
+{
+    return ck_typical_product(CK_BF16, CK_BF16, batch, m, n, k);
+}
+
+/* Large tiles need many parts of K to fill the device, and those take longer to add than to compute. */
+START_TEST(a_small_result_with_a_long_k_has_few_partial_sums)
+{
+    static const int64_t shapes[][3] = {
+        {256, 256, 65536}, {128, 128, 131072}, {128, 512, 65536}, {512, 128, 100352}, {256, 256, 32768}};
+    for (size_t i = 0; i < CK_COUNT(shapes); i++) {
+        const ck_gemm_args args = product(1, shapes[i][0], shapes[i][1], shapes[i][2]);
+        const int64_t partial_bytes = plan(&cards[_i], &args);
+        ck_assert_int_gt(partial_bytes, 0);
+        ck_assert_int_le(partial_bytes, 2 * (args.m + args.n) * args.k / 7);
+    }
+}
+END_TEST
+
+/* Their counts scatter around 128, so half of them would need a second tile of that height. */
+START_TEST(an_expert_of_about_128_rows_gets_one_tile)
+{
+    static const ck_routed_tile never_read;
+    static const int64_t no_offsets;
+    ck_gemm_args args = product(128, INT64_C(128) * 128, 2048, 768);
+    args.a.batch_stride = 0;
+    args.routes = (ck_routes){&never_read, &no_offsets};
+    const ck_choice choice = ck_choose(&cards[_i], &args, &hints);
+    plan(&cards[_i], &args);
+    ck_assert_int_eq(choice.family->routed_rows(&cards[_i], choice.kernel, &args, &hints), dense.tile_m);
+    ck_assert_double_lt(ck_usual_routed_tiles(&args, dense.tile_m), 1.1 * 128);
+}
+END_TEST
+
+/* test_hopper has this shape for its bands across. */
+START_TEST(pairs_that_share_b_take_their_tiles_across)
+{
+    const ck_gemm_args args = product(1, 500, INT64_C(33) * 128, 16);
+    const ck_choice choice = ck_choose_by_name(cards, "wgmma_bf16_128x128_pair");
+    ck_launcher launcher = launcher_of(cards);
+    choice.family->launch(&launcher, choice.kernel, &args, &hints);
+    ck_assert(dense.b.shared && dense.schedule.across);
+    ck_assert_uint_eq(dense.schedule.rows, 33);
+    ck_assert_uint_lt(2 * dense.schedule.band, 33);
+}
+END_TEST
+
+/* A short K gets a second bank of buffers for D, behind stages that all members share. */
+START_TEST(every_member_of_a_group_fits_shared_memory)
+{
+    ck_gemm_args products[2];
+    products[_i] = product(1, 256, 256, 4096);
+    products[1 - _i] = product(1, 256, 256, 128);
+    ck_launcher launcher = launcher_of(cards);
+    ck_hopper_launch_group(&launcher, ck_hopper_group_kernel(cards, products, &hints), products, 2);
+    ck_assert(members[1 - _i].output.two_banks);
+    ck_assert_int_gt(group.stages, 1);
+    ck_assert_int_le(CK_HOPPER_BARRIER_BYTES + group.stages * members->stage_bytes +
+                         2 * CK_HOPPER_STORE_BANK_BYTES,
+                     CK_HOPPER_SHARED_BYTES);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("Hopper's plans");
+    TCase *tcase = test_case(suite, "plans");
+    tcase_add_loop_test(tcase, a_small_result_with_a_long_k_has_few_partial_sums, 0, CK_COUNT(cards));
+    tcase_add_loop_test(tcase, an_expert_of_about_128_rows_gets_one_tile, 0, CK_COUNT(cards));
+    tcase_add_test(tcase, pairs_that_share_b_take_their_tiles_across);
+    tcase_add_loop_test(tcase, every_member_of_a_group_fits_shared_memory, 0, 2);
+    return suite;
+}
