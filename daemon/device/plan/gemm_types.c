@@ -1,7 +1,5 @@
 #include "daemon/device/plan/gemm_types.h"
 
-#include "daemon/device/plan/hopper.h"
-
 #include <math.h>
 
 typedef struct type_pair {
@@ -138,8 +136,8 @@ void ck_choose_types(const ck_gpu *gpu, ck_gemm_job *job, const ck_gemm_family *
         /* Products that merge, or share a launch, must all go one way: the first that is open. */
         if (choice.kernel && (family || args.m <= CK_MERGE_ROWS))
             break;
-        /* Hopper's kernels keep up with the dense ones at every M, so a pass through scratch cannot pay. */
-        if (choice.family == &ck_hopper_fp4_narrow_family || choice.family == &ck_hopper_fp4_wide_family)
+        /* Hopper's kernels for FP4 weights keep up with the dense ones at every M. */
+        if (choice.kernel && ck_is_fp4(args.b.dtype) && gpu->target == CK_SM90A)
             break;
     }
     take_route(job, routes[best]);
