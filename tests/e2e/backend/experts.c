@@ -202,7 +202,7 @@ static const experts_case cases[] = {
     {37, 2, 72, 160, 5, .a = CKTILE_F16, .b = CKTILE_MXFP4, .bias = true, .row_for_each_choice = true,
      .in_b = STORED_N_K},
     /* Hopper's blocks route these for themselves, up to the last one: it has a row too many. */
-    {1, 4, 264, 2880, 6, .b = CKTILE_MXFP4, GPT_OSS, .in_b = STORED_N_K},
+    {1, 4, 72, 864, 6, .b = CKTILE_MXFP4, GPT_OSS, .in_b = STORED_N_K},
     {1, 1, 8, 32, 2, .b = CKTILE_MXFP4, .bad_ids = true, .in_b = STORED_N_K},
     {13, 3, 24, 352, 2, .b = CKTILE_NVFP4, .one_expert = true, .row_for_each_choice = true,
      .in_b = STORED_N_K},
@@ -332,6 +332,23 @@ START_TEST(more_rows_than_one_sort_takes_are_routed)
 }
 END_TEST
 
+/* With tiles of 8 rows, where the device has them, that is two rounds and a part. Only the second needs
+ * ck_route. */
+START_TEST(tiles_past_the_last_whole_round_are_shared_out)
+{
+    experts_case is = {190, 4, 136, 1568, 3, .b = CKTILE_MXFP4, GPT_OSS, .in_b = STORED_N_K};
+    cktile_info *info = NULL;
+    EXPECT_OK(cktile_get_info(client, CKTILE_INFO_KERNELS, &info));
+    for (size_t i = 0; i < info->kernel_count; i++)
+        if (info->kernels[i]->a == CKTILE_BF16 && info->kernels[i]->b == is.b &&
+            info->kernels[i]->block_tile[0] == 8)
+            is.kernel = info->kernels[i]->name;
+    is.tokens += 10 * _i;
+    check_experts(is);
+    cktile_release(info);
+}
+END_TEST
+
 START_TEST(a_gate_gives_known_values)
 {
     /* The gates are 1, 3 and -2, and the up values 0.5, -4 and NaN. */
@@ -381,8 +398,10 @@ void add_experts(Suite *suite)
     ADD_TABLE_TEST(tcase, routed_and_gated_products_keep_their_bounds, cases);
     tcase_add_loop_test(tcase, so_do_random_ones, 0, mixture_seeds());
     tcase_add_loop_test(tcase, each_tiled_kernel_routes_and_gates_when_pinned, 0, SHARES);
-    if (!test_small())
+    if (!test_small()) {
         tcase_add_test(tcase, more_rows_than_one_sort_takes_are_routed);
+        tcase_add_loop_test(tcase, tiles_past_the_last_whole_round_are_shared_out, 0, 2);
+    }
     tcase_add_test(tcase, a_gate_gives_known_values);
     tcase_add_test(tcase, what_does_not_fit_is_refused);
 }
