@@ -11,7 +11,7 @@
 namespace ck::hopper
 {
 
-/* Rows are in sorted order. Only the tiles that are used are written, and the first one's count of them. */
+/* Rows are in sorted order. Only the tiles that are used are written, or else the first one, empty. */
 struct alignas(16) BlockRoutes {
     ck_routed_tile tiles[CK_HOPPER_ROUTED_ROWS];
     int64_t a_offsets[CK_HOPPER_ROUTED_ROWS], d_offsets[CK_HOPPER_ROUTED_ROWS];
@@ -24,7 +24,7 @@ struct alignas(16) BlockRoutes {
  */
 template <int TileRows> class BlockRouter
 {
-    static constexpr int threads = CK_HOPPER_ROUTED_ROWS, warps = threads / wave_size;
+    static constexpr int threads = CK_HOPPER_ROUTED_ROWS;
 
     /* Rows are counted in the low half of a word, and tiles in the high. */
     struct Room {
@@ -40,6 +40,7 @@ template <int TileRows> class BlockRouter
     const uint32_t *id;
     int64_t a_offset, d_offset;
 
+    /* Of a row among its expert's. */
     struct Standing {
         uint32_t rank, count, first_row;
     };
@@ -126,8 +127,8 @@ template <int TileRows> class BlockRouter
         barrier();
 
         if (warp < words) {
-            const uint32_t total = lane_id() < words ? room.totals[lane_id()] : 0,
-                           sum = sum_up_to_lane(total);
+            const uint32_t total = lane_id() < words ? room.totals[lane_id()] : 0;
+            const uint32_t sum = sum_up_to_lane(total);
             const int32_t used = shuffle(sum, wave_size - 1) >> 16;
             const uint32_t before =
                 shuffle(sum - total, standing.first_row / wave_size) + room.starts[standing.first_row];

@@ -87,7 +87,10 @@ class RoutedScheduler
     }
 };
 
-/* Queues the jobs and then an empty one. Only the last can be one that finishes a shared tile. */
+/*
+ * Queues the jobs and then an empty one. Only the last can be one that finishes a shared tile. `routes` is
+ * NULL, the schedule's or the block's own.
+ */
 template <class Handover>
 CK_DEVICE void dispatch(const ck_hopper_fp4_args &args, const Job &only, const ck_routed_tile *routes)
 {

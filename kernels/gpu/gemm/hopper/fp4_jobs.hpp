@@ -38,7 +38,7 @@ class JobQueue
         slot(0).set_up(warp, slots, 1, reading_warps, 1);
     }
 
-    /* Number 0 to 3 of some more barriers, for one arrival each. */
+    /* Number 0 to 3 of the queue's `landed` barriers, which it does not use. Each takes one arrival. */
     static CK_DEVICE uint32_t spare_barrier(int number)
     {
         return slot(number).landed();

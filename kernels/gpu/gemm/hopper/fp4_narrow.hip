@@ -4,7 +4,7 @@
  * The product is computed transposed: weights are decoded into wgmma's register operand, and the rows of A
  * are its columns. A tile is 128 rows of weights by up to 64 of A, and a step is 256 of K. Four warpgroups
  * share a step, by halves of the rows and halves of K. A lane decodes 32 neighbouring codes, which is not
- * wgmma's order along K, so four more warps put A in the same order once it has landed.
+ * wgmma's order along K, so more warps put A in the same order once it has landed.
  *
  * What is added to a sum, and when, depends on the weights alone: every instance gives the same bits.
  */
@@ -47,6 +47,7 @@ template <int TileM> class Fp4Narrow
     static constexpr bool may_route = TileM <= CK_HOPPER_ROUTED_TILE;
     typedef BlockRouter<TileM> Router;
 
+    /* More would fit, but with more in flight an H100 is slower. */
     static constexpr int stages = 4;
     static_assert(stages_that_fit(stage_bytes, sizeof(Meeting) + may_route * sizeof(BlockRoutes)) >= stages &&
                       Router::room_bytes <= stages * stage_bytes,

@@ -17,6 +17,7 @@ namespace ck::hopper
 template <int Rows> class Scatter
 {
     static constexpr int chunk_rows = Rows % 64 == 0 ? 64 : 48, chunks = Rows / chunk_rows;
+    static_assert(Rows % chunk_rows == 0, "whole chunks");
     typedef Vec<float, chunk_rows / 2> Chunk;
 
     /* A warpgroup's shared memory. */
@@ -108,8 +109,8 @@ template <int Rows> class Scatter
     }
 
     /*
-     * By a warpgroup, of whose columns `at` is the corner. `first` is the shared memory of the block's warp
-     * 0. The loop stays rolled: fetching instructions would take longer than running them.
+     * By a warpgroup, of whose columns `at` is the corner. `first` is the first warp's shared memory.
+     * The loop stays rolled, since the first tile's instructions often come from device memory.
      */
     CK_DEVICE void write(const float (&acc)[Rows / 2], Coordinate at, int end_row, char *first,
                          int warp) const
