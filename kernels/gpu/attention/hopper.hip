@@ -34,12 +34,6 @@ CK_DEVICE void store_box(const ck_tensor_map &map, Corner at, uint32_t from)
                  : "memory");
 }
 
-/* Counts toward a partial_barrier, without waiting for it. */
-template <int Threads> CK_DEVICE void pass_barrier(int which)
-{
-    asm volatile("bar.arrive %0, %1;" ::"r"(1 + which), "n"(Threads) : "memory");
-}
-
 /* d += A.B, with A in four registers and B transposed. */
 #define CK_WGMMA_VALUES(n, count, operands, keep_name)                                                       \
     template <ck_dtype Type> CK_DEVICE void multiply_values(float(&d)[count], const uint32_t *a, uint64_t b) \
@@ -233,7 +227,7 @@ template <ck_dtype Type, int Size> struct Consumer {
 
     CK_DEVICE void end_turn() const
     {
-        pass_barrier<2 * warpgroup_size>(1 - group);
+        partial_arrive<2 * warpgroup_size>(1 - group);
     }
 
     CK_DEVICE bool take_job()
@@ -324,8 +318,7 @@ template <ck_dtype Type, int Size> struct Consumer {
         if (key < seen_by_all.begin || key + keys > seen_by_all.end)
             mask();
         key += keys;
-        const float scale = scorer.cap != 0 ? 1 : scorer.scale;
-        float subtrahends[2];
+        float scale = scorer.cap != 0 ? 1 : scorer.scale, largest[2], subtrahends[2];
         CK_UNROLL
         for (int r = 0; r < 2; r++) {
             float even = scores[2 * r], odd = scores[2 * r + 1];
@@ -334,8 +327,20 @@ template <ck_dtype Type, int Size> struct Consumer {
                 even = fmaxf(even, scores[i]);
                 odd = fmaxf(odd, scores[i + 1]);
             }
-            const float least = fused(F::largest_of_row(fmaxf(even, odd)), scale, -headroom);
-            const bool rises = least - weights[r].shift > slack;
+            largest[r] = F::largest_of_row(fmaxf(even, odd));
+        }
+        if (any_lane(is_huge(largest[0], scale) | is_huge(largest[1], scale))) {
+            CK_UNROLL
+            for (float &score : scores)
+                score *= scale;
+            largest[0] *= scale;
+            largest[1] *= scale;
+            scale = 1;
+        }
+        CK_UNROLL
+        for (int r = 0; r < 2; r++) {
+            const float least = fused(largest[r], scale, -headroom);
+            const bool rises = least - weights[r].shift >= slack;
             const float factor = weights[r].raise_to(rises ? least : hidden<float>);
             factors[r] = rises ? factor : 1;
             subtrahends[r] = weights[r].subtrahend();

@@ -114,6 +114,15 @@ template <ck_dtype Type> CK_DEVICE uint32_t pack(float low, float high)
     return Type == CK_F16 ? pack_f16(low, high) : pack_bf16(low, high);
 }
 
+/*
+ * These kernels scale a product and take the shift from it in one fma. But the shift has been rounded, and
+ * from here on by enough to overflow a weight. So such products are scaled first, which rounds them alike.
+ */
+CK_DEVICE bool is_huge(float largest, float scale)
+{
+    return __builtin_fabsf(largest * scale) >= 0x1p22F;
+}
+
 CK_DEVICE float sink_of(const ck_attention_args &args, int head)
 {
     const ck_attention_operand &sinks = args.sinks;

@@ -95,11 +95,26 @@ template <ck_dtype Type, int Size, int Rows, int Keys> struct Wave {
 
     CK_DEVICE void weigh(Scores &scores, float scale)
     {
+        float largest[slots];
+        bool huge = false;
         CK_UNROLL
         for (int slot = 0; slot < slots; slot++) {
-            float largest = hidden<float>;
-            for_each(scores, slot, [&](float &score, int) { largest = __builtin_fmaxf(largest, score); });
-            const float factor = weights[slot].raise_to(fused(F::largest_of_row(largest), scale, -headroom));
+            float own = hidden<float>;
+            for_each(scores, slot, [&](float &score, int) { own = __builtin_fmaxf(own, score); });
+            largest[slot] = F::largest_of_row(own);
+            huge |= is_huge(largest[slot], scale);
+        }
+        if (huge) {
+            CK_UNROLL
+            for (int slot = 0; slot < slots; slot++) {
+                for_each(scores, slot, [&](float &score, int) { score *= scale; });
+                largest[slot] *= scale;
+            }
+            scale = 1;
+        }
+        CK_UNROLL
+        for (int slot = 0; slot < slots; slot++) {
+            const float factor = weights[slot].raise_to(fused(largest[slot], scale, -headroom));
             const float subtrahend = weights[slot].subtrahend();
             for_each(scores, slot, [&](float &score, int) {
                 score = power(fused(score, scale, -subtrahend));

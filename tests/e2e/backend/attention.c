@@ -195,6 +195,35 @@ START_TEST(a_nan_score_spoils_its_row_alone)
 }
 END_TEST
 
+/* Such a score's rounding error alone would overflow a weight. Query i meets keys 2i and 2i + 1. */
+START_TEST(a_huge_score_takes_all_the_weight)
+{
+    const cktile_dtype type = model_types[_i];
+    const int64_t heads = test_large() ? 40 : 1, size = 72;
+    for (int64_t queries = 1; queries <= size; queries += size - 1) {
+        const values q = values_new(SHAPE(1, heads, queries, size)),
+                     k = values_new(SHAPE(1, heads, 2 * size, size));
+        for (int64_t row = 0; row < heads * queries; row++)
+            q.at[row * size + row % queries] = (double)random_between(randomness, 129, 255);
+        for (int64_t row = 0; row < heads * 2 * size; row++)
+            k.at[row * size + row / 2 % size] = row % 2 ? 251 : 128;
+        const cktile_operand *asked = operand(array_of(type, q.shape, PACKED, q.at)),
+                             *keys = operand(array_of(type, k.shape, PACKED, k.at));
+        for (int64_t i = 0; i < shape_count(q.shape); i++)
+            q.at[i] = q.at[i] != 0 ? 251 : 0;
+        for (int exponent = 7; exponent < 60; exponent += exponent < 16 ? 3 : 20) {
+            array *output = array_new(type, q.shape, PACKED);
+            EXPECT_OK(cktile_attention(client, asked, keys, keys, operand(output),
+                                       OPTIONS(attention, .scale = ldexp(1, exponent)), NULL));
+            const values got = array_values(output);
+            for (int64_t i = 0; i < shape_count(q.shape); i++)
+                if (!(fabs(got.at[i] - q.at[i]) < 1.5))
+                    ck_abort_msg("a scale of 2^%d gives %g, not %g", exponent, got.at[i], q.at[i]);
+        }
+    }
+}
+END_TEST
+
 START_TEST(the_same_request_gives_the_same_bits)
 {
     const attention_case is = {2, 4, 1, 1, sized(5000, 900), 64, .type = model_types[_i], .place = RESIDENT};
@@ -295,6 +324,7 @@ void add_attention(Suite *suite)
     ADD_TABLE_TEST(tcase, views_need_not_be_strides, model_types);
     ADD_TABLE_TEST(tcase, positions_are_as_documented, model_types);
     ADD_TABLE_TEST(tcase, a_nan_score_spoils_its_row_alone, model_types);
+    ADD_TABLE_TEST(tcase, a_huge_score_takes_all_the_weight, model_types);
     ADD_TABLE_TEST(tcase, the_same_request_gives_the_same_bits, model_types);
     tcase_add_test(tcase, what_does_not_fit_is_refused);
     if (test_large()) {
