@@ -3,7 +3,6 @@
  * Large ones stand beside the runtime's own copy, and short ones are timed as a program of dependent steps.
  * Some rows of each result are checked. It fails on a wrong result, not on a missed target.
  */
-#include <cktile.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,88 +11,45 @@
 #include "common/clock.h"
 #include "daemon/device/hip.h"
 #include "kernels/tile/number.h"
+#include "tests/bench/function_cases.h"
 #include "tests/bench/rig.h"
 #include "tests/support/daemon.h"
-#include "tests/support/random.h"
 
-#define LARGE (INT64_C(1) << 28)
+#define LARGE (INT64_C(1) << 27)
 /* Inputs repeat so many random numbers. It is a prime, so no two rows are alike. */
 #define PERIOD INT64_C(1000003)
 #define COPY_BYTES (INT64_C(1) << 29)
-#define EPSILON 1e-5
 #define MUST 0.80
 
 enum {
     ROUNDS = 5,
     CALLS = 16,
     STEPS = 200,
-    CHECKED_ROWS = 3,
+    CHECKED_ROWS = 4,
+    DRAWS = 16,
+    RANK = 4,
 };
 
-typedef enum work {
-    ADD,
-    GELU,
-    GATE,
-    ROTATE,
-    SUM,
-    MAXIMUM,
-    RMS_NORM,
-    LAYER_NORM,
-    SOFTMAX,
-} work;
+static const char *const family_names[] = {"map", "reduce", "norm", "softmax"};
 
-static const char *const expressions[] = {"a + b", "gelu(a)", "silu(a) * b", "a * c + b * d"};
+/* An input starts `first` places into the pattern. Rows have two dimensions here, and so have columns. */
+typedef struct input {
+    cktile_dtype type;
+    cktile_tensor *tensor;
+    int64_t first, offset, strides[RANK];
+} input;
 
 typedef struct trial {
-    const char *name;
-    work is;
+    const function_work *work;
     cktile_dtype type;
-    int64_t columns, rows; /* no rows: as many as make it large */
-    bool transposed, extra;
+    int64_t rows, columns, shape[RANK];
+    int input_count;
+    input inputs[FUNCTION_INPUTS];
+    cktile_tensor *output;
 } trial;
 
-static const trial trials[] = {
-    {"a + b", ADD, CKTILE_BF16, .columns = 4096},
-    {"a + b", ADD, CKTILE_F32, .columns = 4096},
-    {"gelu(a)", GELU, CKTILE_BF16, .columns = 4096},
-    {"silu(a) * b", GATE, CKTILE_BF16, .columns = 4096},
-    {"sum of rows", SUM, CKTILE_BF16, .columns = 4096},
-    {"sum of columns", SUM, CKTILE_BF16, 16384, .transposed = true},
-    {"max of all", MAXIMUM, CKTILE_F32, .columns = LARGE},
-    {"RMS norm", RMS_NORM, CKTILE_BF16, .columns = 4096},
-    {"layer norm", LAYER_NORM, CKTILE_BF16, .columns = 768},
-    {"layer norm", LAYER_NORM, CKTILE_F32, .columns = 4096},
-    {"softmax", SOFTMAX, CKTILE_BF16, .columns = 4096},
-    {"softmax", SOFTMAX, CKTILE_F32, .columns = 512},
-    {"RoPE", ROTATE, CKTILE_BF16, 128, .extra = true},
-    {"sum of rows", SUM, CKTILE_BF16, 128, .extra = true},
-    {"max of rows", MAXIMUM, CKTILE_BF16, 4096, .extra = true},
-    {"RMS norm", RMS_NORM, CKTILE_BF16, 128, .extra = true},
-    {"RMS norm", RMS_NORM, CKTILE_BF16, 16384, .extra = true},
-    {"softmax", SOFTMAX, CKTILE_BF16, 197, .extra = true},
-    {"softmax", SOFTMAX, CKTILE_BF16, 32000, .extra = true},
-    {"softmax", SOFTMAX, CKTILE_F32, 50257, .extra = true},
-    {"softmax", SOFTMAX, CKTILE_BF16, 128256, .extra = true},
-    {"a + b", ADD, CKTILE_F64, 4096, 8192, .extra = true},
-    {"sum of rows", SUM, CKTILE_F64, 4096, 8192, .extra = true},
-    {"softmax", SOFTMAX, CKTILE_F64, 4096, 8192, .extra = true},
-    {"a + b", ADD, CKTILE_BF16, 4096, .rows = 1},
-    {"silu(a) * b", GATE, CKTILE_BF16, 14336, .rows = 1},
-    {"RoPE", ROTATE, CKTILE_BF16, 128, .rows = 40},
-    {"sum of rows", SUM, CKTILE_BF16, 4096, .rows = 1},
-    {"RMS norm", RMS_NORM, CKTILE_BF16, 4096, .rows = 1},
-    {"layer norm", LAYER_NORM, CKTILE_BF16, 768, .rows = 128},
-    {"softmax", SOFTMAX, CKTILE_F32, 128256, .rows = 1},
-};
-
-/* Input i starts i places into the pattern. The last two are one row long. */
-typedef struct tensors {
-    const trial *trial;
-    int64_t shape[2], strides[2];
-    cktile_tensor *inputs[4], *output;
-} tensors;
-
 static cktile_client *client;
+static cktile_tensor *resident_pattern;
 static float pattern[PERIOD];
 
 static void must(cktile_client *on, cktile_status status)
@@ -102,28 +58,12 @@ static void must(cktile_client *on, cktile_status status)
         rig_fail("%s", cktile_last_result(on)->message);
 }
 
-static bool reduces(const trial *t)
-{
-    return t->is == SUM || t->is == MAXIMUM;
-}
+/* ---- Operands ---- */
 
 static cktile_tensor *create(cktile_dtype type, int64_t count)
 {
     cktile_tensor *tensor = NULL;
     must(client, cktile_tensor_create(client, type, 1, &count, NULL, &tensor, NULL));
-    return tensor;
-}
-
-static cktile_tensor *create_input(cktile_dtype type, int64_t count, int64_t first)
-{
-    cktile_tensor *tensor = create(type, count);
-    const cktile_transform repeat[] = {
-        {CKTILE_MODULO, 1, 0, 1, 0, (int32_t[]){0}, NULL, (int64_t[]){first + count}, NULL},
-        {CKTILE_SLICE, 1, 0, 1, 1, (int32_t[]){0}, NULL, &count, &first}};
-    cktile_operand source = CKTILE_HOST(CKTILE_F32, pattern, PERIOD);
-    source.transforms = repeat;
-    source.transform_count = CK_COUNT(repeat);
-    must(client, cktile_convert(client, &source, &CKTILE_RESIDENT(tensor), NULL, NULL));
     return tensor;
 }
 
@@ -134,90 +74,121 @@ static cktile_operand view_of(cktile_tensor *tensor, size_t rank, const int64_t 
                             .strides = strides,     .offset = offset};
 }
 
-/* The second input is the first with the halves of each row swapped. */
-static cktile_status rotate(cktile_client *on, const tensors *m, cktile_request **request)
+static cktile_tensor *repeat_pattern(cktile_dtype type, int64_t count, int64_t first)
 {
-    const int64_t half = m->shape[1] / 2, shape[] = {m->shape[0], 2, half}, swapped[] = {2 * half, -half, 1};
-    const cktile_operand a = view_of(m->inputs[0], 3, shape, NULL, 0),
-                         b = view_of(m->inputs[0], 3, shape, swapped, half);
-    const cktile_operand c = view_of(m->inputs[2], 2, shape + 1, NULL, 0),
-                         d = view_of(m->inputs[3], 2, shape + 1, NULL, 0);
-    const cktile_operand y = view_of(m->output, 3, shape, NULL, 0);
-    return cktile_map(on, expressions[ROTATE], (const cktile_operand *[]){&a, &b, &c, &d}, 4, &y, NULL,
-                      request);
+    const int64_t shape[] = {ck_ceil_div(count, PERIOD), ck_min(count, PERIOD)};
+    cktile_tensor *tensor = create(type, shape[0] * shape[1]);
+    const cktile_operand source = view_of(resident_pattern, 2, shape, (int64_t[]){0, 1}, first);
+    const cktile_operand target = view_of(tensor, 2, shape, NULL, 0);
+    must(client, cktile_convert(client, &source, &target, NULL, NULL));
+    return tensor;
 }
 
-static cktile_status call(cktile_client *on, const tensors *m, cktile_request **request)
+/* Returns the bytes of it that no other input shares. */
+static int64_t add_input(trial *t, input_form form)
 {
-    const work is = m->trial->is;
-    const cktile_operand a = view_of(m->inputs[0], 2, m->shape, m->strides, 0);
-    const cktile_operand b = view_of(m->inputs[1], 2, m->shape, NULL, 0);
-    const cktile_operand y = view_of(m->output, reduces(m->trial) ? 1 : 2, m->shape, NULL, 0);
-    if (is == ROTATE)
-        return rotate(on, m, request);
-    if (is < ROTATE)
-        return cktile_map(on, expressions[is], (const cktile_operand *[]){&a, &b}, is == GELU ? 1 : 2, &y,
-                          NULL, request);
-    if (is == SOFTMAX)
-        return cktile_softmax(on, &a, &y, NULL, request);
-    const cktile_reduce_options reduce = {sizeof reduce,
-                                          .reduction = is == SUM ? CKTILE_REDUCE_SUM : CKTILE_REDUCE_MAX};
-    if (reduces(m->trial))
-        return cktile_reduce(on, &a, &y, &reduce, request);
-    const cktile_operand weight = CKTILE_RESIDENT(m->inputs[2]), bias = CKTILE_RESIDENT(m->inputs[3]);
-    const cktile_norm_options norm = {
-        sizeof norm, NULL,    is == LAYER_NORM ? CKTILE_NORM_LAYER : CKTILE_NORM_RMS,
-        EPSILON,     &weight, is == LAYER_NORM ? &bias : NULL};
-    return cktile_norm(on, &a, &y, &norm, request);
+    const int64_t inner = t->shape[1], n = t->columns, part = t->shape[3];
+    const int64_t strides[][RANK] = {[PACKED] = {inner * n, n, part, 1},
+                                     [EACH_COLUMN] = {0, 0, part, 1},
+                                     [EACH_ROW] = {inner, 1, 0, 0},
+                                     [TRANSPOSED] = {inner, 1, 0, t->rows},
+                                     [LEFT_HALF] = {2 * inner * n, 2 * n, part, 1},
+                                     [SWAPPED] = {inner * n, n, -part, 1},
+                                     [EACH_TOKEN] = {n, 0, part, 1},
+                                     [MIDDLE] = {inner * n, 1, 0, inner}};
+    const input_form like = form == RIGHT_HALF ? LEFT_HALF : form == MASK || form == WIDE ? PACKED : form;
+    const bool shares = form == RIGHT_HALF || form == SWAPPED;
+    input *in = &t->inputs[t->input_count];
+    *in = (input){form == MASK   ? CKTILE_I8
+                  : form == WIDE ? CKTILE_F32
+                                 : t->type,
+                  t->inputs[0].tensor, shares ? 0 : t->input_count, .offset = shares ? part : 0};
+    t->input_count++;
+    int64_t count = 1;
+    for (int dim = 0; dim < RANK; dim++) {
+        in->strides[dim] = strides[like][dim];
+        count *= in->strides[dim] ? t->shape[dim] : 1;
+    }
+    if (!shares)
+        in->tensor = repeat_pattern(in->type, form == LEFT_HALF ? 2 * count : count, in->first);
+    return form == SWAPPED ? 0 : ck_dtype_bytes((ck_dtype)in->type, count);
+}
+
+static int64_t results_in_row(const trial *t)
+{
+    return t->work->family == REDUCE ? 1 : t->columns;
+}
+
+static cktile_status call(cktile_client *on, const trial *t, cktile_request **request)
+{
+    const function_work *work = t->work;
+    cktile_operand x[FUNCTION_INPUTS];
+    for (int i = 0; i < t->input_count; i++)
+        x[i] = view_of(t->inputs[i].tensor, RANK, t->shape, t->inputs[i].strides, t->inputs[i].offset);
+    const cktile_operand y = view_of(t->output, RANK - (work->family == REDUCE), t->shape, NULL, 0);
+    const cktile_reduce_options reduce = {sizeof reduce, .reduction = work->kind};
+    const cktile_norm_options norm = {sizeof norm, NULL,  work->kind,
+                                      1e-5,        &x[1], t->input_count > 2 ? &x[2] : NULL};
+    switch (work->family) {
+    case MAP:
+        return cktile_map(on, work->expression, (const cktile_operand *[]){x, x + 1, x + 2, x + 3, x + 4},
+                          t->input_count, &y, NULL, request);
+    case REDUCE:
+        return cktile_reduce(on, x, &y, &reduce, request);
+    case NORM:
+        return cktile_norm(on, x, &y, &norm, request);
+    default:
+        return cktile_softmax(on, x, &y, NULL, request);
+    }
 }
 
 /* ---- Checks ---- */
 
-static double input_at(const tensors *m, int input, int64_t row, int64_t column)
+static double input_at(const trial *t, int which, int64_t row, int64_t column)
 {
-    return pattern[(input + row * m->strides[0] + column * m->strides[1]) % PERIOD];
+    const input *in = &t->inputs[which];
+    const int64_t offset = in->offset + row / t->shape[1] * in->strides[0] +
+                           row % t->shape[1] * in->strides[1] + column / t->shape[3] * in->strides[2] +
+                           column % t->shape[3] * in->strides[3];
+    const double value = pattern[(in->first + offset) % PERIOD];
+    return in->type == CKTILE_I8 ? rint(value) : value;
 }
 
-typedef struct sums {
-    double values, squares, exponentials, largest;
-} sums;
-
-static double expected(const tensors *m, const sums *of, int64_t row, int64_t column)
+static void check_row(const trial *t, int64_t row)
 {
-    const double n = (double)m->shape[1], mean = m->trial->is == LAYER_NORM ? of->values / n : 0;
-    const double a = input_at(m, 0, row, column), b = input_at(m, 1, row, column);
-    const double c = input_at(m, 2, 0, column), d = input_at(m, 3, 0, column);
-    const double normed = (a - mean) / sqrt(of->squares / n - mean * mean + EPSILON) * c;
-    return (double[]){[ADD] = a + b,
-                      [GELU] = a / 2 * erfc(-a * M_SQRT1_2),
-                      [GATE] = a / (1 + exp(-a)) * b,
-                      [ROTATE] = a * c + input_at(m, 0, row, (column + m->shape[1] / 2) % m->shape[1]) * d,
-                      [SUM] = of->values,
-                      [MAXIMUM] = of->largest,
-                      [RMS_NORM] = normed,
-                      [LAYER_NORM] = normed + d,
-                      [SOFTMAX] = exp(a) / of->exponentials}[m->trial->is];
-}
-
-static void check_row(const tensors *m, int64_t row)
-{
-    static double got[PERIOD];
-    const int64_t count = reduces(m->trial) ? 1 : m->shape[1];
-    const cktile_operand stored = view_of(m->output, 1, &count, NULL, row * count);
+    const function_family family = t->work->family;
+    const int64_t count = results_in_row(t);
+    double *got = malloc(count * sizeof *got);
+    if (!got)
+        rig_fail("out of memory");
+    const cktile_operand stored = view_of(t->output, 1, &count, NULL, row * count);
     must(client, cktile_convert(client, &stored, &CKTILE_HOST(CKTILE_F64, got, count), NULL, NULL));
-    sums of = {.largest = -INFINITY};
-    /* Only a maximum has longer rows, and has seen every value by then. */
-    for (int64_t column = 0; column < ck_min(m->shape[1], PERIOD); column++) {
-        const double a = input_at(m, 0, row, column);
-        of = (sums){of.values + a, of.squares + a * a, of.exponentials + exp(a), fmax(of.largest, a)};
+    function_terms terms = {.length = (double)t->columns, .largest = -INFINITY};
+    const bool is_max = family == REDUCE && t->work->kind == CKTILE_REDUCE_MAX;
+    /* After one period, a maximum has seen every value. */
+    for (int64_t column = 0; column < (is_max ? ck_min(t->columns, PERIOD) : t->columns); column++) {
+        const double a = input_at(t, 0, row, column);
+        terms.sum += a;
+        terms.squares += a * a;
+        terms.exponentials += family == SOFTMAX ? exp(a) : 0;
+        terms.largest = fmax(terms.largest, a);
     }
-    const double roundoff = m->trial->type == CKTILE_BF16 ? 0x1p-8 : 0;
+    const double arithmetic = t->type == CKTILE_F64 ? 1e-12 : 1e-5;
+    const double roundoff = t->type == CKTILE_BF16 ? 0x1p-8 : t->type == CKTILE_F16 ? 0x1p-11 : 0;
+    const double floor =
+        (t->type == CKTILE_F16 ? 0x1p-24 : 0) + arithmetic * (family == SOFTMAX  ? 0
+                                                              : family == REDUCE ? sqrt(terms.length)
+                                                                                 : 1);
     for (int64_t column = 0; column < count; column++) {
-        const double value = expected(m, &of, row, column);
-        const double floor = m->trial->is == SOFTMAX ? 0 : m->trial->is == SUM ? 1e-3 : 1e-5;
-        if (!(fabs(got[column] - value) <= (roundoff + 1e-5) * fabs(value) + floor))
-            rig_fail("%s gives %g for %g", m->trial->name, got[column], value);
+        double *const elements[] = {&terms.a, &terms.b, &terms.c, &terms.d, &terms.e};
+        for (int i = 0; i < t->input_count; i++)
+            *elements[i] = input_at(t, i, row, column);
+        const double value = t->work->expected(&terms);
+        if (!(fabs(got[column] - value) <= (roundoff + arithmetic) * fabs(value) + floor))
+            rig_fail("%s gives %g for %g in row %lld, column %lld", t->work->name, got[column], value,
+                     (long long)row, (long long)column);
     }
+    free(got);
 }
 
 /* ---- Timing ---- */
@@ -251,86 +222,168 @@ static double copy_rate(test_rig *rig)
 }
 
 /* On the client's clock, for each of some requests that are sent at once. */
-static double time_requests(const tensors *m, cktile_program *program)
+static double time_requests(const trial *t, cktile_program *program)
 {
     cktile_request *requests[CALLS];
     const int64_t start = ck_now_ns();
     for (int i = 0; i < CALLS; i++)
         must(client, program ? cktile_program_run(program, NULL, 0, NULL, &requests[i])
-                             : call(client, m, &requests[i]));
+                             : call(client, t, &requests[i]));
     for (int i = 0; i < CALLS; i++)
         must(client, cktile_wait(requests[i]));
     return 1e-9 * (double)(ck_now_ns() - start) / CALLS;
 }
 
-static cktile_program *record_steps(const tensors *m)
+static cktile_program *record_steps(const trial *t)
 {
     cktile_client *recorder = NULL;
     cktile_program *program = NULL;
     must(client, cktile_record(client, &recorder));
     for (int i = 0; i < STEPS; i++)
-        must(recorder, call(recorder, m, NULL));
+        must(recorder, call(recorder, t, NULL));
     must(recorder, cktile_program_create(recorder, &program));
     cktile_disconnect(recorder);
     return program;
 }
 
-static void measure(test_rig *rig, const trial *t)
+static const function_work *work_named(const char *name)
 {
-    const int64_t rows = t->rows ? t->rows : LARGE / t->columns, count = rows * t->columns;
-    const bool is_short = count < PERIOD, has_second = t->is == ADD || t->is == GATE;
-    tensors m = {t,
-                 {rows, t->columns},
-                 {t->transposed ? 1 : t->columns, t->transposed ? rows : 1},
-                 .output = create(t->type, reduces(t) ? rows : count)};
-    for (int i = 0; i < 4; i++)
-        m.inputs[i] =
-            create_input(t->type, i == 0 || (i == 1 && has_second) ? count : ck_min(t->columns, PERIOD), i);
-    must(client, call(client, &m, NULL));
-    printf("%-15s %-5s %8lld x %-10lld %-18s", t->name, cktile_dtype_name(t->type), (long long)rows,
-           (long long)t->columns, cktile_last_result(client)->kernel);
+    const function_work *work = function_works;
+    while (work->name && strcmp(work->name, name) != 0)
+        work++;
+    return work->name ? work : NULL;
+}
 
-    cktile_program *program = is_short ? record_steps(&m) : NULL;
-    const double bytes = (double)ck_dtype_bytes((ck_dtype)t->type, count) * (reduces(t) ? 1 : 2 + has_second);
-    double seconds[ROUNDS], rates[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
-        rates[round] = is_short ? 0 : copy_rate(rig);
-        /* The copy ran in another process, and the GPU takes a few hundred microseconds to change over. */
-        must(client, call(client, &m, NULL));
-        seconds[round] = time_requests(&m, program) / (is_short ? STEPS : 1);
-    }
-    for (int i = 0; i < CHECKED_ROWS; i++)
-        check_row(&m, (rows - 1) * i / (CHECKED_ROWS - 1));
-    const double rate = bytes / median(seconds), ratio = rate / median(rates);
+/* Prints a line, and returns the ratio to the copy's rate. A short case has none. */
+static double measure(const function_case *c, double copy)
+{
+    const function_work *work = work_named(c->work);
+    const int64_t inner = ck_max(c->inner, 1), parts = work->inputs[2] == SWAPPED ? 2 : 1;
+    const int64_t outer = ck_max((c->rows ? c->rows : LARGE / c->columns) / inner, 1);
+    trial t = {work, c->type, outer * inner, c->columns / parts * parts,
+               .shape = {outer, inner, parts, c->columns / parts}};
+    int64_t bytes = ck_dtype_bytes((ck_dtype)t.type, t.rows * results_in_row(&t));
+    t.output = create(t.type, t.rows * results_in_row(&t));
+    for (int i = 0; i < FUNCTION_INPUTS && work->inputs[i] != ABSENT; i++)
+        bytes += add_input(&t, work->inputs[i]);
+    must(client, call(client, &t, NULL));
+    char shape[64];
+    snprintf(shape, sizeof shape, inner > 1 ? "%lld x %lld (%lld)" : "%lld x %lld", (long long)t.rows,
+             (long long)t.columns, (long long)inner);
+    printf("%-14s %-4s %-22s %-18s", work->name, cktile_dtype_name(t.type), shape,
+           cktile_last_result(client)->kernel);
+
+    cktile_program *program = t.rows * t.columns < PERIOD ? record_steps(&t) : NULL;
+    double seconds[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++)
+        seconds[round] = time_requests(&t, program) / (program ? STEPS : 1);
+    for (int i = 0; i < ck_min(CHECKED_ROWS, t.rows); i++)
+        check_row(&t, (t.rows - 1) * i / (CHECKED_ROWS - 1));
+    const double rate = (double)bytes / median(seconds), ratio = program ? NAN : rate / copy;
     printf(" %8.2f", 1e6 * median(seconds));
-    if (!is_short)
-        printf(" %6.0f %6.0f %6.2f%s", 1e-9 * rate, 1e-9 * median(rates), ratio,
-               ratio < MUST && !t->extra ? " missed" : "");
+    if (!program)
+        printf(" %6.0f %5.2f%s", 1e-9 * rate, ratio, ratio < MUST ? " missed" : "");
     putchar('\n');
     fflush(stdout);
     cktile_program_free(program);
-    cktile_tensor_free(m.output);
-    for (int i = 0; i < 4; i++)
-        cktile_tensor_free(m.inputs[i]);
+    cktile_tensor_free(t.output);
+    for (int i = 0; i < t.input_count; i++)
+        if (i == 0 || t.inputs[i].tensor != t.inputs[0].tensor)
+            cktile_tensor_free(t.inputs[i].tensor);
+    return ratio;
+}
+
+static void measure_family(function_family family, uint64_t seed, double copy)
+{
+    for (const function_case *c = function_cases; c->work; c++)
+        if (work_named(c->work)->family == family)
+            measure(c, copy);
+    printf("random, from seed %llu:\n", (unsigned long long)seed);
+    test_random random = {seed * FAMILIES + family};
+    double logarithms = 0, least = INFINITY;
+    for (int i = 0; i < DRAWS; i++) {
+        const function_case drawn = function_draw(family, &random);
+        const double ratio = measure(&drawn, copy);
+        logarithms += log(ratio);
+        least = fmin(least, ratio);
+    }
+    printf("%s, %d random cases: geometric mean %.2f, least %.2f\n\n", family_names[family], DRAWS,
+           exp(logarithms / DRAWS), least);
+}
+
+/* ---- The command line ---- */
+
+static _Noreturn void usage(void)
+{
+    fputs("usage: bench-functions [map|reduce|norm|softmax|all [SEED]]\n"
+          "       bench-functions WORK TYPE ROWS COLUMNS [INNER]\n"
+          "TYPE is f64, f32, f16 or bf16. With 0 ROWS there are 2^27 elements. INNER is the number of\n"
+          "heads for rope, and the last axis for mean-middle. WORK is one of:\n ",
+          stderr);
+    for (const function_work *work = function_works; work->name; work++)
+        fprintf(stderr, " %s", work->name);
+    fputc('\n', stderr);
+    exit(2);
+}
+
+static int64_t number_from(const char *text, int64_t least)
+{
+    char *end = NULL;
+    const int64_t number = strtoll(text, &end, 10);
+    if (end == text || *end || number < least || number > INT32_MAX)
+        usage();
+    return number;
+}
+
+static function_case case_from(int count, char **words)
+{
+    function_case c = {words[0], .type = CKTILE_F64};
+    while (c.type <= CKTILE_BF16 && strcmp(cktile_dtype_name(c.type), words[1]) != 0)
+        c.type++;
+    if (count > 5 || !work_named(c.work) || c.type > CKTILE_BF16)
+        usage();
+    c.rows = number_from(words[2], 0);
+    c.columns = number_from(words[3], 2);
+    c.inner = count > 4 ? number_from(words[4], 1) : 1;
+    return c;
+}
+
+/* FAMILIES stands for all. */
+static function_family family_from(const char *name)
+{
+    function_family family = MAP;
+    while (family < FAMILIES && strcmp(family_names[family], name) != 0)
+        family++;
+    if (family == FAMILIES && strcmp(name, "all") != 0)
+        usage();
+    return family;
+}
+
+/* Every type holds these exactly. The resident copy goes on for long enough to start at any input's place. */
+static void make_pattern(void)
+{
+    test_random random = {1};
+    for (int64_t i = 0; i < PERIOD; i++)
+        pattern[i] = ck_bf16_to_f32(ck_f32_to_bf16((float)(rint(random_normal(&random) * 0x1p14) * 0x1p-14)));
+    resident_pattern = create(CKTILE_F32, 2 * PERIOD);
+    const cktile_operand source = CKTILE_HOST(CKTILE_F32, pattern, PERIOD);
+    for (int i = 0; i < 2; i++) {
+        const cktile_operand half = view_of(resident_pattern, 1, (int64_t[]){PERIOD}, NULL, i * PERIOD);
+        must(client, cktile_convert(client, &source, &half, NULL, NULL));
+    }
 }
 
 int main(int argc, char **argv)
 {
-    const bool all = argc == 2 && strcmp(argv[1], "--all") == 0;
-    if (argc > 1 && !all) {
-        fputs("usage: bench-functions [--all]\n  --all  also the large cases that have no target\n", stderr);
-        return 2;
-    }
+    const function_case one = argc > 4 ? case_from(argc - 1, argv + 1) : (function_case){0};
+    const function_family only = argc == 1 || one.work ? FAMILIES : family_from(argv[1]);
+    const uint64_t seed = argc == 3 ? number_from(argv[2], 0) : 1;
+    if (argc == 4)
+        usage();
     test_rig rig;
     ck_error failure;
     if (!rig_open(&rig, &failure))
         rig_fail("%s", failure.message);
-    /* Every type holds these exactly. */
-    test_random random = {1};
-    for (int64_t i = 0; i < PERIOD; i++)
-        pattern[i] = ck_bf16_to_f32(ck_f32_to_bf16((float)random_normal(&random)));
-    rig_upload(&rig, rig_ballast(&rig), 2 * COPY_BYTES, pattern, sizeof pattern);
-
     test_daemon daemon;
     cktile_error error;
     setenv("CKTILE_TEST_DEVICE", "gpu", 1);
@@ -338,10 +391,20 @@ int main(int argc, char **argv)
     if (cktile_connect(&(cktile_connect_options){sizeof(cktile_connect_options), .address = daemon.address},
                        &client, &error) != CKTILE_OK)
         rig_fail("%s", error.message);
-    printf("%-43s %-18s %8s %6s %6s %6s\n", rig.backend->info.name, "kernel", "us", "GB/s", "copy", "ratio");
-    for (const trial *t = trials; t < trials + CK_COUNT(trials); t++)
-        if (all || !t->extra)
-            measure(&rig, t);
+    make_pattern();
+
+    rig_upload(&rig, rig_ballast(&rig), 2 * COPY_BYTES, pattern, sizeof pattern);
+    double rates[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++)
+        rates[round] = copy_rate(&rig);
+    const double copy = median(rates);
+    printf("%s, which copies at %.0f GB/s\n%-42s %-18s %8s %6s %5s\n", rig.backend->info.name, 1e-9 * copy,
+           "", "kernel", "us", "GB/s", "ratio");
+    if (one.work)
+        measure(&one, copy);
+    for (function_family family = MAP; family < FAMILIES && !one.work; family++)
+        if (only == FAMILIES || only == family)
+            measure_family(family, seed, copy);
     cktile_disconnect(client);
     daemon_stop(&daemon);
     rig_close(&rig);

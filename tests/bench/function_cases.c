@@ -1,0 +1,161 @@
+#include "tests/bench/function_cases.h"
+
+#include <math.h>
+
+#include "kernels/tile/portable.h"
+
+#define FORMULA(name, value)                                                                                 \
+    static double name(const function_terms *t)                                                              \
+    {                                                                                                        \
+        return (value);                                                                                      \
+    }
+
+FORMULA(same, t->a)
+FORMULA(added, t->a + t->b)
+FORMULA(scaled, (t->a * t->b))
+FORMULA(gelu, t->a / 2 * erfc(-t->a * M_SQRT1_2))
+FORMULA(gated, t->a / (1 + exp(-t->a)) * t->b)
+FORMULA(masked, t->b != 0 ? t->a : -100)
+FORMULA(rotated, (t->a * t->b) + (t->c * t->d * t->e))
+FORMULA(sum, t->sum)
+FORMULA(mean, t->sum / t->length)
+FORMULA(largest, t->largest)
+FORMULA(rms_norm, t->a / sqrt(t->squares / t->length + 1e-5) * t->b)
+FORMULA(layer_norm, (t->a - mean(t)) / sqrt(t->squares / t->length - mean(t) * mean(t) + 1e-5) * t->b + t->c)
+FORMULA(softmax, exp(t->a) / t->exponentials)
+
+const function_work function_works[] = {
+    {"add", MAP, 0, "a + b", added, {PACKED, PACKED}},
+    {"gelu", MAP, 0, "gelu(a)", gelu, {PACKED}},
+    {"gate", MAP, 0, "silu(a) * b", gated, {PACKED, PACKED}},
+    {"gate-halves", MAP, 0, "silu(a) * b", gated, {LEFT_HALF, RIGHT_HALF}},
+    {"bias", MAP, 0, "a + b", added, {PACKED, EACH_COLUMN}},
+    {"row-scale", MAP, 0, "a * b", scaled, {PACKED, EACH_ROW}},
+    {"add-transposed", MAP, 0, "a + b", added, {PACKED, TRANSPOSED}},
+    {"from-f32", MAP, 0, "a", same, {WIDE}},
+    {"add-f32", MAP, 0, "a + b", added, {PACKED, WIDE}},
+    {"where", MAP, 0, "where(b, a, -100)", masked, {PACKED, MASK}},
+    /* As cktile.torch lowers it: d has the signs. */
+    {"rope", MAP, 0, "a * b + c * d * e", rotated, {PACKED, EACH_TOKEN, SWAPPED, EACH_COLUMN, EACH_TOKEN}},
+    {"sum", REDUCE, CKTILE_REDUCE_SUM, NULL, sum, {PACKED}},
+    {"max", REDUCE, CKTILE_REDUCE_MAX, NULL, largest, {PACKED}},
+    {"sum-columns", REDUCE, CKTILE_REDUCE_SUM, NULL, sum, {TRANSPOSED}},
+    {"mean-middle", REDUCE, CKTILE_REDUCE_MEAN, NULL, mean, {MIDDLE}},
+    {"rms-norm", NORM, CKTILE_NORM_RMS, NULL, rms_norm, {PACKED, EACH_COLUMN}},
+    {"layer-norm", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {PACKED, EACH_COLUMN, EACH_COLUMN}},
+    {"softmax", SOFTMAX, 0, NULL, softmax, {PACKED}},
+    {.name = NULL},
+};
+
+#define BF16(length) CKTILE_BF16, .columns = (length)
+#define F16(length) CKTILE_F16, .columns = (length)
+#define F32(length) CKTILE_F32, .columns = (length)
+#define F64(length) CKTILE_F64, .columns = (length)
+
+const function_case function_cases[] = {
+    {"add", BF16(4096)},
+    {"add", F32(4096)},
+    {"add", F64(4096)},
+    {"add", BF16(197)},
+    {"gelu", BF16(4096)},
+    {"gate", BF16(4096)},
+    {"gate-halves", BF16(14336)},
+    {"gate-halves", BF16(1500)},
+    {"bias", BF16(2880)},
+    {"bias", BF16(197)},
+    {"bias", F32(50257)},
+    {"row-scale", BF16(4096)},
+    {"row-scale", F16(577)},
+    {"add-transposed", BF16(4096)},
+    {"add-transposed", F32(768)},
+    {"from-f32", BF16(4096)},
+    {"add-f32", BF16(4096)},
+    {"where", BF16(1500)},
+    {"rope", BF16(128), .inner = 32},
+    {"rope", BF16(64), .inner = 12},
+    {"rope", F32(128), .inner = 40},
+
+    {"sum", BF16(8)},
+    {"sum", BF16(32)},
+    {"max", BF16(64)},
+    {"sum", BF16(77)},
+    {"sum", BF16(128)},
+    {"max", F16(197)},
+    {"sum", F32(577)},
+    {"sum", BF16(1500)},
+    {"sum", BF16(4096)},
+    {"sum", F64(4096)},
+    {"max", BF16(50257)},
+    {"max", F32(1 << 27)},
+    {"sum-columns", BF16(16384)},
+    {"sum-columns", BF16(87381), .rows = 1500},
+    {"sum-columns", F32(2670), .rows = 50257},
+    {"mean-middle", BF16(197), .inner = 768},
+    {"mean-middle", BF16(4), .inner = 2880},
+    {"mean-middle", F32(64), .inner = 577},
+
+    {"rms-norm", BF16(64)},
+    {"rms-norm", BF16(128)},
+    {"rms-norm", BF16(576)},
+    {"rms-norm", BF16(2880)},
+    {"rms-norm", BF16(4096)},
+    {"rms-norm", BF16(5120)},
+    {"rms-norm", BF16(8192)},
+    {"rms-norm", BF16(16384)},
+    {"layer-norm", BF16(768)},
+    {"layer-norm", BF16(1500)},
+    {"layer-norm", F32(4096)},
+    {"layer-norm", F64(768)},
+
+    {"softmax", BF16(8)},
+    {"softmax", BF16(32)},
+    {"softmax", BF16(64)},
+    {"softmax", F16(77)},
+    {"softmax", BF16(197)},
+    {"softmax", F32(512)},
+    {"softmax", BF16(577)},
+    {"softmax", BF16(1500)},
+    {"softmax", BF16(4096)},
+    {"softmax", F64(4096)},
+    {"softmax", BF16(32000)},
+    {"softmax", F32(50257)},
+    {"softmax", BF16(128256)},
+    {"softmax", BF16(151936)},
+    {"softmax", F32(151936)},
+
+    {"add", BF16(4096), .rows = 1},
+    {"gate", BF16(14336), .rows = 1},
+    {"rope", BF16(128), .rows = 40, .inner = 40},
+    {"sum", BF16(4096), .rows = 1},
+    {"rms-norm", BF16(576), .rows = 1},
+    {"rms-norm", BF16(4096), .rows = 1},
+    {"layer-norm", BF16(768), .rows = 128},
+    {"softmax", BF16(197), .rows = 197},
+    {"softmax", F32(128256), .rows = 1},
+    {.work = NULL},
+};
+
+/* Even in its logarithm. Half of them are multiples of 8. */
+static int64_t draw_length(test_random *random, int least_bits, int most_bits)
+{
+    const int64_t length =
+        (int64_t)exp2((double)random_between(random, 1000L * least_bits, 1000L * most_bits) / 1000);
+    return random_between(random, 0, 1) ? ck_round_up(length, 8) : length;
+}
+
+function_case function_draw(function_family family, test_random *random)
+{
+    static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_BF16, CKTILE_F16, CKTILE_F32};
+    const function_work *work = NULL;
+    while (!work || work->family != family)
+        work = &function_works[random_between(random, 0, CK_COUNT(function_works) - 2)];
+    function_case drawn = {work->name, .type = types[random_between(random, 0, CK_COUNT(types) - 1)]};
+    drawn.columns = draw_length(random, 4, family == SOFTMAX ? 18 : 15);
+    if (work->inputs[0] == MIDDLE)
+        drawn.inner = draw_length(random, 4, 11);
+    if (work->inputs[1] == EACH_TOKEN) {
+        drawn.columns = 16 * random_between(random, 2, 16);
+        drawn.inner = random_between(random, 4, 64);
+    }
+    return drawn;
+}
