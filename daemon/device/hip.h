@@ -128,8 +128,8 @@ void ck_hip_drop_plans(ck_hip *hip);
 void ck_hip_close_plans(ck_plan_cache *cache);
 
 /* hip_launch.c. A launch is `proven` where one like it has been queued before. */
-ck_status ck_hip_launch_kernel(ck_hip *hip, int stream, const ck_kernel *kernel, int64_t blocks,
-                               void *arguments, size_t size, bool proven, ck_error *error);
+ck_status ck_hip_launch_kernel(ck_hip *hip, int stream, const ck_command *command, void *arguments,
+                               bool proven, ck_error *error);
 ck_status ck_hip_run(ck_backend *, int stream, const ck_plan *, void *scratch, void *staging, ck_error *);
 /* Puts a plan's addresses into the words of its list. Any thread may call it, for a cache of its own. */
 ck_status ck_hip_relocate(const ck_hip *hip, const ck_hip_steps *steps, const void *scratch, ck_error *error);
@@ -148,8 +148,7 @@ typedef struct ck_hip_launch {
     size_t argument_bytes;
 } ck_hip_launch;
 
-ck_hip_launch ck_hip_launch_of(const ck_hip *hip, hipStream_t stream, const ck_kernel *kernel, int64_t blocks,
-                               size_t argument_bytes);
+ck_hip_launch ck_hip_launch_of(const ck_hip *hip, hipStream_t stream, const ck_command *command);
 /* Straight to the runtime, from any thread. */
 hipError_t ck_hip_launch_now(const ck_hip_launch *launch, void *arguments);
 

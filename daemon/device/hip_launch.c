@@ -37,12 +37,13 @@ ck_status ck_hip_relocate(const ck_hip *hip, const ck_hip_steps *steps, const vo
     return CK_OK;
 }
 
-ck_status ck_hip_launch_kernel(ck_hip *hip, int stream, const ck_kernel *kernel, int64_t blocks,
-                               void *arguments, size_t size, bool proven, ck_error *error)
+ck_status ck_hip_launch_kernel(ck_hip *hip, int stream, const ck_command *command, void *arguments,
+                               bool proven, ck_error *error)
 {
-    const ck_hip_launch launch = ck_hip_launch_of(hip, hip->streams[stream].handle, kernel, blocks, size);
-    return ck_hip_submit_launch(hip, &launch, arguments, proven && size <= CK_MAX_ARGUMENT_BYTES,
-                                kernel->info.name, error);
+    const ck_hip_launch launch = ck_hip_launch_of(hip, hip->streams[stream].handle, command);
+    return ck_hip_submit_launch(hip, &launch, arguments,
+                                proven && command->argument_bytes <= CK_MAX_ARGUMENT_BYTES,
+                                command->kernel->info.name, error);
 }
 
 ck_status ck_hip_run(ck_backend *backend, int stream, const ck_plan *plan, void *scratch, void *staging,
@@ -60,8 +61,7 @@ ck_status ck_hip_run(ck_backend *backend, int stream, const ck_plan *plan, void 
         memcpy(&device, words, sizeof device);
         switch (command->kind) {
         case CK_COMMAND_LAUNCH:
-            CK_TRY(ck_hip_launch_kernel(hip, stream, command->kernel, command->count, words,
-                                        command->argument_bytes, steps->entry->proven, error));
+            CK_TRY(ck_hip_launch_kernel(hip, stream, command, words, steps->entry->proven, error));
             break;
         case CK_COMMAND_ZERO:
             CK_TRY(ck_hip_zero(backend, stream, device, bytes, error));

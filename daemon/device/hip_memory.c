@@ -118,8 +118,10 @@ ck_status ck_hip_move(ck_backend *backend, int stream, const ck_move *moves, int
     if (longest == 0)
         return CK_OK;
     args.blocks_each = (uint32_t)ck_min(ck_ceil_div(longest, CK_MOVE_BLOCK_BYTES), MOVE_BLOCKS / count);
-    return ck_hip_launch_kernel(ck_hip_of(backend), stream, &ck_convert_kernels[CK_KERNEL_MOVE],
-                                (int64_t)args.blocks_each * count, &args, sizeof args, false, error);
+    const ck_kernel *kernel = &ck_convert_kernels[CK_KERNEL_MOVE];
+    const ck_command launch = {CK_COMMAND_LAUNCH, kernel->shared_bytes, kernel,
+                               (int64_t)args.blocks_each * count, .argument_bytes = sizeof args};
+    return ck_hip_launch_kernel(ck_hip_of(backend), stream, &launch, &args, false, error);
 }
 
 ck_status ck_hip_download(ck_backend *backend, int stream, void *host, const void *device, int64_t row_bytes,

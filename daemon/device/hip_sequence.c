@@ -28,8 +28,7 @@ static hipError_t issue(const ck_hip *hip, const sequence *self, const ck_comman
         return hip->runtime.hipMemsetAsync(device, 0, command->count, stream);
     if (command->kind == CK_COMMAND_UPLOAD)
         return hip->runtime.hipMemcpyAsync(device, words + 1, command->count, hipMemcpyHostToDevice, stream);
-    const ck_hip_launch launch =
-        ck_hip_launch_of(hip, stream, command->kernel, command->count, command->argument_bytes);
+    const ck_hip_launch launch = ck_hip_launch_of(hip, stream, command);
     return ck_hip_launch_now(&launch, (void *)words);
 }
 

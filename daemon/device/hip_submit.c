@@ -47,17 +47,17 @@ struct ck_hip_submitter {
     pthread_t thread;
 };
 
-ck_hip_launch ck_hip_launch_of(const ck_hip *hip, hipStream_t stream, const ck_kernel *kernel, int64_t blocks,
-                               size_t argument_bytes)
+ck_hip_launch ck_hip_launch_of(const ck_hip *hip, hipStream_t stream, const ck_command *command)
 {
+    const ck_kernel *kernel = command->kernel;
     const bool overlaps = ck_kernel_overlaps(kernel, hip->gpu.target) && hip->runtime.launch_overlapping;
     return (ck_hip_launch){overlaps ? hip->runtime.launch_overlapping : hip->runtime.hipModuleLaunchKernel,
                            ck_hip_function_of(hip, kernel),
                            stream,
-                           blocks,
+                           command->count,
                            kernel->info.threads,
-                           kernel->shared_bytes,
-                           argument_bytes};
+                           command->shared_bytes,
+                           command->argument_bytes};
 }
 
 hipError_t ck_hip_launch_now(const ck_hip_launch *launch, void *arguments)

@@ -83,13 +83,13 @@ static void *take_scratch(ck_launcher *launcher, int64_t bytes)
 
 static void zero(ck_launcher *launcher, void *device, int64_t bytes)
 {
-    add_command(launcher, (ck_command){CK_COMMAND_ZERO, NULL, bytes, 0, sizeof device}, &device);
+    add_command(launcher, (ck_command){CK_COMMAND_ZERO, 0, NULL, bytes, 0, sizeof device}, &device);
 }
 
 static const void *table(ck_launcher *launcher, const void *host, int64_t bytes)
 {
     const void *device = take_scratch(launcher, bytes);
-    add_command(launcher, (ck_command){CK_COMMAND_UPLOAD, NULL, bytes, 0, sizeof device}, &device);
+    add_command(launcher, (ck_command){CK_COMMAND_UPLOAD, 0, NULL, bytes, 0, sizeof device}, &device);
     add_words(launcher, host, bytes);
     ((recorder *)launcher)->list->staging_bytes += ck_round_up(bytes, CK_MEMORY_ALIGNMENT);
     return device;
@@ -105,13 +105,19 @@ static void tensor_map(ck_launcher *launcher, void *map, const ck_tensor_map_spe
     add_words(launcher, spec, sizeof *spec);
 }
 
-static void launch(ck_launcher *launcher, const ck_kernel *kernel, int64_t blocks, const void *args,
-                   size_t size)
+static void launch_with_shared(ck_launcher *launcher, const ck_kernel *kernel, int64_t blocks,
+                               int32_t shared_bytes, const void *args, size_t size)
 {
     if (launcher->error.status == CK_OK && (blocks < 0 || blocks > UINT32_MAX / kernel->info.threads))
         ck_error_set(&launcher->error, CK_OUT_OF_RANGE,
                      "%" PRId64 " blocks of %s are too many for one launch", blocks, kernel->info.name);
-    add_command(launcher, (ck_command){CK_COMMAND_LAUNCH, kernel, blocks, 0, size}, args);
+    add_command(launcher, (ck_command){CK_COMMAND_LAUNCH, shared_bytes, kernel, blocks, 0, size}, args);
+}
+
+static void launch(ck_launcher *launcher, const ck_kernel *kernel, int64_t blocks, const void *args,
+                   size_t size)
+{
+    launch_with_shared(launcher, kernel, blocks, kernel->shared_bytes, args, size);
 }
 
 static void run_planner(recorder *self, const ck_op *given)
@@ -194,7 +200,8 @@ static recorder begin(ck_launch_list *list, const ck_gpu *gpu, int64_t scratch_l
                                   .zero = zero,
                                   .table = table,
                                   .tensor_map = tensor_map,
-                                  .launch = launch};
+                                  .launch = launch,
+                                  .launch_with_shared = launch_with_shared};
     *list = (ck_launch_list){0};
     return (recorder){launcher, list, shift, INT64_MAX};
 }

@@ -17,6 +17,7 @@ typedef enum ck_command_kind {
 
 typedef struct ck_command {
     ck_command_kind kind;
+    int32_t shared_bytes;
     const ck_kernel *kernel;
     int64_t count;
     size_t word, argument_bytes;

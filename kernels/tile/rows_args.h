@@ -2,9 +2,12 @@
  * The argument structs of the kernels for maps, reductions, norms and softmax. Each has a general kernel for
  * any views and types, and a fast one for views whose offsets and paddings are linear in the index.
  *
- *   run    up to CK_ROWS_RUN elements of one dimension, which a thread takes together. They are neighbours
- *          where that allows wide accesses. Otherwise runs interleave, so that threads touch neighbours
- *   walk   the dimensions that all operands share, the fastest first. One of them counts runs
+ *   run    up to CK_ROWS_RUN elements, which a thread takes together. They are neighbours where that allows
+ *          wide accesses. In a reduction they may interleave instead, so that threads touch neighbours
+ *   piece  16 aligned bytes, the widest access
+ *   cell   room for a piece in shared memory, which only one thread uses
+ *   tile   the consecutive runs of a map that one block takes
+ *   walk   the dimensions that all operands share, the fastest first. One of them may count runs
  *   guard  a sum over the index, which is below a limit where the element is no padding
  *   team   the threads that share a row or an output: a power of two
  *   dense  has only whole runs, each of them contiguous and aligned
@@ -18,6 +21,10 @@
 #define CK_ROWS_RUN 8
 #define CK_ROWS_RANK 7
 #define CK_ROWS_THREADS 256
+#define CK_ROWS_PIECE 16
+#define CK_ROWS_SHARED (64 << 10) /* the most that a block takes on every target */
+/* How far ahead of its loads a long launch asks the last cache for a packed operand. */
+#define CK_ROWS_AHEAD (2 << 20)
 
 typedef struct ck_rows_walk {
     uint32_t lengths[CK_ROWS_RANK];
@@ -37,6 +44,7 @@ typedef struct ck_rows_guard {
 typedef struct ck_rows_operand {
     void *data;
     int64_t offset;
+    int64_t begin, end; /* every offset between these may be read, unless there are guards */
     int32_t step, strides[CK_ROWS_RANK];
     uint8_t dtype;
     bool vector; /* whole runs are contiguous and aligned */
@@ -46,14 +54,16 @@ typedef struct ck_rows_operand {
 /* ---- Maps ---- */
 
 /*
- * An item is two runs, one from each half of a row, so that decoding the arguments costs less for an element.
- * A thread first brings its items of all inputs to cells of shared memory that are its own, which keeps many
- * loads in flight. Then it runs a program on each item, for a machine with one accumulator.
+ * A map numbers its elements along the walk, and a run is eight in that order, also where a row ends among
+ * them. A thread first brings its runs of all inputs to its cells, which keeps many loads in flight. Then it
+ * runs a program on all of them at once, for a machine with one accumulator. Each instance has so many
+ * threads in a block, and so many runs for a thread.
  */
-#define CK_MAP_ITEM_RUNS 2
-#define CK_MAP_THREADS 128
-#define CK_MAP_CELL_BYTES 16
-#define CK_MAP_SHARED (CK_MAP_THREADS * 12 * CK_MAP_CELL_BYTES)
+#define CK_MAP_SIDE 64 /* of a square tile */
+#define CK_MAP_F32 128, 4
+#define CK_MAP_F32_NARROW 128, 1
+#define CK_MAP_I32 64, 2
+#define CK_MAP_F64 64, 1
 #define CK_MAP_INSTRUCTIONS (4 * CK_MAP_STEPS + 1)
 
 /* Beside the functions, of which `where` puts its operand in the places that the last test found zero. */
@@ -62,33 +72,65 @@ enum {
     CK_MAP_TEST,
 };
 
-/* Beside the types, which stand for an input. A cast has its type here, and no operand. */
+/* Beside the types, which stand for cells. A cast has its type here, and no operand. */
 enum {
-    CK_MAP_TEMPORARY = CK_DTYPE_END,
-    CK_MAP_CONSTANT,
+    CK_MAP_CONSTANT = CK_DTYPE_END,
 };
 
 #define CK_MAP_NO_CELL UINT8_MAX
 
-typedef struct ck_map_instruction {
+typedef struct __attribute__((aligned(4))) ck_map_instruction {
     uint8_t function, source;
     uint8_t place; /* the operand's first cell or the number of a constant, if there is an operand */
     uint8_t keep;  /* the first cell of the temporary that gets the result too */
 } ck_map_instruction;
 
+/*
+ * A sum over the index, which wraps. From one element to the next it grows by steps[n], where n dimensions
+ * start over. After the last element all do.
+ */
+typedef struct ck_map_sum {
+    uint32_t factors[CK_ROWS_RANK], steps[CK_ROWS_RANK + 1];
+} ck_map_sum;
+
+typedef struct ck_map_guard {
+    uint32_t constant, limit;
+    ck_map_sum sum;
+} ck_map_guard;
+
+typedef struct ck_map_operand {
+    void *data; /* where the sum is 0 */
+    uint8_t dtype, size;
+    uint8_t place;  /* an input's first cell */
+    uint8_t guards; /* a bit for each */
+    bool vector;    /* every run is contiguous and aligned */
+    bool packed;    /* its offset is the element's number, too */
+    ck_map_sum offset;
+} ck_map_operand;
+
+typedef struct ck_map_dim {
+    uint32_t length;
+    ck_magic32 by_length;
+    uint32_t period;  /* it starts over after so many elements */
+    uint32_t repeats; /* has a 1 in hexadecimal digit i where the period divides i */
+} ck_map_dim;
+
 typedef struct ck_map_args {
-    uint32_t items, row_runs; /* the walk's first dimension counts items */
-    bool is_short, is_dense;  /* a dense map has no padding, and both runs of every item */
-    bool is_flat; /* it is dense, and each operand is one contiguous row of 16 or 32 bits an element */
-    bool locates; /* it is short and dense, and 16 bytes of an input fill each cell */
-    int32_t threads, depth; /* so many threads of a block work, each on so many items */
+    uint32_t count; /* of elements */
+    uint32_t head;  /* runs start at this one, where the output is aligned. Those before it follow the last */
+    uint32_t whole_tiles; /* so many of the first have no run that is cut short or goes on to the head */
+    bool is_short, prefetches;
+    bool is_dense;                /* all inputs are dense, and have no guards */
+    uint8_t vectors;              /* a bit for each input that is `vector`, and has no guards */
+    uint8_t turned;               /* and for each that is read along the columns of square tiles */
+    uint8_t first_edge, end_edge; /* guards for all operands, which cut no run */
+    bool wraps;                   /* a row may end inside a run */
     int32_t rank, input_count, instruction_count;
-    int32_t temporary_cells, input_cells; /* the second for each item */
-    ck_rows_walk walk;
-    ck_rows_operand output, inputs[CK_MAP_INPUTS];
-    ck_map_instruction program[CK_MAP_INSTRUCTIONS];
-    uint32_t constants[CK_MAP_CONSTANTS];
-    ck_rows_guard guards[CK_ROWS_GUARDS];
+    ck_map_dim dims[CK_ROWS_RANK];
+    ck_map_instruction program[CK_MAP_INSTRUCTIONS + 1]; /* the machine reads one ahead */
+    uint64_t constants[CK_MAP_CONSTANTS];
+    ck_map_operand output, inputs[CK_MAP_INPUTS];
+    ck_map_guard guards[CK_ROWS_GUARDS];
 } ck_map_args;
 
 typedef struct ck_map_general_args {
@@ -104,17 +146,19 @@ typedef struct ck_map_general_args {
 
 #define CK_REDUCTION_DEPTH 4
 #define CK_REDUCTION_SUMMED_RANK 3 /* the walk's first dimensions are summed, and the others kept */
-#define CK_REDUCTION_SHARED (CK_ROWS_THREADS * (CK_ROWS_RUN + 1) * 4)
+#define CK_REDUCTION_SHARED(size) (CK_ROWS_THREADS * (CK_ROWS_RUN * (size) + 4))
 
-/* Each block takes one split of the summed items, for as many kept items as it has teams. */
+/* Each block takes one split of the summed items, for as many kept items as it has teams, in each round. */
 typedef struct ck_reduction_args {
     ck_reduction reduction;
-    bool is_short;
+    bool is_short, is_dense;
     bool across; /* runs lie along the first kept dimension, and not along the first summed one */
-    int32_t summed_end, kept_end, team_shift;
+    int32_t summed_end, kept_end, team_shift, rounds;
+    uint32_t length; /* the elements that an output sums, unless the source is strided */
     uint32_t kept_items, summed_items, split_items, kept_blocks;
     ck_partial *partials; /* if not NULL, the target numbers these, which lie split after split */
     int64_t outputs;
+    uint32_t block_elements; /* unless 0, each block reads the next so many of a packed source */
     ck_rows_walk walk;
     ck_rows_operand source, target;
     ck_rows_guard guards[CK_ROWS_GUARDS];
@@ -134,25 +178,29 @@ typedef struct ck_reduction_general_args {
 
 /* ---- Norms and softmax ---- */
 
-/* A team holds a chunk of a row in registers, in so many runs for each thread. */
-#define CK_NORMALIZE_DEPTH 4
-#define CK_NORMALIZE_WIDE_THREADS 1024
-#define CK_NORMALIZE_SHARED(threads) (2 * (threads)*8)
+/*
+ * A team holds a chunk of a row, so that it is read once. A row of several chunks takes the blocks of a
+ * cluster, or else two launches: one measures the chunks, and the next joins their moments.
+ */
+#define CK_NORMALIZE_CLUSTER 8
+#define CK_NORMALIZE_CLUSTER_SHARED (112 << 10)
+/* Before the cells: two values for each wave, and the moments of a cluster. */
+#define CK_NORMALIZE_RESERVED 256
 
 /* Of a chunk: its mean and the sum of squares about that, or its maximum and the sum of exponentials. */
 typedef struct ck_moments {
     double centre, spread;
 } ck_moments;
 
-/* A row of several chunks takes two launches: one measures them, and the next joins their moments. */
 typedef struct ck_normalize_plan {
     ck_normalization kind;
     bool measures;
-    int32_t team_shift, depth;
-    uint32_t rows, runs, chunks; /* the last two for each row */
-    uint32_t long_runs;          /* as in a walk */
-    uint8_t run_counts[2];
-    double length, parameter;
+    int32_t team_shift, depth; /* a thread has so many runs */
+    int32_t length, chunks;    /* of a row */
+    uint32_t rows;
+    double parameter;
+    float narrow_parameter, reciprocal_length;
+    float binary_scale; /* the magnitude of the scale, over ln 2 */
     ck_moments *moments;
 } ck_normalize_plan;
 
@@ -164,16 +212,20 @@ enum {
     CK_NORMALIZE_ROLES,
 };
 
+/* Runs start where the leader is aligned, so the first and the last of a row may have gaps. */
 typedef struct ck_normalize_args {
     ck_normalize_plan plan;
-    bool is_short;
+    bool is_short, is_dense, prefetches;
+    bool is_plain;     /* all have one type and contiguous rows, and runs are aligned in the target */
+    bool stages_terms; /* the weight and the bias have cells too */
+    int32_t image;     /* unless 0, where in shared memory a block collects its rows of a packed target */
+    int32_t leader;    /* a role, or -1 where runs start with the row */
     int32_t rank;
-    uint32_t ahead; /* unless 0, the source is packed, and a block prefetches the rows so much further on */
-    ck_rows_walk walk;
     ck_rows_operand operands[CK_NORMALIZE_ROLES];
+    ck_rows_walk walk;
 } ck_normalize_args;
 
-/* Its threads have one run each, and its runs interleave. */
+/* Its threads have one run each. */
 typedef struct ck_normalize_general_args {
     ck_normalize_plan plan;
     const ck_view *views;

@@ -101,6 +101,9 @@ struct ck_launcher {
     void (*tensor_map)(ck_launcher *, void *map, const ck_tensor_map_spec *);
     /* Grids have one dimension, and blocks times threads stays under 2^32. */
     void (*launch)(ck_launcher *, const ck_kernel *, int64_t blocks, const void *args, size_t size);
+    /* The same with less shared memory than the kernel's entry states, so that more blocks fit on a unit. */
+    void (*launch_with_shared)(ck_launcher *, const ck_kernel *, int64_t blocks, int32_t shared_bytes,
+                               const void *args, size_t size);
 };
 
 /* The scratch that is left; it may be negative. */

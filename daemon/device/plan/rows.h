@@ -9,22 +9,29 @@ extern const ck_kernel_table ck_rows_table;
 
 typedef enum ck_rows_kernel {
     CK_KERNEL_MAP_F32,
+    CK_KERNEL_MAP_F32_NARROW,
     CK_KERNEL_MAP_I32,
+    CK_KERNEL_MAP_F64,
     CK_KERNEL_MAP_GENERAL,
-    CK_KERNEL_REDUCE_DENSE,
+    CK_KERNEL_REDUCE_ROWS,
+    CK_KERNEL_REDUCE_COLUMNS,
+    CK_KERNEL_REDUCE_ROWS_F64,
+    CK_KERNEL_REDUCE_COLUMNS_F64,
     CK_KERNEL_REDUCE_STRIDED,
     CK_KERNEL_REDUCE_GENERAL,
     CK_KERNEL_NORM_DENSE,
     CK_KERNEL_SOFTMAX_DENSE,
-    CK_KERNEL_NORM_LONG,
-    CK_KERNEL_SOFTMAX_LONG,
-    CK_KERNEL_NORMALIZE_STRIDED,
+    CK_KERNEL_NORM_STRIDED,
+    CK_KERNEL_SOFTMAX_STRIDED,
+    CK_KERNEL_NORMALIZE_F64,
+    CK_KERNEL_NORM_CLUSTER,
+    CK_KERNEL_SOFTMAX_CLUSTER,
     CK_KERNEL_NORMALIZE_GENERAL,
 } ck_rows_kernel;
 
 /* The first that is launched is named as the plan's kernel. */
-void ck_launch_rows_kernel(ck_launcher *launcher, ck_rows_kernel which, int64_t blocks, const void *args,
-                           size_t size);
+void ck_launch_rows_kernel(ck_launcher *launcher, ck_rows_kernel which, int64_t blocks, int64_t shared_bytes,
+                           const void *args, size_t size);
 
 /* Whether its latency counts for more than its rate. */
 static inline bool ck_is_short_launch(const ck_launcher *launcher, int64_t blocks)
@@ -38,9 +45,17 @@ const ck_view *ck_views_table(ck_launcher *launcher, const ck_view *const *views
 /* The indices of the dimensions from `begin` to `end`. */
 ck_index_space ck_index_space_between(const ck_desc *desc, int begin, int end);
 
-static inline bool ck_is_model_type(ck_dtype type)
+/* Of shared memory, for one run. */
+static inline int ck_cells_of_run(ck_dtype type)
 {
-    return type == CK_F32 || type == CK_F16 || type == CK_BF16;
+    return (int)ck_ceil_div(ck_dtype_bytes(type, CK_ROWS_RUN), CK_ROWS_PIECE);
+}
+
+/* Whether the fast reductions and norms that compute in `arithmetic` take the type. */
+static inline bool ck_goes_with(ck_dtype type, ck_dtype arithmetic)
+{
+    return arithmetic == CK_F32 ? type == CK_F32 || type == CK_F16 || type == CK_BF16
+                                : type == CK_F64 && arithmetic == CK_F64;
 }
 
 #define CK_LINEAR_RANK 12
@@ -85,10 +100,21 @@ bool ck_linear_of(ck_linear *linear, const ck_view *const *views, int count, int
 /* Makes a dimension the first of its kind. */
 void ck_linear_promote(ck_linear *linear, int dim);
 
+/* The dimension keeps `length`, which divides it, and a new last one counts such pieces. There must be room.
+ */
+void ck_linear_split(ck_linear *linear, int dim, int64_t length);
+
+/* Bounds a sum's magnitude, with each index up to `beyond` past its last. */
+double ck_linear_reach(const ck_linear *linear, const ck_linear_sum *sum, int beyond);
+
+/* Whether runs that start at multiples of their length along a dimension are contiguous and aligned. */
+bool ck_linear_allows_vectors(const ck_linear *linear, int view, int run_dim);
+
 /* How a linear layout becomes a walk. */
 typedef struct ck_walk_spec {
     int run_dim;     /* of the layout; -1 where runs have one element, and the walk's first dimension too */
     int first_outer; /* the walk's dimension for the first that is not inner */
+    bool interleaved;
     ck_rows_walk *walk;
     ck_rows_operand *operands[CK_LINEAR_VIEWS];
     ck_rows_guard *guards; /* NULL: there may be none */
@@ -99,8 +125,5 @@ bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec);
 
 /* Of the walk's dimensions from `begin` to `end`. */
 int64_t ck_walk_items(const ck_rows_walk *walk, int begin, int end);
-
-/* Cuts a row into runs, and returns how many. */
-int64_t ck_cut_into_runs(int64_t length, bool interleaved, uint32_t *long_runs, uint8_t counts[2]);
 
 #endif

@@ -3,37 +3,48 @@
 
 #include "daemon/device/plan/rows.h"
 
-#define KERNEL(kernel, size, shared, early)                                                                  \
+#define KERNEL_FOR(images, kernel, size, shared, early)                                                      \
     {                                                                                                        \
-        .symbol = "ck_" #kernel, .targets = CK_ANY_TARGET, .shared_bytes = (shared),                         \
+        .symbol = "ck_" #kernel, .targets = (images), .shared_bytes = (shared),                              \
         .info = {.name = #kernel, .threads = (size)}, .overlaps = (early),                                   \
     }
-#define NORMALIZE(kernel, size, early) KERNEL(kernel, size, CK_NORMALIZE_SHARED(size), early)
+#define MAP_WITH(kernel, threads, runs) KERNEL_FOR(CK_ANY_TARGET, kernel, threads, CK_ROWS_SHARED, true)
+#define MAP(...) MAP_WITH(__VA_ARGS__)
+#define CLUSTER(kernel) KERNEL_FOR(CK_SM90A, kernel, CK_ROWS_THREADS, CK_NORMALIZE_CLUSTER_SHARED, true)
+#define KERNEL(kernel, early) KERNEL_FOR(CK_ANY_TARGET, kernel, CK_ROWS_THREADS, CK_ROWS_SHARED, early)
 
+/* Each launch says how much of the shared memory it needs. */
 static const ck_kernel kernels[] = {
-    [CK_KERNEL_MAP_F32] = KERNEL(map_f32, CK_MAP_THREADS, CK_MAP_SHARED, true),
-    [CK_KERNEL_MAP_I32] = KERNEL(map_i32, CK_MAP_THREADS, CK_MAP_SHARED, true),
-    [CK_KERNEL_MAP_GENERAL] = KERNEL(map_general, CK_ROWS_THREADS, 0, false),
-    [CK_KERNEL_REDUCE_DENSE] = KERNEL(reduction_dense, CK_ROWS_THREADS, CK_REDUCTION_SHARED, true),
-    [CK_KERNEL_REDUCE_STRIDED] = KERNEL(reduction_strided, CK_ROWS_THREADS, CK_REDUCTION_SHARED, true),
-    [CK_KERNEL_REDUCE_GENERAL] = KERNEL(reduction_general, CK_ROWS_THREADS, CK_REDUCTION_SHARED, true),
-    [CK_KERNEL_NORM_DENSE] = NORMALIZE(norm_dense, CK_ROWS_THREADS, true),
-    [CK_KERNEL_SOFTMAX_DENSE] = NORMALIZE(softmax_dense, CK_ROWS_THREADS, true),
-    [CK_KERNEL_NORM_LONG] = NORMALIZE(norm_long, CK_NORMALIZE_WIDE_THREADS, true),
-    [CK_KERNEL_SOFTMAX_LONG] = NORMALIZE(softmax_long, CK_NORMALIZE_WIDE_THREADS, true),
-    [CK_KERNEL_NORMALIZE_STRIDED] = NORMALIZE(normalize_strided, CK_ROWS_THREADS, true),
-    [CK_KERNEL_NORMALIZE_GENERAL] = NORMALIZE(normalize_general, CK_ROWS_THREADS, false),
+    [CK_KERNEL_MAP_F32] = MAP(map_f32, CK_MAP_F32),
+    [CK_KERNEL_MAP_F32_NARROW] = MAP(map_f32_narrow, CK_MAP_F32_NARROW),
+    [CK_KERNEL_MAP_I32] = MAP(map_i32, CK_MAP_I32),
+    [CK_KERNEL_MAP_F64] = MAP(map_f64, CK_MAP_F64),
+    [CK_KERNEL_MAP_GENERAL] = KERNEL(map_general, false),
+    [CK_KERNEL_REDUCE_ROWS] = KERNEL(reduction_rows, true),
+    [CK_KERNEL_REDUCE_COLUMNS] = KERNEL(reduction_columns, true),
+    [CK_KERNEL_REDUCE_ROWS_F64] = KERNEL(reduction_rows_f64, true),
+    [CK_KERNEL_REDUCE_COLUMNS_F64] = KERNEL(reduction_columns_f64, true),
+    [CK_KERNEL_REDUCE_STRIDED] = KERNEL(reduction_strided, true),
+    [CK_KERNEL_REDUCE_GENERAL] = KERNEL(reduction_general, true),
+    [CK_KERNEL_NORM_DENSE] = KERNEL(norm_dense, true),
+    [CK_KERNEL_SOFTMAX_DENSE] = KERNEL(softmax_dense, true),
+    [CK_KERNEL_NORM_STRIDED] = KERNEL(norm_strided, true),
+    [CK_KERNEL_SOFTMAX_STRIDED] = KERNEL(softmax_strided, true),
+    [CK_KERNEL_NORMALIZE_F64] = KERNEL(normalize_f64, true),
+    [CK_KERNEL_NORM_CLUSTER] = CLUSTER(norm_cluster),
+    [CK_KERNEL_SOFTMAX_CLUSTER] = CLUSTER(softmax_cluster),
+    [CK_KERNEL_NORMALIZE_GENERAL] = KERNEL(normalize_general, false),
 };
 const ck_kernel_table ck_rows_table = {kernels, CK_COUNT(kernels)};
 
 _Static_assert(sizeof(ck_reduction_general_args) <= 4096, "two descriptors must fit a kernel's arguments");
 
-void ck_launch_rows_kernel(ck_launcher *launcher, ck_rows_kernel which, int64_t blocks, const void *args,
-                           size_t size)
+void ck_launch_rows_kernel(ck_launcher *launcher, ck_rows_kernel which, int64_t blocks, int64_t shared_bytes,
+                           const void *args, size_t size)
 {
     if (!*launcher->kernel)
         launcher->kernel = kernels[which].info.name;
-    launcher->launch(launcher, &kernels[which], blocks, args, size);
+    launcher->launch_with_shared(launcher, &kernels[which], blocks, (int32_t)shared_bytes, args, size);
 }
 
 const ck_view *ck_views_table(ck_launcher *launcher, const ck_view *const *views, int count)

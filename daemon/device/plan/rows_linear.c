@@ -6,7 +6,6 @@
 #include "daemon/device/plan/rows.h"
 
 #define FIRST_VARIABLE (CK_LINEAR_VIEWS + CK_ROWS_GUARDS)
-#define RUN_BYTES 16
 
 #define FOR_EACH_SUM(sum, linear)                                                                            \
     for (ck_linear_sum * (sum) = (linear)->sums; (sum) < (linear)->sums + CK_COUNT((linear)->sums); (sum)++)
@@ -26,8 +25,7 @@ static void add_terms(const ck_linear *linear, const ck_desc *desc, int first, i
         add_multiple(sum, &linear->sums[FIRST_VARIABLE + desc->variables[term]], desc->factors[term]);
 }
 
-/* Bounds its magnitude, with each index up to `beyond` past its last. */
-static double reach(const ck_linear *linear, const ck_linear_sum *sum, int beyond)
+double ck_linear_reach(const ck_linear *linear, const ck_linear_sum *sum, int beyond)
 {
     double most = fabs((double)sum->constant);
     for (int dim = 0; dim < linear->rank; dim++)
@@ -35,8 +33,7 @@ static double reach(const ck_linear *linear, const ck_linear_sum *sum, int beyon
     return most;
 }
 
-/* The dimension keeps `length`, and a new one counts such pieces. */
-static void split(ck_linear *linear, int dim, int64_t length)
+void ck_linear_split(ck_linear *linear, int dim, int64_t length)
 {
     const int added = linear->rank++;
     linear->dims[added] = (ck_linear_dim){linear->dims[dim].length / length, linear->dims[dim].inner};
@@ -48,13 +45,13 @@ static void split(ck_linear *linear, int dim, int64_t length)
 /* Moves the multiples of the divisor to the quotient. False unless the rest always stays below it. */
 static bool divide(ck_linear *linear, int64_t divisor, ck_linear_sum *quotient, ck_linear_sum *rest)
 {
-    if (reach(linear, rest, 0) > 0x1p60)
+    if (ck_linear_reach(linear, rest, 0) > 0x1p60)
         return false;
     for (int dim = 0; dim < linear->rank && linear->rank < CK_LINEAR_RANK; dim++) {
         const int64_t factor = llabs(rest->factors[dim]), length = linear->dims[dim].length;
         const int64_t period = factor && divisor % factor == 0 ? divisor / factor : 1;
         if (period > 1 && period < length && length % period == 0)
-            split(linear, dim, period);
+            ck_linear_split(linear, dim, period);
     }
     int64_t least = rest->constant, most = rest->constant;
     for (int dim = 0; dim < linear->rank; dim++) {
@@ -168,7 +165,7 @@ void ck_linear_promote(ck_linear *linear, int dim)
 
 /* ---- Walks ---- */
 
-int64_t ck_cut_into_runs(int64_t length, bool interleaved, uint32_t *long_runs, uint8_t counts[2])
+static int64_t cut_into_runs(int64_t length, bool interleaved, uint32_t *long_runs, uint8_t counts[2])
 {
     const int64_t runs = ck_ceil_div(length, CK_ROWS_RUN);
     *long_runs = (uint32_t)(interleaved ? length % runs : length / CK_ROWS_RUN);
@@ -177,7 +174,7 @@ int64_t ck_cut_into_runs(int64_t length, bool interleaved, uint32_t *long_runs, 
     return runs;
 }
 
-static bool allows_vectors(const ck_linear *linear, int view, int run_dim)
+bool ck_linear_allows_vectors(const ck_linear *linear, int view, int run_dim)
 {
     const ck_linear_sum *offset = &linear->sums[view];
     const uint64_t size = ck_dtype_bytes(linear->views[view]->dtype, 1);
@@ -185,7 +182,7 @@ static bool allows_vectors(const ck_linear *linear, int view, int run_dim)
     for (int dim = 0; dim < linear->rank; dim++)
         bytes |= dim == run_dim ? 0 : (uint64_t)offset->factors[dim] * size;
     return run_dim >= 0 && offset->factors[run_dim] == 1 &&
-           bytes % ck_min(CK_ROWS_RUN * size, RUN_BYTES) == 0;
+           bytes % ck_min(CK_ROWS_RUN * size, CK_ROWS_PIECE) == 0;
 }
 
 typedef struct placing {
@@ -228,7 +225,7 @@ static bool place_dims(placing *p, bool interleaved)
     for (int dim = 0; dim < linear->rank; dim++) {
         int64_t length = linear->dims[dim].length;
         if (dim == p->spec->run_dim) {
-            length = ck_cut_into_runs(length, interleaved, &walk->long_runs, walk->run_counts);
+            length = cut_into_runs(length, interleaved, &walk->long_runs, walk->run_counts);
             p->pitch = interleaved ? 1 : CK_ROWS_RUN;
             p->gap = interleaved ? length : 1;
         }
@@ -241,9 +238,18 @@ static bool place_dims(placing *p, bool interleaved)
     return true;
 }
 
+static void find_bounds(const ck_linear *linear, const ck_linear_sum *offset, ck_rows_operand *operand)
+{
+    operand->begin = offset->constant;
+    operand->end = offset->constant + 1;
+    for (int dim = 0; dim < linear->rank; dim++)
+        *(offset->factors[dim] < 0 ? &operand->begin : &operand->end) +=
+            offset->factors[dim] * (linear->dims[dim].length - 1);
+}
+
 bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec)
 {
-    const bool interleaved = !allows_vectors(linear, 0, spec->run_dim);
+    const bool interleaved = spec->interleaved;
     placing p = {linear, spec, 1, 1};
     if (!place_dims(&p, interleaved) || (linear->guard_count > 0 && !spec->guards))
         return false;
@@ -254,19 +260,21 @@ bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec)
         operand->data = view->data;
         operand->offset = linear->sums[i].constant;
         operand->dtype = (uint8_t)view->dtype;
-        operand->vector = !interleaved && allows_vectors(linear, i, spec->run_dim);
+        operand->vector = !interleaved && ck_linear_allows_vectors(linear, i, spec->run_dim);
         operand->first_guard = (uint8_t)(i > 0 ? linear->guard_ends[i - 1] : 0);
         operand->end_guard = (uint8_t)linear->guard_ends[i];
-        fits &= reach(linear, &linear->sums[i], CK_ROWS_RUN) < 0x1p56 &&
+        fits &= ck_linear_reach(linear, &linear->sums[i], CK_ROWS_RUN) < 0x1p56 &&
                 place_sum(&p, &linear->sums[i], (uint32_t *)&operand->step, (uint32_t *)operand->strides);
+        if (fits)
+            find_bounds(linear, &linear->sums[i], operand);
     }
     for (int i = 0; i < linear->guard_count; i++) {
         const ck_linear_sum *sum = ck_linear_guard(linear, i);
         ck_rows_guard *guard = &spec->guards[i];
         guard->constant = (uint32_t)sum->constant;
         guard->limit = (uint32_t)ck_min(linear->limits[i], INT32_MAX);
-        fits &=
-            reach(linear, sum, CK_ROWS_RUN) < INT32_MAX && place_sum(&p, sum, &guard->step, guard->factors);
+        fits &= ck_linear_reach(linear, sum, CK_ROWS_RUN) < INT32_MAX &&
+                place_sum(&p, sum, &guard->step, guard->factors);
     }
     return fits;
 }

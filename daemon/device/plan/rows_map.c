@@ -1,30 +1,39 @@
 /* Plans a map, and translates its steps for the machine of kernels/gpu/rows/map.hip. */
+#include <stdlib.h>
+
 #include "daemon/device/plan/rows.h"
 #include "kernels/tile/number.h"
 
 #define NOTHING (-1)
-#define MOST_DEPTH 3
-#define MOST_FLAT_DEPTH 6
-#define TEMPORARY_CELLS (CK_MAP_ITEM_RUNS * CK_ROWS_RUN * 4 / CK_MAP_CELL_BYTES)
-#define FEWEST_THREADS 16
-/* Threads take more than one item only once a unit has so many blocks. */
-#define BLOCKS_PER_UNIT 6
-/* A shorter dimension would leave most of a run empty. */
-#define SHORTEST_RUN 4
-/* Of a thread, for an element: with one operand, with one addition, and the same in the general kernel. */
-#define OPERAND_CLOCKS 60.0
-#define GATHERED_CLOCKS 400.0
+#define MOST_CELLS (CK_ROWS_SHARED / CK_ROWS_PIECE / 64)
+/* For each unit. A smaller map is done sooner by more threads. */
+#define LEAST_WIDE_ELEMENTS INT64_C(8192)
+#define MOST_PREFETCHED_BYTES 64 /* of a thread */
+/* Of a thread, for an element: with one operand, guard or addition, and with a step of the general kernel. */
+#define OPERAND_CLOCKS 40.0
+#define GATHERED_CLOCKS 200.0
+#define SCATTERED_CLOCKS 700.0
+#define GUARD_CLOCKS 100.0
 #define ADDITION_CLOCKS 30.0
 #define GENERAL_STEP_CLOCKS 600.0
 #define WIDE_ADDITION_CLOCKS 60.0
+
+typedef struct instance {
+    ck_rows_kernel kernel;
+    int threads, runs;
+} instance;
+
+/* ---- The program ---- */
 
 typedef struct translation {
     const ck_expression *expression;
     ck_map_args *args;
     ck_map_instruction homes[CK_MAP_VALUES]; /* `source` and `place` say where each value is */
     int last_uses[CK_MAP_VALUES];            /* the step; NOTHING for a value that the result does not need */
-    int tenants[CK_MAP_STEPS];               /* the value that each temporary was last given */
-    int held;                                /* by the accumulator */
+    int last_reads[MOST_CELLS];              /* the step, for what each cell was last given */
+    ck_dtype arithmetic;
+    int runs, cells; /* of a thread */
+    int held;        /* by the accumulator */
 } translation;
 
 static void find_uses(translation *t)
@@ -57,18 +66,24 @@ static void bring(translation *t, int value)
     t->held = value;
 }
 
+/* Gives a value the first cells that step `now` and those after it do not read. */
+static void house(translation *t, int value, ck_dtype type, int now)
+{
+    const int count = t->runs * ck_cells_of_run(type);
+    int first = 0;
+    for (int cell = 0; cell < ck_min(first + count, MOST_CELLS); cell++)
+        first = t->last_reads[cell] >= now ? cell + 1 : first;
+    for (int cell = first; cell < ck_min(first + count, MOST_CELLS); cell++)
+        t->last_reads[cell] = (int)ck_max(t->last_uses[value], now);
+    t->cells = (int)ck_max(t->cells, first + count);
+    t->homes[value] = (ck_map_instruction){.source = (uint8_t)type, .place = (uint8_t)first};
+}
+
 /* Before step `now`, has the instruction that made the accumulator's value put it in a temporary. */
 static void keep_held(translation *t, int now)
 {
-    ck_map_args *args = t->args;
-    int temporary = 0;
-    while (TEMPORARY_CELLS * temporary < args->temporary_cells && t->last_uses[t->tenants[temporary]] >= now)
-        temporary++;
-    args->temporary_cells = (int32_t)ck_max(args->temporary_cells, TEMPORARY_CELLS * (temporary + 1));
-    t->tenants[temporary] = t->held;
-    t->homes[t->held] =
-        (ck_map_instruction){.source = CK_MAP_TEMPORARY, .place = (uint8_t)(TEMPORARY_CELLS * temporary)};
-    args->program[args->instruction_count - 1].keep = t->homes[t->held].place;
+    house(t, t->held, t->arithmetic, now);
+    t->args->program[t->args->instruction_count - 1].keep = t->homes[t->held].place;
 }
 
 static bool commutes(int function)
@@ -96,62 +111,244 @@ static void translate_step(translation *t, int now)
     t->held = ck_first_step(t->expression) + now;
 }
 
-static void translate(const ck_map *map, ck_map_args *args)
+/* Returns the shared memory of a block. */
+static int64_t translate(const ck_map *map, instance in, ck_map_args *args)
 {
     const ck_expression *expression = &map->expression;
-    translation t = {expression, args, .held = NOTHING};
+    translation t = {expression,
+                     args,
+                     .arithmetic = map->arithmetic,
+                     .runs = in.runs,
+                     .cells = in.runs * ck_cells_of_run(map->output.dtype),
+                     .held = NOTHING};
+    for (int cell = 0; cell < MOST_CELLS; cell++)
+        t.last_reads[cell] = NOTHING;
+    find_uses(&t);
     for (int i = 0; i < expression->input_count; i++) {
-        const ck_dtype type = map->inputs[i].dtype;
-        t.homes[i] = (ck_map_instruction){.source = (uint8_t)type, .place = (uint8_t)args->input_cells};
-        args->input_cells +=
-            CK_MAP_ITEM_RUNS * (int32_t)ck_ceil_div(ck_dtype_bytes(type, CK_ROWS_RUN), CK_MAP_CELL_BYTES);
+        house(&t, i, map->inputs[i].dtype, 0);
+        args->inputs[i].place = t.homes[i].place;
     }
     for (int i = 0; i < expression->constant_count; i++) {
         const double x = expression->constants[i];
         t.homes[expression->input_count + i] =
             (ck_map_instruction){.source = CK_MAP_CONSTANT, .place = (uint8_t)i};
-        args->constants[i] = map->arithmetic == CK_I32 ? (uint32_t)(int32_t)x : ck_f32_bits((float)x);
+        args->constants[i] = map->arithmetic == CK_F64   ? ck_f64_bits(x)
+                             : map->arithmetic == CK_I32 ? (uint32_t)(int32_t)x
+                                                         : ck_f32_bits((float)x);
     }
-    find_uses(&t);
+    args->instruction_count = 0;
     for (int i = 0; i < expression->step_count; i++)
         if (t.last_uses[ck_first_step(expression) + i] != NOTHING)
             translate_step(&t, i);
     bring(&t, expression->result);
+    return (int64_t)t.cells * in.threads * CK_ROWS_PIECE;
+}
+
+/* ---- The walk ---- */
+
+/* Whether its offset is the number of the element, and the element `head` is aligned. */
+static bool is_packed(const ck_linear *linear, int view, int64_t head)
+{
+    int64_t count = 1;
+    for (int dim = 0; dim < linear->rank; count *= linear->dims[dim++].length)
+        if (linear->sums[view].factors[dim] != count)
+            return false;
+    const uint64_t size = ck_dtype_bytes(linear->views[view]->dtype, 1);
+    return ((uintptr_t)linear->views[view]->data + (uint64_t)(linear->sums[view].constant + head) * size) %
+               ck_min(CK_ROWS_RUN * size, CK_ROWS_PIECE) ==
+           0;
+}
+
+/* Where a packed output is aligned, and with it the most inputs. NOTHING if it is not packed. */
+static int find_head(const ck_linear *linear)
+{
+    int best = NOTHING, most = 0;
+    for (int head = 0; head < CK_ROWS_RUN; head++) {
+        int aligned = 0;
+        for (int view = 0; view < linear->view_count && is_packed(linear, 0, head); view++)
+            aligned += is_packed(linear, view, head);
+        best = aligned > most ? head : best;
+        most = (int)ck_max(most, aligned);
+    }
+    return best;
+}
+
+/* Lengthens a dimension to a multiple, with a guard for all views. False if there is no room for that. */
+static bool pad(ck_linear *linear, int dim, int64_t multiple)
+{
+    const int64_t length = linear->dims[dim].length;
+    if (length % multiple == 0 || linear->guard_count == CK_ROWS_GUARDS)
+        return length % multiple == 0;
+    ck_linear_sum *guard = &linear->sums[CK_LINEAR_VIEWS + linear->guard_count];
+    *guard = (ck_linear_sum){0};
+    guard->factors[dim] = 1;
+    linear->limits[linear->guard_count++] = length;
+    linear->dims[dim].length = ck_round_up(length, multiple);
+    return true;
+}
+
+/* The dimension along which some input is contiguous, although it is not so along the output's rows. */
+static int transposed_dim(const ck_linear *linear)
+{
+    for (int view = 1; view < linear->view_count; view++)
+        for (int dim = 1; dim < linear->rank && llabs(linear->sums[view].factors[0]) > CK_ROWS_RUN; dim++)
+            if (llabs(linear->sums[view].factors[dim]) == 1 && linear->dims[dim].length >= CK_ROWS_RUN)
+                return dim;
+    return NOTHING;
+}
+
+/* Whether tiles would mostly lie inside it. */
+static bool suits_tiles(int64_t length)
+{
+    return 3 * ck_round_up(length, CK_MAP_SIDE) <= 4 * length;
+}
+
+/* Leaves a dimension the side of a tile, and puts the tiles last. */
+static void cut(ck_linear *linear, int dim)
+{
+    pad(linear, dim, CK_MAP_SIDE);
+    ck_linear_split(linear, dim, CK_MAP_SIDE);
+}
+
+/*
+ * Goes through square tiles if an input is transposed, so that neighbouring threads can read neighbours in it
+ * too. Returns whether it does, and then the guards that it adds are edges.
+ */
+static bool arrange(ck_linear *linear)
+{
+    const int across = transposed_dim(linear), rank = linear->rank;
+    const int64_t length = linear->dims[0].length;
+    if (across != NOTHING && rank + 2 <= CK_ROWS_RANK && linear->guard_count + 2 <= CK_ROWS_GUARDS &&
+        length % CK_ROWS_RUN == 0 && suits_tiles(length) && suits_tiles(linear->dims[across].length)) {
+        cut(linear, 0);
+        cut(linear, across);
+        ck_linear_promote(linear, rank);
+        ck_linear_promote(linear, across + 1);
+        ck_linear_promote(linear, 2);
+        return true;
+    }
+    /* Unless the output goes on from one row to the next, a run that stays in its row is cheaper to store. */
+    if (length >= 4L * CK_ROWS_RUN && find_head(linear) == NOTHING)
+        pad(linear, 0, CK_ROWS_RUN);
+    return false;
+}
+
+/* Whether an input's runs along the columns of a tile are whole and aligned. */
+static bool can_turn(const ck_linear *linear, int view, const ck_map_args *args)
+{
+    const ck_map_operand *input = &args->inputs[view - 1];
+    for (int edge = args->first_edge; edge < args->end_edge; edge++)
+        if (linear->limits[edge] % CK_ROWS_RUN != 0)
+            return false;
+    return (input->size == 2 || input->size == 4) && !input->guards && !input->vector &&
+           ck_linear_allows_vectors(linear, view, 1);
+}
+
+static bool place_sum(const ck_linear *linear, const ck_linear_sum *from, ck_map_sum *sum)
+{
+    uint32_t back = 0;
+    for (int dim = 0; dim < linear->rank; dim++) {
+        sum->factors[dim] = (uint32_t)from->factors[dim];
+        sum->steps[dim] = sum->factors[dim] - back;
+        back += sum->factors[dim] * (uint32_t)(linear->dims[dim].length - 1);
+    }
+    sum->steps[linear->rank] = 0 - back;
+    return ck_linear_reach(linear, from, 0) < INT32_MAX;
+}
+
+static bool place_operand(const ck_linear *linear, int view, const ck_map_args *args, ck_map_operand *operand)
+{
+    const ck_view *of = linear->views[view];
+    ck_linear_sum offset = linear->sums[view];
+    operand->dtype = (uint8_t)of->dtype;
+    operand->size = (uint8_t)ck_dtype_bytes(of->dtype, 1);
+    /* With padding it may lie outside the tensor. */
+    operand->data = (char *)of->data + ck_wrapping_mad(offset.constant, operand->size, 0);
+    operand->vector =
+        is_packed(linear, view, args->head) || (!args->wraps && ck_linear_allows_vectors(linear, view, 0));
+    for (int guard = view > 0 ? linear->guard_ends[view - 1] : 0; guard < args->first_edge; guard++)
+        if (guard < linear->guard_ends[view] || guard >= linear->guard_ends[linear->view_count - 1])
+            operand->guards |= 1 << guard;
+    operand->packed =
+        is_packed(linear, view, args->head) && !operand->guards && args->first_edge == args->end_edge;
+    offset.constant = 0;
+    return place_sum(linear, &offset, &operand->offset);
+}
+
+static bool place_dims(const ck_linear *linear, ck_map_args *args)
+{
+    int64_t count = 1;
+    for (int dim = 0; dim < linear->rank; dim++) {
+        const int64_t length = linear->dims[dim].length;
+        if (length < 1 || length > (INT32_MAX - CK_ROWS_RUN) / count)
+            return false;
+        count *= length;
+        args->dims[dim] =
+            (ck_map_dim){(uint32_t)length, ck_magic32_make((uint32_t)length), .period = (uint32_t)count};
+        for (int64_t i = 0; i < CK_ROWS_RUN; i += count)
+            args->dims[dim].repeats |= UINT32_C(1) << 4 * i;
+    }
+    args->count = (uint32_t)count;
+    args->rank = linear->rank;
+    /* Rows of whole runs keep them, if the output allows. */
+    const bool has_whole_rows = linear->dims[0].length % CK_ROWS_RUN == 0;
+    const bool shifts =
+        count >= CK_ROWS_THREADS && linear->guard_count == 0 && !(has_whole_rows && is_packed(linear, 0, 0));
+    args->head = shifts ? (uint32_t)ck_max(find_head(linear), 0) : 0;
+    args->wraps = !has_whole_rows || args->head > 0;
+    return true;
+}
+
+static bool has_kernel(ck_dtype type, ck_dtype arithmetic)
+{
+    return arithmetic != CK_F64 ? !ck_is_fp4(type)
+                                : type == CK_F64 || type == CK_F32 || type == CK_I32 || type == CK_I8;
 }
 
 static bool find_walk(const ck_map *map, ck_map_args *args)
 {
-    const int count = map->expression.input_count;
+    const ck_expression *expression = &map->expression;
     const ck_view *views[CK_LINEAR_VIEWS] = {&map->output};
-    ck_walk_spec spec = {.walk = &args->walk, .operands = {&args->output}, .guards = args->guards};
-    for (int i = 0; i < count; i++) {
-        if (ck_is_fp4(map->inputs[i].dtype))
-            return false;
+    bool fits = has_kernel(map->output.dtype, map->arithmetic);
+    for (int i = 0; i < expression->input_count; i++) {
         views[1 + i] = &map->inputs[i];
-        spec.operands[1 + i] = &args->inputs[i];
+        fits &= has_kernel(map->inputs[i].dtype, map->arithmetic);
     }
+    for (int i = 0; i < expression->step_count; i++)
+        fits &= expression->steps[i].function != CK_FN_CAST ||
+                has_kernel(expression->steps[i].dtype, map->arithmetic);
     ck_linear linear;
-    if (map->arithmetic == CK_F64 || !ck_linear_of(&linear, views, 1 + count, 0))
+    if (!fits || !ck_linear_of(&linear, views, 1 + expression->input_count, 0) || linear.rank > CK_ROWS_RANK)
         return false;
-    int dim = 0;
-    while (dim < linear.rank && linear.dims[dim].length < SHORTEST_RUN)
-        dim++;
-    if (dim < linear.rank)
-        ck_linear_promote(&linear, dim);
-    spec.run_dim = linear.rank > 0 ? 0 : -1;
-    args->rank = linear.rank;
-    args->input_count = count;
-    if (!ck_linear_walk(&linear, &spec))
+    if (linear.rank == 0)
+        linear.dims[linear.rank++].length = 1;
+    const int own_guards = linear.guard_count;
+    const bool tiled = arrange(&linear);
+    args->first_edge = (uint8_t)(tiled ? own_guards : linear.guard_count);
+    args->end_edge = (uint8_t)linear.guard_count;
+    if (!place_dims(&linear, args))
         return false;
-    args->is_dense = linear.rank > 0 && linear.dims[0].length % (CK_MAP_ITEM_RUNS * CK_ROWS_RUN) == 0;
-    for (int i = 0; i <= count; i++)
-        args->is_dense &=
-            spec.operands[i]->vector && spec.operands[i]->first_guard == spec.operands[i]->end_guard;
-    args->row_runs = args->walk.lengths[0];
-    args->walk.lengths[0] = (uint32_t)ck_ceil_div(args->row_runs, CK_MAP_ITEM_RUNS);
-    args->walk.by_length[0] = ck_magic32_make(args->walk.lengths[0]);
-    return ck_walk_items(&args->walk, 0, CK_ROWS_RANK) <= INT32_MAX;
+    args->input_count = expression->input_count;
+    for (int view = 0; view < linear.view_count; view++) {
+        ck_map_operand *operand = view > 0 ? &args->inputs[view - 1] : &args->output;
+        fits &= place_operand(&linear, view, args, operand);
+        if (view > 0 && operand->vector && !operand->guards)
+            args->vectors |= 1 << (view - 1);
+        if (view > 0 && tiled && !args->wraps && can_turn(&linear, view, args))
+            args->turned |= 1 << (view - 1);
+    }
+    args->is_dense =
+        args->count % CK_ROWS_RUN == 0 && args->head == 0 && args->vectors == (1 << args->input_count) - 1;
+    for (int i = 0; i < linear.guard_count; i++) {
+        const ck_linear_sum *sum = ck_linear_guard(&linear, i);
+        args->guards[i].constant = (uint32_t)sum->constant;
+        args->guards[i].limit = (uint32_t)ck_min(linear.limits[i], INT32_MAX);
+        fits &= place_sum(&linear, sum, &args->guards[i].sum);
+    }
+    return fits;
 }
+
+/* ---- Launches ---- */
 
 static double additions_of(const ck_expression *expression)
 {
@@ -168,15 +365,17 @@ static void price_views(ck_launcher *launcher, const ck_map *map, int along)
     ck_price_view(launcher, &map->output, along, true);
 }
 
-static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_args *args)
+static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_args *args, instance in)
 {
-    const int width = CK_MAP_ITEM_RUNS * CK_ROWS_RUN;
-    double clocks = ADDITION_CLOCKS * additions_of(&map->expression);
+    double clocks =
+        (map->arithmetic == CK_F64 ? WIDE_ADDITION_CLOCKS : ADDITION_CLOCKS) * additions_of(&map->expression);
     for (int i = 0; i <= args->input_count; i++) {
-        const ck_rows_operand *operand = i < args->input_count ? &args->inputs[i] : &args->output;
-        clocks += operand->vector && ck_dtype_bits(operand->dtype) > 8 ? OPERAND_CLOCKS : GATHERED_CLOCKS;
+        const ck_map_operand *operand = i < args->input_count ? &args->inputs[i] : &args->output;
+        clocks += (operand->vector && operand->size > 1 ? OPERAND_CLOCKS : GATHERED_CLOCKS) +
+                  GUARD_CLOCKS * __builtin_popcount(operand->guards);
     }
-    ck_price_items(launcher, (double)args->items * width * CK_MAP_THREADS / args->threads, width, clocks);
+    clocks += args->output.vector ? 0 : SCATTERED_CLOCKS;
+    ck_price_items(launcher, args->count, in.runs * CK_ROWS_RUN, clocks);
     price_views(launcher, map, ck_nearest_dim(&map->output.desc, 0));
 }
 
@@ -196,7 +395,7 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
                                       ck_index_space_between(shape, last, shape->rank),
                                       ck_magic64_make(shape->lengths[last]),
                                       map->expression};
-    ck_launch_rows_kernel(launcher, CK_KERNEL_MAP_GENERAL, blocks, &args, sizeof args);
+    ck_launch_rows_kernel(launcher, CK_KERNEL_MAP_GENERAL, blocks, 0, &args, sizeof args);
     double clocks =
         GENERAL_STEP_CLOCKS * map->expression.step_count +
         (map->arithmetic == CK_F64 ? WIDE_ADDITION_CLOCKS : ADDITION_CLOCKS) * additions_of(&map->expression);
@@ -206,48 +405,48 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
     price_views(launcher, map, last);
 }
 
-/* Whether the map is dense, and a run of each input is one cell or two. */
-static bool fills_cells(const ck_map_args *args)
+/* Where a thread's own loads are many, they keep the memory busy, and asking for more only gets in their way.
+ */
+static bool prefetches(const ck_map_args *args, instance in)
 {
-    bool fills = args->is_dense;
+    int bytes = 0;
     for (int i = 0; i < args->input_count; i++)
-        fills &= ck_dtype_bytes(args->inputs[i].dtype, CK_ROWS_RUN) >= CK_MAP_CELL_BYTES;
-    return fills;
+        bytes += args->inputs[i].packed ? args->inputs[i].size * in.runs * CK_ROWS_RUN : 0;
+    return !args->is_short && bytes <= MOST_PREFETCHED_BYTES;
 }
 
-static bool is_flat(const ck_map_args *args)
+/* False if a block has no room for the expression's values. */
+static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_args *args, instance in)
 {
-    bool flat = fills_cells(args) && args->rank == 1 && args->output.strides[0] == CK_ROWS_RUN;
-    for (int i = 0; i < args->input_count; i++)
-        flat &= args->inputs[i].strides[0] == CK_ROWS_RUN;
-    return flat;
+    const int64_t shared_bytes = translate(map, in, args), tile = (int64_t)in.threads * in.runs * CK_ROWS_RUN;
+    const int64_t blocks = ck_ceil_div(args->count, tile);
+    if (shared_bytes > CK_ROWS_SHARED)
+        return false;
+    const bool all_whole = args->count % CK_ROWS_RUN == 0 && args->head == 0;
+    args->whole_tiles = (uint32_t)(all_whole ? blocks : (args->count - args->head) / tile);
+    args->is_short = ck_is_short_launch(launcher, blocks);
+    args->prefetches = prefetches(args, in);
+    ck_launch_rows_kernel(launcher, in.kernel, blocks, shared_bytes, args, sizeof *args);
+    price_walk(launcher, map, args, in);
+    return true;
+}
+
+static bool plan_linear(ck_launcher *launcher, const ck_map *map)
+{
+    ck_map_args args = {0};
+    if (!find_walk(map, &args))
+        return false;
+    if (map->arithmetic == CK_F64)
+        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F64, CK_MAP_F64});
+    if (map->arithmetic == CK_I32)
+        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_I32, CK_MAP_I32});
+    const bool is_large = args.count >= LEAST_WIDE_ELEMENTS * launcher->gpu->units;
+    return (is_large && launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32, CK_MAP_F32})) ||
+           launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_NARROW, CK_MAP_F32_NARROW});
 }
 
 void ck_plan_map(ck_launcher *launcher, const ck_map *map)
 {
-    ck_map_args args = {0};
-    if (!find_walk(map, &args)) {
+    if (!plan_linear(launcher, map))
         plan_general(launcher, map);
-        return;
-    }
-    translate(map, &args);
-    const int cells = CK_MAP_SHARED / CK_MAP_CELL_BYTES, input_cells = (int)ck_max(args.input_cells, 1);
-    args.items = (uint32_t)ck_walk_items(&args.walk, 0, CK_ROWS_RANK);
-    args.threads = CK_MAP_THREADS;
-    while (args.threads * (args.temporary_cells + input_cells) > cells)
-        args.threads -= FEWEST_THREADS;
-    const int64_t room = (cells / args.threads - args.temporary_cells) / input_cells;
-    const int64_t wanted = ck_ceil_div(args.items, args.threads * launcher->gpu->units * BLOCKS_PER_UNIT);
-    args.is_flat = is_flat(&args);
-    args.depth = (int32_t)ck_min(ck_min(room, wanted), args.is_flat ? MOST_FLAT_DEPTH : MOST_DEPTH);
-    const int64_t blocks = ck_ceil_div(args.items, args.threads * args.depth);
-    args.is_short = ck_is_short_launch(launcher, blocks);
-    args.locates = args.is_short && args.depth == 1 && fills_cells(&args);
-    ck_launch_rows_kernel(launcher, map->arithmetic == CK_I32 ? CK_KERNEL_MAP_I32 : CK_KERNEL_MAP_F32, blocks,
-                          &args, sizeof args);
-    price_walk(launcher, map, &args);
 }
-
-_Static_assert((CK_MAP_INPUTS + CK_MAP_STEPS) * TEMPORARY_CELLS * FEWEST_THREADS <=
-                   CK_MAP_SHARED / CK_MAP_CELL_BYTES,
-               "some threads have room for any expression");

@@ -1,72 +1,106 @@
 /* Plans a norm or a softmax. */
-#include <string.h>
+#include <math.h>
 
 #include "daemon/device/plan/rows.h"
 
-/* How far ahead of its loads a launch prefetches. */
-#define PREFETCH_BYTES (2 << 20)
-/* Of a thread, for all that it holds of one operand. */
-#define DENSE_CLOCKS 700.0
-#define STRIDED_CLOCKS 5500.0
+/* The most cells of a thread where rows are many. Far fewer would not pay for finding the row. */
+#define WANTED_CELLS 7
+/* The most runs of a thread where rows are so few that latency counts. */
+#define FEW_ROWS_DEPTH 4
+/* With more than this in one block, too few would load while the others sum. */
+#define BLOCK_BYTES (40 << 10)
+#define CHUNK_BYTES (32 << 10)
+/* A team that stores less at a time leaves too many sectors partly written. */
+#define LEAST_STORE_BYTES 128
+#define SECTOR_BYTES 32
+/* Of a thread: for its part in a row, and for a run of one operand. */
+#define ROW_CLOCKS 1200.0
+#define VECTOR_CLOCKS 250.0
+#define GATHERED_CLOCKS 4000.0
 #define GENERAL_CLOCKS 4000.0
 
-static void price(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan,
-                  double threads, ck_rows_kernel kernel)
+typedef struct grid {
+    ck_rows_kernel kernel;
+    int64_t blocks, shared_bytes;
+} grid;
+
+static void price(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan, grid g)
 {
-    const double held = plan->length / plan->chunks / (1 << plan->team_shift);
+    const double threads = (double)g.blocks * CK_ROWS_THREADS,
+                 held = (double)plan->length / plan->chunks / (1 << plan->team_shift);
     for (int role = 0; role < CK_NORMALIZE_ROLES; role++) {
-        const double clocks = kernel == CK_KERNEL_NORMALIZE_GENERAL
-                                  ? GENERAL_CLOCKS + held * ck_element_clocks(views[role])
-                              : kernel == CK_KERNEL_NORMALIZE_STRIDED ? STRIDED_CLOCKS
-                                                                      : DENSE_CLOCKS;
-        for (int sweep = 0; views[role]->dtype && sweep <= (role == CK_NORMALIZE_SOURCE && plan->chunks > 1);
-             sweep++) {
+        const ck_view *view = views[role];
+        if (view->dtype == CK_NONE)
+            continue;
+        const int last = view->desc.rank - 1;
+        const double clocks =
+            g.kernel == CK_KERNEL_NORMALIZE_GENERAL
+                ? GENERAL_CLOCKS + held * ck_element_clocks(view)
+                : plan->depth * (view->desc.strides[last] == 1 ? VECTOR_CLOCKS : GATHERED_CLOCKS) +
+                      (role == CK_NORMALIZE_SOURCE ? ROW_CLOCKS : 0);
+        for (int sweep = 0; sweep <= (role == CK_NORMALIZE_SOURCE && plan->moments); sweep++) {
             ck_price_items(launcher, threads, 1, clocks);
-            ck_price_view(launcher, views[role], views[role]->desc.rank - 1, role == CK_NORMALIZE_TARGET);
+            ck_price_view(launcher, view, last, role == CK_NORMALIZE_TARGET);
         }
     }
-    /* Each team joins the moments of all of its row's chunks. */
-    const double joined = plan->chunks > 1 ? (double)plan->chunks / (1 << plan->team_shift) : 0;
-    ck_price_items(launcher, threads * joined, joined, DENSE_CLOCKS);
+    /* Each block joins the moments of all of its row's chunks. */
+    const double joined = plan->moments ? (double)plan->chunks / CK_ROWS_THREADS : 0;
+    ck_price_items(launcher, threads * joined, joined, VECTOR_CLOCKS);
 }
 
-/*
- * Sizes the teams, and returns the blocks. A team is the smallest that leaves each thread `wanted` runs,
- * unless the device has room. A thread can hold `depth`.
- */
-static int64_t choose_teams(ck_launcher *launcher, ck_normalize_plan *plan, int threads, int wanted,
-                            int depth)
+/* The smallest team that leaves each thread `wanted` runs at most. It grows on where the device has room. */
+static int team_shift_for(const ck_launcher *launcher, int64_t rows, int64_t runs, int wanted,
+                          int least_shift)
 {
-    const int64_t runs = plan->runs, units = launcher->gpu->units;
     int shift = 0;
-    while (1 << shift < ck_min(threads, runs) &&
-           (wanted << shift < runs || shift < 2 || plan->rows < units * (threads >> shift)))
+    while (1 << shift < ck_min(CK_ROWS_THREADS, runs) &&
+           (wanted << shift < runs || (shift < least_shift && 2 << shift < runs) ||
+            rows < launcher->gpu->units * (CK_ROWS_THREADS >> shift)))
         shift++;
-    plan->team_shift = shift;
-    plan->chunks = (uint32_t)ck_ceil_div(plan->runs, depth << shift);
-    plan->depth = (int32_t)ck_ceil_div(plan->runs, plan->chunks << shift);
-    const int64_t teams = (int64_t)plan->rows * plan->chunks;
-    if (plan->chunks > 1)
-        plan->moments = launcher->scratch(launcher, teams * (int64_t)sizeof(ck_moments));
-    return ck_ceil_div(teams, threads >> shift);
+    return shift;
+}
+
+static void cut_rows(ck_normalize_plan *plan, grid *g, int64_t runs, int team_shift, int64_t chunks)
+{
+    plan->team_shift = team_shift;
+    plan->chunks = (int32_t)chunks;
+    plan->depth = (int32_t)ck_ceil_div(runs, chunks << team_shift);
+    g->blocks = ck_ceil_div(plan->rows * chunks, CK_ROWS_THREADS >> team_shift);
 }
 
 /* The arguments begin with the plan. */
-static void launch(ck_launcher *launcher, ck_rows_kernel kernel, int64_t blocks, ck_normalize_plan *plan,
-                   size_t size)
+static void launch(ck_launcher *launcher, const ck_view *const *views, ck_normalize_plan *plan, size_t size,
+                   grid g)
 {
-    plan->measures = true;
-    if (plan->chunks > 1)
-        ck_launch_rows_kernel(launcher, kernel, blocks, plan, size);
-    plan->measures = false;
-    ck_launch_rows_kernel(launcher, kernel, blocks, plan, size);
+    if (plan->chunks > 1 && g.kernel != CK_KERNEL_NORM_CLUSTER && g.kernel != CK_KERNEL_SOFTMAX_CLUSTER) {
+        plan->moments = launcher->scratch(launcher, g.blocks * (int64_t)sizeof(ck_moments));
+        plan->measures = true;
+        ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, plan, size);
+        plan->measures = false;
+    }
+    ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, plan, size);
+    price(launcher, views, plan, g);
+}
+
+static void plan_general(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan)
+{
+    const ck_desc *shape = &views[CK_NORMALIZE_SOURCE]->desc;
+    ck_normalize_general_args args = {*plan, ck_views_table(launcher, views, CK_NORMALIZE_ROLES),
+                                      ck_index_space_between(shape, 0, shape->rank - 1),
+                                      ck_index_space_between(shape, shape->rank - 1, shape->rank)};
+    const int64_t runs = ck_ceil_div(plan->length, CK_ROWS_RUN);
+    grid g = {CK_KERNEL_NORMALIZE_GENERAL, .shared_bytes = CK_NORMALIZE_RESERVED};
+    cut_rows(&args.plan, &g, runs, team_shift_for(launcher, plan->rows, runs, 1, 0),
+             ck_ceil_div(runs, CK_ROWS_THREADS));
+    launch(launcher, views, &args.plan, sizeof args, g);
 }
 
 static bool find_walk(const ck_view *const *views, ck_normalize_args *args)
 {
+    const ck_dtype arithmetic = views[CK_NORMALIZE_SOURCE]->dtype == CK_F64 ? CK_F64 : CK_F32;
     ck_walk_spec spec = {.first_outer = 1, .walk = &args->walk};
     for (int role = 0; role < CK_NORMALIZE_ROLES; role++) {
-        if (views[role]->dtype != CK_NONE && !ck_is_model_type(views[role]->dtype))
+        if (views[role]->dtype != CK_NONE && !ck_goes_with(views[role]->dtype, arithmetic))
             return false;
         spec.operands[role] = &args->operands[role];
     }
@@ -78,6 +112,122 @@ static bool find_walk(const ck_view *const *views, ck_normalize_args *args)
     return ck_linear_walk(&linear, &spec);
 }
 
+/*
+ * Stores cannot be shifted as loads can, so the target leads. But where the source has the shorter elements,
+ * its pieces start at only some of the target's. Returns the most gaps that may come before a row.
+ */
+static int choose_leader(ck_normalize_args *args)
+{
+    ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE],
+                    *target = &args->operands[CK_NORMALIZE_TARGET];
+    const bool source_leads =
+        source->step == 1 &&
+        (target->step != 1 ||
+         (ck_dtype_bits(source->dtype) < ck_dtype_bits(target->dtype) && source->vector == target->vector));
+    const ck_rows_operand *leader = source_leads ? source : target;
+    args->leader = leader->vector || leader->step != 1 ? -1 : (int32_t)(leader - args->operands);
+    for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
+        args->operands[role].vector &= args->leader < 0;
+    return args->leader < 0 ? 0 : (int)(CK_ROWS_PIECE / ck_dtype_bytes(leader->dtype, 1)) - 1;
+}
+
+static bool is_dense(const ck_normalize_args *args)
+{
+    bool dense = args->plan.length % CK_ROWS_RUN == 0;
+    for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
+        dense &= args->operands[role].vector || args->operands[role].dtype == CK_NONE;
+    return dense;
+}
+
+/* Whether the rows follow each other in the order of the walk. */
+static bool is_packed(const ck_normalize_args *args, int role)
+{
+    const ck_rows_operand *operand = &args->operands[role];
+    int64_t count = args->plan.length;
+    for (int dim = 1; dim < args->rank; count *= args->walk.lengths[dim++])
+        if (operand->strides[dim] != count)
+            return false;
+    return operand->step == 1;
+}
+
+static bool is_plain(const ck_normalize_args *args)
+{
+    const ck_rows_operand *target = &args->operands[CK_NORMALIZE_TARGET];
+    bool plain = target->vector || args->leader == CK_NORMALIZE_TARGET;
+    for (const ck_rows_operand *each = args->operands; each < args->operands + CK_NORMALIZE_ROLES; each++)
+        plain &= each->dtype == CK_NONE || (each->dtype == target->dtype && each->step == 1);
+    return plain;
+}
+
+/* Whether small teams that stored their own rows would leave sectors partly written. */
+static bool would_collect(const ck_normalize_args *args)
+{
+    return is_packed(args, CK_NORMALIZE_TARGET) && args->plan.length > CK_ROWS_RUN &&
+           ck_dtype_bytes(args->operands[CK_NORMALIZE_TARGET].dtype, args->plan.length) % SECTOR_BYTES != 0;
+}
+
+static int64_t shared_bytes_of(int64_t cells)
+{
+    return CK_NORMALIZE_RESERVED + cells * CK_ROWS_THREADS * CK_ROWS_PIECE;
+}
+
+/* A row goes to a team, a block, a cluster or two launches. The last spread a few long rows the widest. */
+static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
+{
+    ck_normalize_plan *plan = &args->plan;
+    const ck_dtype type = args->operands[CK_NORMALIZE_SOURCE].dtype;
+    const int64_t runs = ck_ceil_div(plan->length + choose_leader(args), CK_ROWS_RUN);
+    const int cells = ck_cells_of_run(type), softmax = ck_is_softmax(plan->kind);
+    const int64_t row_bytes = runs * cells * CK_ROWS_PIECE;
+    args->is_dense = is_dense(args);
+    const int wanted = (int)ck_max(WANTED_CELLS / cells, 2);
+    const int team_shift = team_shift_for(launcher, plan->rows, runs, wanted, would_collect(args) ? 0 : 2);
+    const bool few = (int64_t)plan->rows * CK_NORMALIZE_CLUSTER <= launcher->gpu->units / 2;
+    const bool clusters = launcher->gpu->target == CK_SM90A && type != CK_F64;
+    grid g = {.kernel = type == CK_F64
+                            ? CK_KERNEL_NORMALIZE_F64
+                            : (args->is_dense ? CK_KERNEL_NORM_DENSE : CK_KERNEL_NORM_STRIDED) + softmax};
+    cut_rows(plan, &g, runs, team_shift, 1);
+    g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
+    if (g.shared_bytes <= CK_ROWS_SHARED &&
+        !(clusters && (row_bytes > BLOCK_BYTES || (few && plan->depth > FEW_ROWS_DEPTH))))
+        return g;
+
+    int chunks = 2;
+    while (chunks < CK_NORMALIZE_CLUSTER && (few || row_bytes > (int64_t)chunks * CHUNK_BYTES))
+        chunks *= 2;
+    cut_rows(plan, &g, runs, team_shift, chunks);
+    g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
+    if (clusters && g.shared_bytes <= CK_NORMALIZE_CLUSTER_SHARED && !(few && plan->depth > FEW_ROWS_DEPTH))
+        return (grid){CK_KERNEL_NORM_CLUSTER + softmax, ck_round_up(g.blocks, CK_NORMALIZE_CLUSTER),
+                      g.shared_bytes};
+
+    const int64_t depth = ck_ceil_div(plan->rows * runs, (int64_t)launcher->gpu->units * CK_ROWS_THREADS);
+    cut_rows(plan, &g, runs, team_shift,
+             ck_ceil_div(runs, ck_min(ck_max(depth, 2), wanted) * CK_ROWS_THREADS));
+    g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
+    return g;
+}
+
+/* A short launch stages its weight and bias. Blocks of small teams collect their results. */
+static void add_shared_memory(ck_normalize_args *args, grid *g)
+{
+    const ck_dtype type = args->operands[CK_NORMALIZE_TARGET].dtype;
+    const int64_t with_terms = shared_bytes_of(3L * args->plan.depth * ck_cells_of_run(CK_F32));
+    const int64_t row_bytes = ck_dtype_bytes(type, args->plan.length);
+    const int64_t with_image =
+        g->shared_bytes + CK_ROWS_PIECE + row_bytes * (CK_ROWS_THREADS >> args->plan.team_shift);
+    if (args->is_short && g->kernel == CK_KERNEL_NORM_DENSE && with_terms <= CK_ROWS_SHARED) {
+        args->stages_terms = true;
+        g->shared_bytes = with_terms;
+    } else if (would_collect(args) &&
+               ck_dtype_bytes(type, CK_ROWS_RUN) << args->plan.team_shift <= LEAST_STORE_BYTES &&
+               with_image <= CK_ROWS_SHARED) {
+        args->image = (int32_t)g->shared_bytes;
+        g->shared_bytes = with_image;
+    }
+}
+
 void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
 {
     const ck_view *const views[] = {&normalize->src, &normalize->dst, &normalize->weight, &normalize->bias};
@@ -87,39 +237,23 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
         ck_error_set(&launcher->error, CK_OUT_OF_RANGE, "a slice has too many rows for one launch");
         return;
     }
-    const ck_normalize_plan plan = {.kind = normalize->kind,
-                                    .rows = (uint32_t)rows,
-                                    .length = (double)length,
-                                    .parameter = normalize->parameter};
-    ck_normalize_args args = {.plan = plan};
+    ck_normalize_args args = {.plan = {.kind = normalize->kind,
+                                       .length = (int32_t)length,
+                                       .rows = (uint32_t)rows,
+                                       .parameter = normalize->parameter,
+                                       .narrow_parameter = (float)normalize->parameter,
+                                       .reciprocal_length = 1 / (float)length,
+                                       .binary_scale = ck_is_softmax(normalize->kind)
+                                                           ? (float)(fabs(normalize->parameter) * M_LOG2E)
+                                                           : 0}};
     if (!find_walk(views, &args)) {
-        ck_normalize_general_args general = {plan, ck_views_table(launcher, views, CK_NORMALIZE_ROLES),
-                                             ck_index_space_between(shape, 0, shape->rank - 1),
-                                             ck_index_space_between(shape, shape->rank - 1, shape->rank)};
-        general.plan.runs =
-            (uint32_t)ck_cut_into_runs(length, true, &general.plan.long_runs, general.plan.run_counts);
-        const int64_t blocks = choose_teams(launcher, &general.plan, CK_ROWS_THREADS, 1, 1);
-        launch(launcher, CK_KERNEL_NORMALIZE_GENERAL, blocks, &general.plan, sizeof general);
-        price(launcher, views, &general.plan, (double)blocks * CK_ROWS_THREADS, CK_KERNEL_NORMALIZE_GENERAL);
+        plan_general(launcher, views, &args.plan);
         return;
     }
-    args.plan.runs = args.walk.lengths[0];
-    args.plan.long_runs = args.walk.long_runs;
-    memcpy(args.plan.run_counts, args.walk.run_counts, sizeof args.plan.run_counts);
-    bool dense = length % CK_ROWS_RUN == 0;
-    for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
-        dense &= args.operands[role].vector || views[role]->dtype == CK_NONE;
-    const bool wide = dense && args.plan.runs > CK_ROWS_THREADS * CK_NORMALIZE_DEPTH &&
-                      args.plan.runs <= CK_NORMALIZE_WIDE_THREADS * CK_NORMALIZE_DEPTH;
-    const ck_rows_kernel kernel =
-        (wide ? CK_KERNEL_NORM_LONG : CK_KERNEL_NORM_DENSE) + ck_is_softmax(plan.kind);
-    const int threads = wide ? CK_NORMALIZE_WIDE_THREADS : CK_ROWS_THREADS;
-    const int wanted = normalize->src.dtype == CK_F32 ? CK_NORMALIZE_DEPTH / 2 : CK_NORMALIZE_DEPTH;
-    const int64_t blocks = choose_teams(launcher, &args.plan, threads, wanted, CK_NORMALIZE_DEPTH);
-    args.is_short = ck_is_short_launch(launcher, blocks);
-    if (dense && !args.is_short && args.plan.chunks == 1 && ck_desc_is_packed(shape, 1))
-        args.ahead = (uint32_t)(PREFETCH_BYTES / ck_dtype_bytes(normalize->src.dtype, length));
-    launch(launcher, dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED, blocks, &args.plan, sizeof args);
-    price(launcher, views, &args.plan, (double)blocks * threads,
-          dense ? kernel : CK_KERNEL_NORMALIZE_STRIDED);
+    grid g = choose_grid(launcher, &args);
+    args.is_short = ck_is_short_launch(launcher, g.blocks);
+    args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
+    add_shared_memory(&args, &g);
+    args.is_plain = is_plain(&args) && !args.stages_terms;
+    launch(launcher, views, &args.plan, sizeof args, g);
 }

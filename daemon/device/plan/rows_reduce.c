@@ -4,9 +4,13 @@
 #include "daemon/device/plan/rows.h"
 
 #define THREADS_SHIFT 8
-#define BLOCKS_PER_UNIT 8
+#define BLOCKS_PER_UNIT 4
 /* A thread has at least so many items of a split: fewer are not worth a second launch. */
 #define LEAST_ITEMS 16
+/* Teams take more outputs, in rounds, until a thread has so many items. */
+#define ROUNDS_ITEMS 8
+/* With rows of no more, a thread has too few loads in flight, so blocks prefetch. */
+#define SHORT_ROW_ITEMS 12
 /* So many threads read neighbouring outputs, where they can. */
 #define ACROSS_SHIFT 5
 /* Keeps the counts of a split within 32 bits. */
@@ -30,9 +34,10 @@ static grid choose_grid(const ck_launcher *launcher, int64_t kept, int64_t summe
     const int64_t units = launcher->gpu->units;
     const int most = THREADS_SHIFT - (across ? (int)ck_min(ck_ceil_log2(kept), ACROSS_SHIFT) : 0);
     grid g = {.team_shift = (int)ck_min(ck_ceil_log2(ck_ceil_div(summed, 4 * CK_REDUCTION_DEPTH)), most)};
-    /* A team along a row reads whole lines of the cache. Where the device has room, it grows on. */
+    /* A team along a row reads whole sectors. Where the device has room, it grows on. */
+    const int least = summed > SHORT_ROW_ITEMS ? 2 : summed > 2;
     while (g.team_shift < most && INT64_C(1) << g.team_shift < summed &&
-           ((!across && g.team_shift < 2) || kept < units * (CK_ROWS_THREADS >> g.team_shift)))
+           ((!across && g.team_shift < least) || kept < units * (CK_ROWS_THREADS >> g.team_shift)))
         g.team_shift++;
     g.kept_blocks = ck_max(ck_ceil_div(kept, CK_ROWS_THREADS >> g.team_shift), 1);
     g.splits = ck_min(units * BLOCKS_PER_UNIT / g.kept_blocks, (summed >> g.team_shift) / LEAST_ITEMS);
@@ -67,7 +72,8 @@ static void launch_general(ck_launcher *launcher, ck_reduction_general_args *arg
     args->split_items = g.split_items;
     args->kept_blocks = (uint32_t)g.kept_blocks;
     args->team_shift = g.team_shift;
-    ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_GENERAL, g.kept_blocks * g.splits, args, sizeof *args);
+    ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_GENERAL, g.kept_blocks * g.splits,
+                          CK_ROWS_THREADS * sizeof(ck_partial), args, sizeof *args);
     price(launcher, g, args->items, args->from ? DENSE_CLOCKS * 3 : ck_element_clocks(&args->reduce.src),
           RESULT_CLOCKS + ck_element_clocks(&args->reduce.dst));
 }
@@ -113,7 +119,8 @@ static bool goes_across(const ck_linear *linear, ck_reduction reduction)
 }
 
 /* The target has the source's kept dimensions alone. */
-static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reduction_args *args)
+static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reduction_args *args,
+                      ck_rows_kernel *kernel)
 {
     ck_linear linear;
     *args = (ck_reduction_args){.reduction = reduce->reduction};
@@ -122,32 +129,56 @@ static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reducti
     args->across = goes_across(&linear, reduce->reduction);
     args->summed_end = linear.inner_rank;
     args->kept_end = CK_REDUCTION_SUMMED_RANK + linear.rank - linear.inner_rank;
-    const ck_walk_spec spec = {args->across            ? linear.inner_rank
-                               : linear.inner_rank > 0 ? 0
-                                                       : -1,
+    const int run_dim = args->across ? linear.inner_rank : linear.inner_rank > 0 ? 0 : -1;
+    const bool contiguous = run_dim >= 0 && linear.sums[0].factors[run_dim] == 1 && linear.inner_rank <= 1 &&
+                            linear.guard_count == 0;
+    const ck_walk_spec spec = {run_dim,
                                CK_REDUCTION_SUMMED_RANK,
+                               !contiguous && !ck_linear_allows_vectors(&linear, 0, run_dim),
                                &args->walk,
                                {&args->source, &args->target},
                                args->guards};
     if (!ck_linear_walk(&linear, &spec))
         return false;
-    const int64_t summed = ck_walk_items(&args->walk, 0, CK_REDUCTION_SUMMED_RANK);
+    int64_t summed = ck_walk_items(&args->walk, 0, CK_REDUCTION_SUMMED_RANK);
     const int64_t kept = ck_walk_items(&args->walk, CK_REDUCTION_SUMMED_RANK, CK_ROWS_RANK);
+    const int64_t length = linear.inner_rank > 0 ? linear.dims[0].length : 1;
+    /* A row that is not aligned starts inside its first run. */
+    if (contiguous && !args->across && !args->source.vector)
+        summed = ck_ceil_div(length + CK_ROWS_PIECE / ck_dtype_bytes(reduce->src.dtype, 1) - 1, CK_ROWS_RUN);
+    args->is_dense = args->source.vector && args->walk.run_counts[1] == 0;
+    args->length = (uint32_t)length;
     args->summed_items = (uint32_t)summed;
     args->kept_items = (uint32_t)kept;
-    return summed <= MOST_ITEMS && kept <= INT32_MAX;
+    *kernel = contiguous
+                  ? (reduce->arithmetic == CK_F64 ? CK_KERNEL_REDUCE_ROWS_F64 : CK_KERNEL_REDUCE_ROWS) +
+                        args->across
+                  : CK_KERNEL_REDUCE_STRIDED;
+    return summed <= MOST_ITEMS && kept <= INT32_MAX && (contiguous || reduce->arithmetic != CK_F64);
+}
+
+/* Where a thread has few items, starting it would cost more than they do. Its team must need no barrier. */
+static int32_t rounds_for(const ck_launcher *launcher, grid g, const ck_reduction_args *args)
+{
+    if (g.splits > 1 || 1 << g.team_shift > (args->across ? 1 : launcher->gpu->wave_size))
+        return 1;
+    const int64_t wanted = ((int64_t)ROUNDS_ITEMS << g.team_shift) / args->summed_items;
+    return (int32_t)ck_max(ck_min(wanted, g.kept_blocks / ((int64_t)launcher->gpu->units * BLOCKS_PER_UNIT)),
+                           1);
 }
 
 static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
 {
     const ck_desc *source = &reduce->src.desc;
-    if (reduce->arithmetic != CK_F32 || !ck_is_model_type(reduce->src.dtype) || ck_desc_count(source) == 0)
+    if (!ck_goes_with(reduce->src.dtype, reduce->arithmetic) || ck_desc_count(source) == 0)
         return false;
-    bool direct = ck_is_model_type(reduce->dst.dtype) && reduce->dst.desc.affine && !reduce->partials;
+    bool direct =
+        ck_goes_with(reduce->dst.dtype, reduce->arithmetic) && reduce->dst.desc.affine && !reduce->partials;
     ck_view target = reduce->dst;
     target.desc.rank = source->rank - reduce->count;
     ck_reduction_args args;
-    direct = direct && find_walk(reduce, &target, &args) &&
+    ck_rows_kernel kernel = CK_KERNEL_REDUCE_GENERAL;
+    direct = direct && find_walk(reduce, &target, &args, &kernel) &&
              choose_grid(launcher, args.kept_items, args.summed_items, args.across, partial_bytes(reduce))
                      .splits == 1;
     if (!direct) {
@@ -155,22 +186,25 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         target.dtype = CK_F32;
         target.data = NULL;
         ck_desc_init(&target.desc, target.desc.rank, source->lengths, NULL, 0, 1, &unused);
-        if (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &target, &args))
+        if (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &target, &args, &kernel))
             return false;
     }
     const grid g =
         choose_grid(launcher, args.kept_items, args.summed_items, args.across, partial_bytes(reduce));
     args.team_shift = g.team_shift;
     args.split_items = (uint32_t)g.split_items;
-    args.kept_blocks = (uint32_t)g.kept_blocks;
     args.outputs = ck_desc_count(&reduce->dst.desc);
     args.partials = direct ? NULL : launcher->scratch(launcher, g.splits * partial_bytes(reduce));
+    args.rounds = rounds_for(launcher, g, &args);
+    args.kept_blocks = (uint32_t)ck_ceil_div(g.kept_blocks, args.rounds);
     args.is_short = ck_is_short_launch(launcher, g.kept_blocks * g.splits);
-    const bool dense = args.source.vector && args.source.end_guard == 0 && args.summed_end <= 1 &&
-                       args.walk.run_counts[1] == 0;
-    ck_launch_rows_kernel(launcher, dense ? CK_KERNEL_REDUCE_DENSE : CK_KERNEL_REDUCE_STRIDED,
-                          g.kept_blocks * g.splits, &args, sizeof args);
-    price(launcher, g, args.summed_items, dense ? DENSE_CLOCKS : STRIDED_CLOCKS, RESULT_CLOCKS);
+    if (!args.across && g.splits == 1 && args.summed_items <= SHORT_ROW_ITEMS && ck_desc_is_packed(source, 1))
+        args.block_elements = (uint32_t)(ck_desc_count(source) / args.outputs * args.rounds *
+                                         (CK_ROWS_THREADS >> g.team_shift));
+    ck_launch_rows_kernel(launcher, kernel, args.kept_blocks * g.splits,
+                          CK_REDUCTION_SHARED(ck_dtype_bytes(reduce->arithmetic, 1)), &args, sizeof args);
+    price(launcher, g, args.summed_items, kernel == CK_KERNEL_REDUCE_STRIDED ? STRIDED_CLOCKS : DENSE_CLOCKS,
+          RESULT_CLOCKS);
     ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
     if (!direct)
         join_splits(launcher, reduce, args.partials, g.splits);

@@ -1,4 +1,5 @@
-/* Copies of 16 bytes from global to shared memory that pass no register, on the targets that have them. */
+/* Copies of up to 16 bytes from global to shared memory that pass no register, on the targets that have them.
+ */
 #ifndef CK_GPU_ARCH_COPY_HPP
 #define CK_GPU_ARCH_COPY_HPP
 
@@ -22,11 +23,11 @@ CK_DEVICE void copy_async(void *shared, const void *global, bool valid)
 }
 
 /* By way of the first-level cache: for data that is read again, or whose neighbours another copy takes. */
-CK_DEVICE void copy_async_cached(void *shared, const void *global)
+template <int Bytes = 16> CK_DEVICE void copy_async_cached(void *shared, const void *global)
 {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;"
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
                  :
-                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))), "l"(global)
+                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))), "l"(global), "n"(Bytes)
                  : "memory");
 }
 
@@ -57,7 +58,7 @@ template <int Pending> CK_DEVICE void await_copies()
 constexpr bool has_async_copies = false;
 
 template <class T> CK_DEVICE void copy_async(T *shared, const void *global, bool valid) = delete;
-template <class T> CK_DEVICE void copy_async_cached(T *shared, const void *global) = delete;
+template <int Bytes = 16, class T> CK_DEVICE void copy_async_cached(T *shared, const void *global) = delete;
 
 CK_DEVICE Vec<uint32_t, 4> load_streamed(const void *global)
 {

@@ -87,12 +87,20 @@ template <Series Of, int Narrow, int Wide, int N = 0, class T> CK_DEVICE T sum_s
 }
 
 /* It may give 0 for a subnormal result. */
-template <class T> CK_DEVICE T quick_exp(T x)
+CK_DEVICE float quick_exp(float x)
 {
-    if constexpr (is_wide<T>)
-        return ck_exp_f64(x);
-    else
-        return fast_exp2(x * CK_LOG2_E_F32);
+    return fast_exp2(x * CK_LOG2_E_F32);
+}
+
+/* The power of two goes straight into the exponent. It is one too small, so that the largest fits. */
+CK_DEVICE double quick_exp(double x)
+{
+    constexpr double anchor = 0x1.8p52, ln_2_rest = 2.3190468138462996e-17;
+    const double anchored = fused(x, 1 / ln_2, anchor), twos = anchored - anchor;
+    const double rest = fused(-twos, ln_2_rest, fused(-twos, ln_2, x));
+    const double doubled = fused(sum_series<Series::expm1, 0, 13>(rest), 2 * rest, 2);
+    const double result = doubled * ck_f64_from_bits((ck_f64_bits(anchored) + 1022) << 52);
+    return x < -708 ? 0 : x > 710 ? infinity<double> : result;
 }
 
 template <class T> CK_DEVICE T quick_reciprocal(T x)
@@ -105,7 +113,7 @@ template <class T> CK_DEVICE T quick_reciprocal(T x)
 
 template <class T> CK_DEVICE T exponential(T x)
 {
-    const bool halves = !is_wide<T> && x < -80;
+    const bool halves = x < (is_wide<T> ? -700 : -80);
     const T root = quick_exp(halves ? x / 2 : x);
     return halves ? root * root : root;
 }

@@ -138,42 +138,63 @@ CK_DEVICE void reduce_outputs(const ck_reduction_general_args &args)
         ck_reduce_deliver(&reduce, output, index_at(args.kept, output).at, found);
 }
 
-struct GeneralAccess {
+/* A thread has one run, in registers. */
+struct GeneralRun {
     using Value = double;
-    static constexpr int depth = 1, threads = CK_ROWS_THREADS;
-    static constexpr bool dense = false;
+    static constexpr int lead = 0;
 
     const ck_normalize_general_args &args;
-    const uint32_t row;
+    const Seat seat{args.plan};
+    const int column = seat.start_of(seat.chunk) + seat.member * run_length;
+    const uint32_t mask = seat.row < args.plan.rows && column < args.plan.length ? seat.mask_at(column) : 0;
+    RunOf<double> source = read(CK_NORMALIZE_SOURCE);
 
-    CK_DEVICE bool has(int role) const
+    CK_DEVICE RunOf<double> read(int role) const
     {
-        return args.views[role].dtype != CK_NONE;
-    }
-
-    CK_DEVICE int64_t column(const Share<1> &share, int i) const
-    {
-        return share.runs[0] + int64_t{i} * args.plan.runs;
-    }
-
-    template <bool IsSource, class Combine>
-    CK_DEVICE void read(int role, const Share<1> &share, Combine combine) const
-    {
-        const Elements elements = {args.views[role], args.rows, args.columns, row};
+        const Elements elements = {args.views[role], args.rows, args.columns, seat.row};
         RunOf<double> values = {};
         CK_NO_UNROLL
-        for (int i = 0; share.masks[0] >> i & 1; i++)
-            values[i] = elements.load(column(share, i));
-        combine(0, values);
+        for (int i = 0; mask >> i & 1; i++)
+            values[i] = elements.load(column + i);
+        return values;
     }
 
-    CK_DEVICE void write(const Share<1> &share, const RunOf<double> *runs) const
+    template <class Visit> CK_DEVICE void for_each(Visit visit) const
     {
-        const Elements elements = {args.views[CK_NORMALIZE_TARGET], args.rows, args.columns, row};
-        const RunOf<double> values = runs[0];
+        visit(source);
+    }
+
+    CK_DEVICE double fill(double value)
+    {
+        fill_gaps(source, mask, value);
+        return 0;
+    }
+
+    CK_DEVICE void negate()
+    {
+        CK_UNROLL
+        for (double &value : source.v)
+            value = -value;
+    }
+
+    template <class Change> CK_DEVICE void write(bool terms, Change change) const
+    {
+        RunOf<double> run = source;
+        change(run);
         CK_NO_UNROLL
-        for (int i = 0; share.masks[0] >> i & 1; i++)
-            elements.store(column(share, i), values[i]);
+        for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS && terms; role++)
+            if (args.views[role].dtype != CK_NONE)
+                apply_term(role, run, read(role));
+        const Elements elements = {args.views[CK_NORMALIZE_TARGET], args.rows, args.columns, seat.row};
+        const RunOf<double> results = run;
+        CK_NO_UNROLL
+        for (int i = 0; mask >> i & 1; i++)
+            elements.store(column + i, results[i]);
+    }
+
+    CK_DEVICE const ck_moments *share(ck_moments) const
+    {
+        return nullptr;
     }
 };
 
@@ -194,11 +215,9 @@ CK_KERNEL_RESIDENT(ck_reduction_general, CK_ROWS_THREADS, 4, ck_reduction_genera
 
 CK_KERNEL_RESIDENT(ck_normalize_general, CK_ROWS_THREADS, 4, ck_normalize_general_args)
 {
-    ck::Chunk<ck::GeneralAccess> chunk(args.plan);
-    const ck::GeneralAccess access = {args, chunk.row};
-    chunk.read(access);
+    ck::GeneralRun held = {args};
     if (ck_is_softmax(args.plan.kind))
-        chunk.softmax(access);
+        ck::Normalizer<ck::GeneralRun, true>{held}.run();
     else
-        chunk.norm(access);
+        ck::Normalizer<ck::GeneralRun, false>{held}.run();
 }

@@ -1,144 +1,416 @@
-/* Norms and softmax of strided views of f32, f16 and bf16. */
-#include "kernels/gpu/arch/copy.hpp"
+/* Norms and softmax of strided views, whose rows wait in shared memory between the passes. */
+#include "kernels/gpu/rows/cells.hpp"
 #include "kernels/gpu/rows/normalize.hpp"
+#if defined(CK_ARCH_HOPPER)
+#include "kernels/gpu/arch/cluster.hpp"
+#endif
 
 namespace ck
 {
 
-template <int Threads, bool Dense> struct StridedAccess {
-    using Value = float;
-    static constexpr int depth = CK_NORMALIZE_DEPTH, threads = Threads;
+/* Without `Dense`, rows may start and end inside a run, and operands may have any strides. */
+template <class T, bool Dense, bool Clustered = false> struct Staged {
+    using Value = T;
+    using Own = Cells<CK_ROWS_THREADS>;
     static constexpr bool dense = Dense;
+    static constexpr int most_cells = cells_of_run(sizeof(T));
 
     const ck_normalize_args &args;
-    const uint32_t row;
+    const Seat seat{args.plan};
+    const Own cells = Own::after(CK_NORMALIZE_RESERVED);
+    int64_t origins[CK_NORMALIZE_ROLES] = {};
+    int lead = 0, begin = 0, end = INT32_MIN; /* the last two are columns */
+    int runs = 0;                             /* of this thread */
+
+    CK_DEVICE Staged(const ck_normalize_args &given, int roles) : args(given)
+    {
+        CK_UNROLL
+        for (int role = 0; role < roles; role++)
+            origins[role] = args.operands[role].offset +
+                            int64_t{static_cast<int32_t>(seat.row)} * args.operands[role].strides[1];
+        if (args.rank > 2) {
+            WalkIndex index;
+            index.set<1>(args.walk, args.rank, seat.row);
+            CK_UNROLL
+            for (int role = 0; role < roles; role++)
+                origins[role] = args.operands[role].offset + index.offset<1>(args.operands[role], args.rank);
+        }
+        if (!Dense && args.leader >= 0)
+            lead = args.leader == CK_NORMALIZE_SOURCE ? misalignment_of(CK_NORMALIZE_SOURCE)
+                                                      : misalignment_of(CK_NORMALIZE_TARGET);
+        begin = seat.start_of(seat.chunk) + seat.member * run_length - lead;
+        if (seat.row < args.plan.rows)
+            end = minimum(seat.start_of(seat.chunk + 1) - lead, args.plan.length);
+        if (begin < end)
+            runs = ((end - begin - 1) >> args.plan.team_shift) / run_length + 1;
+    }
+
+    /* Of the row, in elements. */
+    CK_DEVICE int misalignment_of(int role) const
+    {
+        const uint32_t shift = stored_bytes(args.operands[role]) / 4 + 1;
+        const uint32_t address = reinterpret_cast<uintptr_t>(args.operands[role].data);
+        return ((address >> shift) + static_cast<uint32_t>(origins[role])) & ((CK_ROWS_PIECE >> shift) - 1);
+    }
 
     CK_DEVICE bool has(int role) const
     {
         return args.operands[role].dtype != CK_NONE;
     }
 
-    CK_DEVICE int64_t origin(const ck_rows_operand &operand) const
+    CK_DEVICE int64_t offset_of(int role, int column) const
     {
-        if (args.rank <= 2)
-            return operand.offset + int64_t{static_cast<int32_t>(row)} * operand.strides[1];
-        WalkIndex index;
-        index.set<1>(args.walk, args.rank, row);
-        return operand.offset + index.offset<1>(operand, args.rank);
+        return origins[role] + (Dense ? column : int64_t{column} * args.operands[role].step);
     }
 
-    static CK_DEVICE int64_t along(const ck_rows_operand &operand, uint32_t run)
+    /* The source's cells come first, then the weight's and the bias's, which have room for any type. */
+    CK_DEVICE Own cells_of(int role) const
     {
-        return Dense ? run * run_length : int64_t{static_cast<int32_t>(run)} * operand.strides[0];
+        return role == CK_NORMALIZE_SOURCE ? cells : cells.from((role - 1) * args.plan.depth * most_cells);
     }
 
-    template <bool IsSource, class Combine>
-    CK_DEVICE void read(int role, const Share<depth> &share, Combine combine) const
+    /* Calls visit(k, column, mask) for each run k of this thread. */
+    template <class Visit> CK_DEVICE void for_each_run(Visit visit) const
+    {
+        CK_NO_UNROLL
+        for (int k = 0, column = begin; column < end; k++, column += seat.team * run_length)
+            visit(k, column, Dense ? whole_run : seat.mask_at(column));
+    }
+
+    CK_DEVICE void stage(int role) const
     {
         const ck_rows_operand &operand = args.operands[role];
-        const int64_t first = origin(operand);
-        with_model_type(operand.dtype, [&](auto tag) CK_LAMBDA {
-            using Tag = decltype(tag);
-            /* Beside the source's values, there are registers for only so many loads. */
-            constexpr int batch = IsSource ? depth : (Dense ? 8 : 4) / sizeof(typename Tag::Bits);
-            CK_UNROLL
-            for (int base = 0; base < depth; base += batch) {
-                StoredRun<Tag> stored[batch];
-                CK_UNROLL
-                for (int k = 0; k < batch; k++)
-                    stored[k] = load_run<typename Tag::Bits, Dense>(
-                        operand, first + along(operand, share.runs[base + k]), share.masks[base + k]);
-                CK_UNROLL
-                for (int k = 0; k < batch; k++)
-                    if (IsSource || base + k < args.plan.depth)
-                        combine(base + k, widen<float>(tag, stored[k]));
+        const auto stage_as = [&](auto bits) CK_LAMBDA {
+            using Bits = decltype(bits);
+            const Bits *data = static_cast<const Bits *>(operand.data);
+            const bool aligned = operand.step == 1 && is_aligned(data + offset_of(role, begin));
+            const int64_t row = origins[role];
+            const bool inner = aligned && row - run_length >= operand.begin &&
+                               row + args.plan.length + run_length <= operand.end;
+            if (Dense || inner) {
+                const Bits *from = data + row + begin;
+                Own to = cells_of(role);
+                CK_NO_UNROLL
+                for (int left = runs; left > 0;
+                     left--, from += seat.team * run_length, to = to.template of_run<Bits>(1))
+                    to.stage(from);
+                return;
             }
+            for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
+                const Own to = cells_of(role).template of_run<Bits>(k);
+                const int64_t offset = offset_of(role, column);
+                if (aligned && mask == whole_run)
+                    to.stage(data + offset);
+                else
+                    to.put(load_run<Bits>(operand, offset, mask));
+            });
+        };
+        if constexpr (is_wide<T>)
+            stage_as(uint64_t{});
+        else if (operand.dtype == CK_F32)
+            stage_as(uint32_t{});
+        else
+            stage_as(uint16_t{});
+    }
+
+    template <class Tag> CK_DEVICE RunOf<T> staged(Tag tag, int role, int k) const
+    {
+        return widen<T>(tag,
+                        cells_of(role).template of_run<typename Tag::Bits>(k).template get<StoredRun<Tag>>());
+    }
+
+    template <class Visit> CK_DEVICE void with_source_type(Visit visit) const
+    {
+        with_float_type<T>(args.operands[CK_NORMALIZE_SOURCE].dtype, visit);
+    }
+
+    /* Calls visit(cells) for each run of the source. */
+    template <class Bits, class Visit> CK_DEVICE void for_each_held(Visit visit) const
+    {
+        Own at = cells;
+        CK_NO_UNROLL
+        for (int left = runs; left > 0; left--, at = at.template of_run<Bits>(1))
+            visit(at);
+    }
+
+    template <class Visit> CK_DEVICE void for_each(Visit visit) const
+    {
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Tag = decltype(tag);
+            for_each_held<typename Tag::Bits>(
+                [&](Own at) CK_LAMBDA { visit(widen<T>(tag, at.template get<StoredRun<Tag>>())); });
         });
     }
 
-    /* They are needed only after the sums, and in a short launch the wait for them would show. */
-    CK_DEVICE void prefetch_terms(const Share<depth> &share) const
+    CK_DEVICE void negate() const
     {
-        CK_NO_UNROLL
-        for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS && row == 0; role++) {
-            const ck_rows_operand &operand = args.operands[role];
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            using Run = Packed<Bits, run_length>;
+            for_each_held<Bits>([&](Own at) CK_LAMBDA {
+                Run run = at.template get<Run>();
+                CK_UNROLL
+                for (auto &word : run.words)
+                    word ^= sizeof(Bits) == 2 ? 0x80008000 : typename Run::Word{1} << (8 * sizeof word - 1);
+                at.put(run);
+            });
+        });
+    }
+
+    CK_DEVICE T fill([[maybe_unused]] T value) const
+    {
+        const int last = begin + (runs - 1) * seat.team * run_length;
+        if (Dense || runs <= 0 || (begin >= 0 && last + run_length <= args.plan.length))
+            return 0;
+        const int before = maximum(-begin, 0), after = maximum(last + run_length - args.plan.length, 0);
+        T error = 0;
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            const auto stored = narrow(tag, RunOf<T>{{value}});
+            error = widen<T>(tag, stored)[0] - value;
             CK_UNROLL
-            for (int k = 0; k < depth; k++)
-                if (has(role) && share.masks[k])
-                    prefetch(static_cast<const char *>(operand.data) +
-                             (operand.offset + along(operand, share.runs[k])) * stored_bytes(operand));
+            for (int i = 0; i < run_length - 1; i++) {
+                if (i < before)
+                    cells.put_element(i, stored[0]);
+                if (i < after)
+                    cells.template of_run<Bits>(runs - 1).put_element(run_length - 1 - i, stored[0]);
+            }
+        });
+        return error * error * static_cast<T>(before + after);
+    }
+
+    CK_DEVICE RunOf<T> read(int role, int k, int column, uint32_t mask) const
+    {
+        const ck_rows_operand &operand = args.operands[role];
+        RunOf<T> run;
+        with_float_type<T>(operand.dtype, [&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            if (role == CK_NORMALIZE_SOURCE || (Dense && args.stages_terms))
+                run = staged(tag, role, k);
+            else
+                run = widen<T>(tag, Dense ? load_whole<Bits>(operand, offset_of(role, column))
+                                          : load_run<Bits>(operand, offset_of(role, column), mask));
+        });
+        return run;
+    }
+
+    /* Where this block's rows begin in the target, if that is packed. */
+    CK_DEVICE char *first_result() const
+    {
+        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
+        const int64_t first = target.offset + int64_t{block_id()} * (block_rows() * args.plan.length);
+        return static_cast<char *>(target.data) + first * stored_bytes(target);
+    }
+
+    CK_DEVICE int image_head() const
+    {
+        return reinterpret_cast<uintptr_t>(first_result()) % CK_ROWS_PIECE;
+    }
+
+    CK_DEVICE int block_rows() const
+    {
+        return CK_ROWS_THREADS >> args.plan.team_shift;
+    }
+
+    /* The image has the target's alignment. Only its first and last pieces are stored in parts. */
+    CK_DEVICE void store_image() const
+    {
+        const uint32_t rows = minimum<uint32_t>(args.plan.rows - block_id() * block_rows(), block_rows());
+        const int head = image_head();
+        const int tail = head + rows * args.plan.length * stored_bytes(args.operands[CK_NORMALIZE_TARGET]);
+        const char *from = shared_memory() + args.image;
+        char *to = first_result() - head;
+        barrier();
+        CK_NO_UNROLL
+        for (int at = thread_id() * CK_ROWS_PIECE; at < tail; at += CK_ROWS_THREADS * CK_ROWS_PIECE) {
+            if (at >= head && at + CK_ROWS_PIECE <= tail) {
+                store(to + at, load<Piece>(from + at));
+                continue;
+            }
+            CK_NO_UNROLL
+            for (int part = maximum(at, head); part < minimum(at + CK_ROWS_PIECE, tail); part += 2)
+                store(to + part, load<uint16_t>(from + part));
         }
+    }
+
+    /* Of a contiguous row, and with no access outside it. */
+    template <class Bits> CK_DEVICE Packed<Bits, run_length> load_within(const Bits *run, int column) const
+    {
+        constexpr int reach = run_length + CK_ROWS_PIECE / sizeof(Bits);
+        if (Dense || (is_wide<T> && args.is_dense))
+            return load_packed<Bits, run_length>(run, 1, run_length, true);
+        if (column >= 0 && column + reach <= args.plan.length)
+            return ShiftedRun<Bits>::request(run).align();
+        return load_elements(run, 1, seat.mask_at(column));
+    }
+
+    /* The usual case chooses its types and accesses once, and not for each run. */
+    template <class Tag, class Change>
+    CK_DEVICE void write_plain(Tag tag, bool terms, char *row, Change change) const
+    {
+        using Bits = typename Tag::Bits;
+        const auto row_of = [&](int role) CK_LAMBDA {
+            return static_cast<const Bits *>(args.operands[role].data) + origins[role];
+        };
+        const Bits *const weight = row_of(CK_NORMALIZE_WEIGHT), *const bias = row_of(CK_NORMALIZE_BIAS);
+        int column = begin;
+        for_each_held<Bits>([&](Own at) CK_LAMBDA {
+            StoredRun<Tag> weights = {}, biases = {};
+            if (terms && has(CK_NORMALIZE_WEIGHT))
+                weights = load_within(weight + column, column);
+            if (terms && has(CK_NORMALIZE_BIAS))
+                biases = load_within(bias + column, column);
+            RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
+            change(run);
+            if (terms && has(CK_NORMALIZE_WEIGHT))
+                apply_term(CK_NORMALIZE_WEIGHT, run, widen<T>(tag, weights));
+            if (terms && has(CK_NORMALIZE_BIAS))
+                apply_term(CK_NORMALIZE_BIAS, run, widen<T>(tag, biases));
+            Bits *const to = reinterpret_cast<Bits *>(row) + column;
+            const StoredRun<Tag> stored = narrow(tag, run);
+            if (Dense || (column >= 0 && column + run_length <= args.plan.length))
+                store_packed(to, 1, run_length, true, stored);
+            else
+                for_each_element(to, 1, seat.mask_at(column),
+                                 [&](int i, Bits *each) CK_LAMBDA { *each = stored[i]; });
+            column += seat.team * run_length;
+        });
+    }
+
+    template <class Change> CK_DEVICE void write_any(bool terms, char *row, Change change) const
+    {
+        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
+        for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
+            RunOf<T> run = read(CK_NORMALIZE_SOURCE, k, column, mask);
+            change(run);
+            CK_UNROLL
+            for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
+                if (terms && has(role))
+                    apply_term(role, run, read(role, k, column, mask));
+            with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
+                auto *const first = reinterpret_cast<typename decltype(tag)::Bits *>(row);
+                if constexpr (Dense)
+                    store_packed(first + column, 1, run_length, true, narrow(tag, run));
+                else
+                    store_run(first + int64_t{column} * target.step, target.step, mask, narrow(tag, run));
+            });
+        });
+    }
+
+    template <class Change> CK_DEVICE void write(bool terms, Change change) const
+    {
+        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
+        const bool collects = !Clustered && args.image;
+        char *row = static_cast<char *>(target.data) + origins[CK_NORMALIZE_TARGET] * stored_bytes(target);
+        if (collects)
+            row = shared_memory() + args.image + image_head() +
+                  (thread_id() >> args.plan.team_shift) * args.plan.length * stored_bytes(target);
+        if (args.is_plain)
+            with_source_type([&](auto tag) CK_LAMBDA { write_plain(tag, terms, row, change); });
+        else
+            write_any(terms, row, change);
+        if (collects)
+            store_image();
+    }
+
+    /* Each block writes its own to all the blocks of its row, which are neighbours in the cluster. */
+    CK_DEVICE const ck_moments *share([[maybe_unused]] ck_moments own) const
+    {
+#if defined(CK_ARCH_HOPPER)
+        if constexpr (Clustered) {
+            ck_moments *all = reinterpret_cast<ck_moments *>(shared_memory() + CK_NORMALIZE_RESERVED) -
+                              CK_NORMALIZE_CLUSTER;
+            hopper::await_cluster(); /* all have started */
+            if (thread_id() < args.plan.chunks)
+                *hopper::in_block(all + seat.chunk,
+                                  block_id() % CK_NORMALIZE_CLUSTER - seat.chunk + thread_id()) = own;
+            hopper::arrive_in_cluster<true>();
+            hopper::await_cluster();
+            return all;
+        }
+#endif
+        return nullptr;
+    }
+
+    /* In a model they come from memory, and in a short launch the wait for that would show. */
+    CK_DEVICE void prefetch_term(int role) const
+    {
+        const ck_rows_operand &operand = args.operands[role];
+        for_each_run([&](int, int column, uint32_t) CK_LAMBDA {
+            prefetch(static_cast<const char *>(operand.data) +
+                     offset_of(role, column) * stored_bytes(operand));
+        });
     }
 
     /* A team sums or it waits, so its own loads would leave the memory idle for part of the time. */
     CK_DEVICE void prefetch_source() const
     {
         const ck_rows_operand &source = args.operands[CK_NORMALIZE_SOURCE];
-        const uint32_t size = stored_bytes(source), length = args.plan.runs * run_length;
-        const uint32_t later = row + args.ahead, rows = Threads >> args.plan.team_shift;
-        if (later + rows <= args.plan.rows)
-            prefetch_range(static_cast<const char *>(source.data) +
-                               (source.offset + int64_t{later} * length) * size,
-                           rows * length * size);
-    }
-
-    CK_DEVICE void write(const Share<depth> &share, const RunOf<float> *runs) const
-    {
-        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
-        const int64_t first = origin(target);
-        with_model_type(target.dtype, [&](auto tag) CK_LAMBDA {
-            CK_UNROLL
-            for (int k = 0; k < depth; k++)
-                if (share.masks[k])
-                    store_run<Dense>(target, first + along(target, share.runs[k]), share.masks[k],
-                                     narrow(tag, runs[k]));
-        });
+        const int size = stored_bytes(source), rows = CK_ROWS_THREADS >> args.plan.team_shift;
+        if (end > begin)
+            prefetch_ahead(source.data, offset_of(CK_NORMALIZE_SOURCE, begin) * size,
+                           (end - begin + (rows - 1) * args.plan.length) * size, source.end * size);
     }
 };
 
-template <int Threads, bool Dense> CK_DEVICE void normalize(const ck_normalize_args &args, bool softmax)
+template <class Held, bool Softmax> CK_DEVICE void normalize(const ck_normalize_args &args)
 {
     admit_next_kernel();
-    Chunk<StridedAccess<Threads, Dense>> chunk(args.plan);
-    const StridedAccess<Threads, Dense> access = {args, chunk.row};
-    if (args.is_short) {
+    Held held(args, Softmax ? CK_NORMALIZE_WEIGHT : CK_NORMALIZE_ROLES);
+    const auto for_each_term = [&](auto visit) CK_LAMBDA {
+        CK_UNROLL
+        for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
+            if (!Softmax && Held::dense && args.stages_terms && held.has(role))
+                visit(role);
+    };
+    if (args.is_short)
         warm_arguments(args);
-        if (!softmax)
-            access.prefetch_terms(chunk.share);
-    }
+    for_each_term([&](int role) CK_LAMBDA {
+        if (held.seat.row == 0)
+            held.prefetch_term(role);
+    });
     await_earlier_kernels();
-    if (Dense && args.ahead && thread_id() == 0)
-        access.prefetch_source();
-    chunk.read(access);
-    if (softmax)
-        chunk.softmax(access);
-    else
-        chunk.norm(access);
+    held.stage(CK_NORMALIZE_SOURCE);
+    for_each_term([&](int role) CK_LAMBDA { held.stage(role); });
+    if (args.prefetches && thread_id() == 0)
+        held.prefetch_source();
+    await_cells();
+    Normalizer<Held, Softmax>{held}.run();
 }
 
 } // namespace ck
 
-CK_KERNEL_RESIDENT(ck_norm_dense, CK_ROWS_THREADS, 4, ck_normalize_args)
+#define INSTANCE(name, blocks, dense, softmax)                                                               \
+    CK_KERNEL_RESIDENT(name, CK_ROWS_THREADS, blocks, ck_normalize_args)                                     \
+    {                                                                                                        \
+        ck::normalize<ck::Staged<float, dense>, softmax>(ck::in_place(args));                                \
+    }
+
+INSTANCE(ck_norm_dense, 5, true, false)
+INSTANCE(ck_softmax_dense, 6, true, true)
+INSTANCE(ck_norm_strided, 4, false, false)
+INSTANCE(ck_softmax_strided, 5, false, true)
+
+CK_KERNEL_RESIDENT(ck_normalize_f64, CK_ROWS_THREADS, 3, ck_normalize_args)
 {
-    ck::normalize<CK_ROWS_THREADS, true>(args, false);
+    if (ck_is_softmax(args.plan.kind))
+        ck::normalize<ck::Staged<double, false>, true>(ck::in_place(args));
+    else
+        ck::normalize<ck::Staged<double, false>, false>(ck::in_place(args));
 }
 
-CK_KERNEL_RESIDENT(ck_softmax_dense, CK_ROWS_THREADS, 4, ck_normalize_args)
-{
-    ck::normalize<CK_ROWS_THREADS, true>(args, true);
-}
+#if defined(CK_ARCH_HOPPER)
+#define CLUSTER_INSTANCE(name, blocks, softmax)                                                              \
+    extern "C" __global__ void __launch_bounds__(CK_ROWS_THREADS, blocks)                                    \
+        __cluster_dims__(CK_NORMALIZE_CLUSTER) name(const __grid_constant__ ck_normalize_args args)          \
+    {                                                                                                        \
+        ck::hopper::arrive_in_cluster<false>();                                                              \
+        if (args.is_dense)                                                                                   \
+            ck::normalize<ck::Staged<float, true, true>, softmax>(args);                                     \
+        else                                                                                                 \
+            ck::normalize<ck::Staged<float, false, true>, softmax>(args);                                    \
+    }
 
-CK_KERNEL(ck_norm_long, CK_NORMALIZE_WIDE_THREADS, ck_normalize_args)
-{
-    ck::normalize<CK_NORMALIZE_WIDE_THREADS, true>(args, false);
-}
-
-CK_KERNEL(ck_softmax_long, CK_NORMALIZE_WIDE_THREADS, ck_normalize_args)
-{
-    ck::normalize<CK_NORMALIZE_WIDE_THREADS, true>(args, true);
-}
-
-CK_KERNEL_RESIDENT(ck_normalize_strided, CK_ROWS_THREADS, 4, ck_normalize_args)
-{
-    ck::normalize<CK_ROWS_THREADS, false>(ck::in_place(args), ck_is_softmax(args.plan.kind));
-}
+CLUSTER_INSTANCE(ck_norm_cluster, 4, false)
+CLUSTER_INSTANCE(ck_softmax_cluster, 6, true)
+#endif

@@ -1,12 +1,12 @@
 /*
- * Norms and softmax of a chunk that a team holds in registers. `Access` reads and writes a thread's runs:
+ * Norms and softmax of a chunk of a row that a team holds. `Held` has a thread's runs of it:
  *
- *   Value, depth, threads          the arithmetic, the most runs of a thread, and the size of a block
- *   dense                          whether every run is whole
- *   read<is source>(role, share, combine)
- *                                  calls combine(k, values) for each run k. Zeros fill its gaps
- *   write(share, runs)
- *   has(role)
+ *   Value                   the arithmetic
+ *   lead                    so many gaps come before the row's first element
+ *   for_each(visit)         calls visit(run) for each
+ *   fill(value)             puts it in the gaps, as nearly as they can hold it. Returns the squares of the
+ * errors negate() write(terms, change)    stores each after change(run), times the weight plus the bias if
+ * `terms` share(moments)          in a cluster, returns those of all the row's chunks. Otherwise null
  */
 #ifndef CK_GPU_ROWS_NORMALIZE_HPP
 #define CK_GPU_ROWS_NORMALIZE_HPP
@@ -18,187 +18,198 @@
 namespace ck
 {
 
-/* The runs of a row that one thread has. */
-template <int Depth> struct Share {
-    uint32_t runs[Depth], masks[Depth];
-};
-
-template <class Access> struct Chunk {
-    using T = typename Access::Value;
-    static constexpr int depth = Access::depth;
-
+/* Which chunk a thread works on, and which of its runs. */
+struct Seat {
     const ck_normalize_plan &plan;
     const int team = 1 << plan.team_shift, member = thread_id() & (team - 1);
-    uint32_t row = 0, chunk = 0;
-    Share<depth> share = {};
-    RunOf<T> x[depth] = {};
+    uint32_t row = block_id() * (CK_ROWS_THREADS >> plan.team_shift) + (thread_id() >> plan.team_shift);
+    int chunk = 0;
 
-    CK_DEVICE explicit Chunk(const ck_normalize_plan &given) : plan(given)
+    CK_DEVICE explicit Seat(const ck_normalize_plan &given) : plan(given)
     {
-        row = block_id() * (Access::threads >> plan.team_shift) + (thread_id() >> plan.team_shift);
-        if (plan.chunks > 1) {
-            /* The second launch starts with what the first read last, which the cache may still hold. */
-            const uint32_t number = plan.measures ? row : plan.rows * plan.chunks - 1 - row;
-            row = number / plan.chunks;
-            chunk = number - row * plan.chunks;
-        }
-        CK_UNROLL
-        for (int k = 0; k < depth; k++) {
-            const uint32_t run = share.runs[k] = (chunk * plan.depth + k) * team + member;
-            share.masks[k] = k < plan.depth && run < plan.runs && row < plan.rows
-                                 ? (Access::dense ? whole_run : mask_of_run(plan, run))
-                                 : 0;
-        }
+        if (plan.chunks == 1)
+            return;
+        /* A second launch starts with what the first read last, which the cache may still hold. */
+        const uint32_t number = joins_launches() ? plan.rows * plan.chunks - 1 - row : row;
+        row = number / plan.chunks;
+        chunk = number - row * plan.chunks;
     }
 
-    template <class Visit> CK_DEVICE void for_each_run(Visit visit)
+    CK_DEVICE bool joins_launches() const
     {
-        CK_UNROLL
-        for (int k = 0; k < depth; k++)
-            if (share.masks[k])
-                visit(x[k], share.masks[k]);
+        return plan.moments && !plan.measures;
     }
 
-    template <class Visit> CK_DEVICE void for_each(Visit visit)
+    /* If the row had no lead. */
+    CK_DEVICE int start_of(int which) const
     {
-        for_each_run([&](RunOf<T> &run, uint32_t) CK_LAMBDA {
-            CK_UNROLL
-            for (T &value : run.v)
-                visit(value);
-        });
+        return which * plan.depth * team * run_length;
     }
 
-    CK_DEVICE void fill(T filler)
+    CK_DEVICE uint32_t mask_at(int column) const
     {
-        if constexpr (!Access::dense)
-            for_each_run([&](RunOf<T> &run, uint32_t mask) CK_LAMBDA { fill_gaps(run, mask, filler); });
-    }
-
-    /* Each round, of two, has shared memory of its own. */
-    CK_DEVICE T team_sum(T value, int round) const
-    {
-        return join_team(value, 1, team, reinterpret_cast<T *>(shared_memory()) + round * Access::threads,
-                         [](T a, T b) CK_LAMBDA { return a + b; });
-    }
-
-    CK_DEVICE T team_max(T value) const
-    {
-        return join_team(value, 1, team, reinterpret_cast<T *>(shared_memory()),
-                         [](T a, T b) CK_LAMBDA { return larger(a, b); });
-    }
-
-    CK_DEVICE bool joins() const
-    {
-        return plan.chunks > 1 && !plan.measures;
-    }
-
-    template <class Visit> CK_DEVICE void for_each_moment(Visit visit) const
-    {
-        const ck_moments *moments = plan.moments + int64_t{row} * plan.chunks;
-        CK_NO_UNROLL
-        for (uint32_t at = member; at < plan.chunks; at += team)
-            visit(at, static_cast<T>(moments[at].centre), static_cast<T>(moments[at].spread));
-    }
-
-    CK_DEVICE void report(T centre, T spread) const
-    {
-        if (member == 0)
-            plan.moments[int64_t{row} * plan.chunks + chunk] = {centre, spread};
-    }
-
-    CK_DEVICE T elements_in(uint32_t which) const
-    {
-        const uint32_t begin = which * plan.depth * team, end = minimum(begin + plan.depth * team, plan.runs);
-        const uint32_t border = minimum(maximum(plan.long_runs, begin), end);
-        return static_cast<T>((border - begin) * plan.run_counts[0] + (end - border) * plan.run_counts[1]);
-    }
-
-    CK_DEVICE void norm(const Access &access)
-    {
-        const T count = plan.measures ? elements_in(chunk) : static_cast<T>(plan.length);
-        T mean = 0, squares = 0;
-        if (plan.kind == CK_NORM_LAYER) {
-            if (joins())
-                for_each_moment([&](uint32_t at, T centre, T)
-                                    CK_LAMBDA { mean += centre * elements_in(at); });
-            else
-                for_each([&](T value) CK_LAMBDA { mean += value; });
-            mean = team_sum(mean, 0) / count;
-            for_each([&](T &value) CK_LAMBDA { value -= mean; });
-            fill(0);
-        }
-        if (joins())
-            for_each_moment([&](uint32_t at, T centre, T spread) CK_LAMBDA {
-                squares += fused((centre - mean) * (centre - mean), elements_in(at), spread);
-            });
-        else
-            for_each([&](T value) CK_LAMBDA { squares = fused(value, value, squares); });
-        squares = team_sum(squares, 1);
-        if (plan.measures)
-            return report(mean, squares);
-
-        const T factor =
-            quick_reciprocal(square_root(squares * quick_reciprocal(count) + static_cast<T>(plan.parameter)));
-        for_each([&](T &value) CK_LAMBDA { value *= factor; });
-        CK_UNROLL
-        for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++) {
-            if (!access.has(role))
-                continue;
-            access.template read<false>(role, share, [&](int k, const RunOf<T> &terms) CK_LAMBDA {
-                CK_UNROLL
-                for (int i = 0; i < run_length; i++)
-                    x[k][i] = role == CK_NORMALIZE_WEIGHT ? x[k][i] * terms[i] : x[k][i] + terms[i];
-            });
-        }
-        access.write(share, x);
-    }
-
-    /* A peak is never minus infinity, so a chunk that is all masked sums to zero, and not to NaN. */
-    CK_DEVICE void softmax(const Access &access)
-    {
-        constexpr T lowest = std::numeric_limits<T>::lowest();
-        const T scale = magnitude(static_cast<T>(plan.parameter));
-        const bool logs = plan.kind == CK_LOG_SOFTMAX;
-        if (plan.parameter < 0)
-            for_each([](T &value) CK_LAMBDA { value = -value; });
-        fill(-infinity<T>);
-        T peak = lowest, sum = 0;
-        if (joins())
-            for_each_moment([&](uint32_t, T centre, T) CK_LAMBDA { peak = larger(peak, centre); });
-        else
-            for_each([&](T value) CK_LAMBDA { peak = larger(peak, value); });
-        peak = team_max(peak);
-
-        if (logs) {
-            for_each([&](T &value) CK_LAMBDA { sum += quick_exp(value = (value - peak) * scale); });
-        } else {
-            for_each([&](T &value) CK_LAMBDA { sum += value = quick_exp((value - peak) * scale); });
-        }
-        if (joins()) {
-            sum = 0;
-            for_each_moment([&](uint32_t, T centre, T spread)
-                                CK_LAMBDA { sum += spread * quick_exp((centre - peak) * scale); });
-        }
-        sum = team_sum(sum, 1);
-        if (plan.measures)
-            return report(peak, sum);
-
-        if (logs) {
-            const T log_sum = logarithm(sum);
-            for_each([&](T &value) CK_LAMBDA { value -= log_sum; });
-        } else {
-            const T factor = quick_reciprocal(sum);
-            for_each([&](T &value) CK_LAMBDA { value *= factor; });
-        }
-        access.write(share, x);
-    }
-
-    CK_DEVICE void read(const Access &access)
-    {
-        access.template read<true>(CK_NORMALIZE_SOURCE, share,
-                                   [&](int k, const RunOf<T> &values) CK_LAMBDA { x[k] = values; });
+        if (column >= 0 && column + run_length <= plan.length)
+            return whole_run;
+        return whole_run << maximum(-column, 0) & whole_run >> maximum(column + run_length - plan.length, 0);
     }
 };
+
+template <class Held, bool Softmax> struct Normalizer {
+    using T = typename Held::Value;
+    /* A peak is never minus infinity, so a chunk that is all masked sums to zero, and not to NaN. */
+    static constexpr T lowest = std::numeric_limits<T>::lowest();
+
+    Held &held;
+    const ck_normalize_plan &plan = held.seat.plan;
+    const T parameter = is_wide<T> ? static_cast<T>(plan.parameter) : plan.narrow_parameter;
+    const T scale = magnitude(parameter);
+    T centre = Softmax ? lowest : 0, spread = 0;
+
+    /* Each round, of two, has shared memory of its own. */
+    template <class Join> static CK_DEVICE T join(T value, int team, int round, Join how)
+    {
+        constexpr int most_waves = CK_ROWS_THREADS / 32;
+        return join_team(value, 1, team, reinterpret_cast<T *>(shared_memory()) + round * most_waves, how);
+    }
+
+    static CK_DEVICE T sum_over(T value, int team, int round)
+    {
+        return join(value, team, round, [](T a, T b) CK_LAMBDA { return a + b; });
+    }
+
+    static CK_DEVICE T max_over(T value, int team)
+    {
+        return join(value, team, 0, [](T a, T b) CK_LAMBDA { return larger(a, b); });
+    }
+
+    /* Runs are summed apart, which keeps the chain of roundings short. */
+    template <class Add> CK_DEVICE T sum_of(T total, int round, Add add) const
+    {
+        held.for_each([&](const RunOf<T> &run) CK_LAMBDA {
+            T sum = T(-0.0);
+            CK_UNROLL
+            for (const T value : run.v)
+                sum = add(sum, value);
+            total += sum;
+        });
+        return sum_over(total, held.seat.team, round);
+    }
+
+    CK_DEVICE T elements_in(int chunk) const
+    {
+        const int begin = held.seat.start_of(chunk) - held.lead,
+                  end = held.seat.start_of(chunk + 1) - held.lead;
+        return static_cast<T>(maximum(minimum(end, plan.length) - maximum(begin, 0), 0));
+    }
+
+    /* e to the power of its scaled distance from the peak. */
+    CK_DEVICE T weight_of(T value) const
+    {
+        if constexpr (is_wide<T>)
+            return quick_exp((value - centre) * scale);
+        else
+            return fast_exp2((value - centre) * plan.binary_scale);
+    }
+
+    /* No element is nearer to the mean than what fills the gaps, so taking their part away cancels little. */
+    CK_DEVICE void measure()
+    {
+        held.fill(Softmax ? -infinity<T> : 0);
+        if constexpr (Softmax) {
+            held.for_each([&](const RunOf<T> &run) CK_LAMBDA {
+                CK_UNROLL
+                for (const T value : run.v)
+                    centre = larger(centre, value);
+            });
+            centre = max_over(centre, held.seat.team);
+            spread = sum_of(0, 1, [&](T sum, T x) CK_LAMBDA { return sum + weight_of(x); });
+        } else if (plan.kind == CK_NORM_LAYER) {
+            centre = sum_of(0, 0, [](T sum, T x) CK_LAMBDA { return sum + x; }) /
+                     larger(elements_in(held.seat.chunk), T(1));
+            spread = sum_of(-held.fill(centre), 1,
+                            [&](T sum, T x) CK_LAMBDA { return fused(x - centre, x - centre, sum); });
+        } else {
+            spread = sum_of(0, 1, [](T sum, T x) CK_LAMBDA { return fused(x, x, sum); });
+        }
+    }
+
+    /* From those of all the row's chunks, which each group of so many threads reads. */
+    CK_DEVICE void join_moments(const ck_moments *moments, int readers)
+    {
+        const auto for_each = [&](auto visit) CK_LAMBDA {
+            CK_NO_UNROLL
+            for (int at = thread_id() & (readers - 1); at < plan.chunks; at += readers)
+                visit(elements_in(at), static_cast<T>(moments[at].centre),
+                      static_cast<T>(moments[at].spread));
+        };
+        centre = Softmax ? lowest : 0;
+        for_each([&](T count, T its_centre, T) CK_LAMBDA {
+            centre = Softmax ? larger(centre, its_centre) : fused(its_centre, count, centre);
+        });
+        centre =
+            Softmax ? max_over(centre, readers) : sum_over(centre, readers, 0) / static_cast<T>(plan.length);
+        spread = 0;
+        for_each([&](T count, T its_centre, T its_spread) CK_LAMBDA {
+            const T apart = its_centre - centre;
+            spread += Softmax ? its_spread * weight_of(its_centre) : fused(apart * count, apart, its_spread);
+        });
+        spread = sum_over(spread, readers, 1);
+    }
+
+    CK_DEVICE void write() const
+    {
+        if constexpr (Softmax) {
+            const bool logs = plan.kind == CK_LOG_SOFTMAX;
+            const T factor = logs ? logarithm(spread) : quick_reciprocal(spread);
+            held.write(false, [&](RunOf<T> &run) CK_LAMBDA {
+                if (logs) {
+                    CK_UNROLL
+                    for (T &value : run.v)
+                        value = (value - centre) * scale - factor;
+                } else {
+                    CK_UNROLL
+                    for (T &value : run.v)
+                        value = weight_of(value) * factor;
+                }
+            });
+        } else {
+            const T variance =
+                is_wide<T> ? spread / static_cast<T>(plan.length) : spread * plan.reciprocal_length;
+            const T factor = quick_reciprocal(square_root(variance + parameter));
+            held.write(true, [&](RunOf<T> &run) CK_LAMBDA {
+                CK_UNROLL
+                for (T &value : run.v)
+                    value = (value - centre) * factor;
+            });
+        }
+    }
+
+    CK_DEVICE void run()
+    {
+        if (Softmax && parameter < 0)
+            held.negate();
+        if (!held.seat.joins_launches())
+            measure();
+        if (plan.chunks > 1) {
+            const ck_moments *shared = held.share({centre, spread});
+            ck_moments *stored = shared ? nullptr : plan.moments + int64_t{held.seat.row} * plan.chunks;
+            if (plan.measures && held.seat.member == 0)
+                stored[held.seat.chunk] = {centre, spread};
+            if (plan.measures)
+                return;
+            join_moments(shared ? shared : stored, shared ? CK_NORMALIZE_CLUSTER : CK_ROWS_THREADS);
+        }
+        write();
+    }
+};
+
+/* Applies a run of the weight or of the bias. */
+template <class T> CK_DEVICE void apply_term(int role, RunOf<T> &run, const RunOf<T> &term)
+{
+    CK_UNROLL
+    for (int i = 0; i < run_length; i++)
+        run[i] = role == CK_NORMALIZE_WEIGHT ? run[i] * term[i] : run[i] + term[i];
+}
 
 } // namespace ck
 

@@ -1,4 +1,4 @@
-/* Reductions of linear views of f32, f16 and bf16. A minimum is found as the maximum of the negatives. */
+/* Reductions of linear views of floats. A minimum is found as the maximum of the negatives. */
 #include "kernels/gpu/rows/functions.hpp"
 #include "kernels/gpu/rows/strided.hpp"
 #include "kernels/gpu/rows/team.hpp"
@@ -8,152 +8,272 @@ namespace ck
 
 constexpr int first_kept = CK_REDUCTION_SUMMED_RANK;
 
-/* The dense kernel sums over one dimension. */
-template <bool Dense> struct Reducer {
+/* What is contiguous. The first two sum over one dimension, and have no guards. */
+enum class Layout {
+    rows,
+    columns,
+    strided,
+};
+
+template <class T, Layout Is, bool Sums> struct Reducer {
+    static constexpr T neutral = Sums ? 0 : -infinity<T>;
+
     const ck_reduction_args &args;
-    const bool sums = args.reduction <= CK_REDUCE_MEAN;
-    const float sign = args.reduction == CK_REDUCE_MIN ? -1 : 1;
+    const ck_rows_operand &source = args.source;
+    const bool across = Is == Layout::strided ? args.across : Is == Layout::columns;
+    const T sign = !Sums && args.reduction == CK_REDUCE_MIN ? -1 : 1;
+    const uint32_t team = 1 << args.team_shift;
     WalkIndex index = {};
-    RunOf<float> totals = {};
-    uint32_t count = 0;
+    RunOf<T> totals = {}; /* along rows, only the first counts */
+    uint32_t count = 0;   /* unless it is strided, the first split counts for all */
 
-    CK_DEVICE float join(float a, float b) const
+    static CK_DEVICE T join(T a, T b)
     {
-        return sums ? a + b : maximum(a, b);
+        return Sums ? a + b : maximum(a, b);
     }
 
-    CK_DEVICE void add(RunOf<float> values, uint32_t mask)
+    static CK_DEVICE T join_all(const RunOf<T> &x)
     {
-        if (Dense && mask == 0)
-            return;
-        count += args.across ? mask != 0 : Dense ? run_length : __builtin_popcount(mask);
-        if (sums) {
-            CK_UNROLL
-            for (int i = 0; i < run_length; i++)
-                totals[i] += values[i];
-            return;
-        }
-        if constexpr (!Dense)
-            fill_gaps(values, mask, -sign * infinity<float>);
+        static_assert(run_length == 8, "the tree has three levels");
+        return join(join(join(x[0], x[1]), join(x[2], x[3])), join(join(x[4], x[5]), join(x[6], x[7])));
+    }
+
+    CK_DEVICE void add(RunOf<T> values)
+    {
         CK_UNROLL
-        for (int i = 0; i < run_length; i++)
-            totals[i] = maximum(totals[i], sign * values[i]);
+        for (int i = 0; i < run_length; i++) {
+            values[i] = Sums ? values[i] : sign * values[i];
+            if constexpr (Is != Layout::rows)
+                totals[i] = join(totals[i], values[i]);
+        }
+        if constexpr (Is == Layout::rows)
+            totals[0] = join(totals[0], join_all(values));
     }
 
-    template <class Tag> CK_DEVICE void gather(Tag tag, uint32_t item, uint32_t end, uint32_t kept_mask)
+    CK_DEVICE void add(RunOf<T> values, uint32_t mask)
     {
-        const ck_rows_operand &source = args.source;
-        const int64_t origin = source.offset + index.template offset<first_kept>(source, args.kept_end);
+        fill_gaps(values, mask, sign * neutral);
+        add(values);
+    }
+
+    /* Calls request(item) for so many of this thread's items at a time, and then take(item, its result). */
+    template <int Depth, class Request, class Take>
+    CK_DEVICE void in_batches(uint32_t item, uint32_t end, Request request, Take take) const
+    {
         CK_NO_UNROLL
-        while (item < end) {
-            StoredRun<Tag> stored[CK_REDUCTION_DEPTH];
-            uint32_t masks[CK_REDUCTION_DEPTH];
+        for (; item < end; item += Depth * team) {
+            decltype(request(item)) batch[Depth] = {};
             CK_UNROLL
-            for (int i = 0; i < CK_REDUCTION_DEPTH; i++, item += 1 << args.team_shift) {
-                if constexpr (Dense) {
-                    masks[i] = item < end ? whole_run : 0;
-                    stored[i] = load_run<typename Tag::Bits, true>(
-                        source, origin + int64_t{static_cast<int32_t>(item)} * source.strides[0], masks[i]);
-                } else {
-                    index.template set<0, first_kept>(args.walk, args.summed_end, item);
-                    const uint32_t present = args.across ? kept_mask : mask_of_run(args.walk, index.at[0]);
-                    masks[i] = index.guarded(source, args.guards, item < end ? present : 0);
-                    stored[i] = load_run<typename Tag::Bits>(
-                        source, origin + index.template offset<0, first_kept>(source, args.summed_end),
-                        masks[i]);
-                }
-            }
+            for (int i = 0; i < Depth; i++)
+                if (i == 0 || item + i * team < end)
+                    batch[i] = request(item + i * team);
             CK_UNROLL
-            for (int i = 0; i < CK_REDUCTION_DEPTH; i++)
-                add(widen<float>(tag, stored[i]), masks[i]);
+            for (int i = 0; i < Depth; i++)
+                if (i == 0 || item + i * team < end)
+                    take(item + i * team, batch[i]);
         }
+    }
+
+    /* Runs start where the source is aligned. One that reaches past its end is read element by element. */
+    template <class Tag> CK_DEVICE void gather_row(Tag tag, int64_t origin, uint32_t item, uint32_t end)
+    {
+        using Bits = typename Tag::Bits;
+        constexpr int depth = sizeof(Bits) == 8 ? CK_REDUCTION_DEPTH / 2 : CK_REDUCTION_DEPTH;
+        const Bits *row = static_cast<const Bits *>(source.data) + origin;
+        const uint32_t lead = reinterpret_cast<uintptr_t>(row) % CK_ROWS_PIECE / sizeof(Bits);
+        const uint32_t span = lead + args.length, last = (span - 1) / run_length;
+        const uint32_t head = whole_run << lead & whole_run, tail = whole_run >> (-span % run_length);
+        const auto mask_of = [&](uint32_t at) CK_LAMBDA {
+            return (at == 0 ? head : whole_run) & (at == last ? tail : whole_run);
+        };
+        const int64_t last_offset = origin - lead + int64_t{last} * run_length;
+        end = minimum(end, last + 1);
+        if (last_offset + run_length > source.end && last < end) {
+            end = last;
+            if (item <= last && ((last - item) & (team - 1)) == 0)
+                add(widen<T>(tag, load_elements<Bits>(source, last_offset, mask_of(last))), mask_of(last));
+        }
+        const auto request = [&](uint32_t at) CK_LAMBDA {
+            return load_packed<Bits, run_length>(row - lead + uint64_t{at} * run_length, 1, run_length, true);
+        };
+        in_batches<depth>(item, end, request, [&](uint32_t at, const StoredRun<Tag> &stored) CK_LAMBDA {
+            add(widen<T>(tag, stored), args.is_dense || (at != 0 && at != last) ? whole_run : mask_of(at));
+        });
+    }
+
+    /* A run's gaps are outputs that are not stored. At the source's end, runs are read element by element. */
+    template <class Tag>
+    CK_DEVICE void gather_columns(Tag tag, int64_t origin, uint32_t item, uint32_t end, uint32_t mask)
+    {
+        using Bits = typename Tag::Bits;
+        using Run = ShiftedRun<Bits>;
+        const auto offset_of = [&](uint32_t at) CK_LAMBDA {
+            return origin + int64_t{static_cast<int32_t>(at)} * source.strides[0];
+        };
+        const Bits *next = static_cast<const Bits *>(source.data) + offset_of(item);
+        const int64_t leap = int64_t{source.strides[0]} * team;
+        const auto advance = [&]() CK_LAMBDA { return (next += leap) - leap; };
+        if (args.is_dense)
+            return in_batches<(sizeof(Bits) == 8 ? CK_REDUCTION_DEPTH / 2 : CK_REDUCTION_DEPTH)>(
+                item, end,
+                [&](uint32_t)
+                    CK_LAMBDA { return load_packed<Bits, run_length>(advance(), 1, run_length, true); },
+                [&](uint32_t, const StoredRun<Tag> &stored) CK_LAMBDA { add(widen<T>(tag, stored)); });
+
+        uint32_t rest = item;
+        if (item < end && Run::is_readable(source, offset_of(item)))
+            rest += ((end - 1 - item) & -team) + team;
+        CK_NO_UNROLL
+        while (rest > item && !Run::is_readable(source, offset_of(rest - team)))
+            rest -= team;
+        in_batches<8 / sizeof(Bits)>(
+            item, rest, [&](uint32_t) CK_LAMBDA { return Run::request(advance()); },
+            [&](uint32_t, Run run) CK_LAMBDA { add(widen<T>(tag, run.align())); });
+        CK_NO_UNROLL
+        for (; rest < end; rest += team)
+            add(widen<T>(tag, load_elements<Bits>(source, offset_of(rest), mask)));
+    }
+
+    template <class Tag>
+    CK_DEVICE void gather_strided(Tag tag, int64_t origin, uint32_t item, uint32_t end, uint32_t kept_mask)
+    {
+        using Bits = typename Tag::Bits;
+        struct Masked {
+            StoredRun<Tag> stored;
+            uint32_t mask;
+        };
+        const auto request = [&](uint32_t at) CK_LAMBDA {
+            index.template set<0, first_kept>(args.walk, args.summed_end, at);
+            const int64_t offset = origin + index.template offset<0, first_kept>(source, args.summed_end);
+            const uint32_t mask =
+                index.guarded(source, args.guards, across ? kept_mask : mask_of_run(args.walk, index.at[0]));
+            return Masked{source.vector && mask == whole_run ? load_whole<Bits>(source, offset)
+                                                             : load_elements<Bits>(source, offset, mask),
+                          mask};
+        };
+        in_batches<CK_REDUCTION_DEPTH>(item, end, request, [&](uint32_t, const Masked &run) CK_LAMBDA {
+            count += across ? run.mask != 0 : __builtin_popcount(run.mask);
+            add(widen<T>(tag, run.stored), run.mask);
+        });
+    }
+
+    CK_DEVICE void gather(uint32_t item, uint32_t end, uint32_t kept_mask)
+    {
+        const int64_t origin = source.offset + index.template offset<first_kept>(source, args.kept_end);
+        CK_UNROLL
+        for (T &value : totals.v)
+            value = neutral;
+        with_float_type<T>(source.dtype, [&](auto tag) CK_LAMBDA {
+            if constexpr (Is == Layout::rows)
+                gather_row(tag, origin, item, end);
+            else if constexpr (Is == Layout::columns)
+                gather_columns(tag, origin, item, end, kept_mask);
+            else
+                gather_strided(tag, origin, item, end, kept_mask);
+        });
     }
 
     CK_DEVICE void join_members(int low, int high)
     {
-        RunOf<float> *shared = reinterpret_cast<RunOf<float> *>(shared_memory());
-        if (args.reduction == CK_REDUCE_MEAN)
+        RunOf<T> *shared = reinterpret_cast<RunOf<T> *>(shared_memory());
+        if (Is == Layout::strided && args.reduction == CK_REDUCE_MEAN)
             count = join_team(count, low, high, reinterpret_cast<uint32_t *>(shared + CK_ROWS_THREADS),
                               [](uint32_t a, uint32_t b) CK_LAMBDA { return a + b; });
-        if (args.across) {
-            totals =
-                join_team(totals, low, high, shared, [&](RunOf<float> a, const RunOf<float> &b) CK_LAMBDA {
-                    CK_UNROLL
-                    for (int i = 0; i < run_length; i++)
-                        a[i] = join(a[i], b[i]);
-                    return a;
-                });
-            return;
+        if (!across) {
+            totals[0] = join_team(Is == Layout::rows ? totals[0] : join_all(totals), 1, high, shared->v,
+                                  [](T a, T b) CK_LAMBDA { return join(a, b); });
+        } else if (team > 1) {
+            totals = join_team(totals, low, high, shared, [](RunOf<T> a, const RunOf<T> &b) CK_LAMBDA {
+                CK_UNROLL
+                for (int i = 0; i < run_length; i++)
+                    a[i] = join(a[i], b[i]);
+                return a;
+            });
         }
-        CK_UNROLL
-        for (int i = 1; i < run_length; i++)
-            totals[0] = join(totals[0], totals[i]);
-        totals[0] = join_team(totals[0], low, high, shared->v,
-                              [&](float a, float b) CK_LAMBDA { return join(a, b); });
     }
 
-    CK_DEVICE void write(uint32_t split, uint32_t mask) const
+    /* Of the first so many totals. */
+    template <int Count> CK_DEVICE void write(uint32_t split, uint32_t mask) const
     {
         const ck_rows_operand &target = args.target;
         const int64_t offset = target.offset + index.template offset<first_kept>(target, args.kept_end);
-        RunOf<float> results;
+        RunOf<T> results = {};
         CK_UNROLL
-        for (int i = 0; i < run_length; i++) {
+        for (int i = 0; i < Count; i++)
             results[i] = sign * totals[i];
-            if (!(mask >> i & 1))
-                continue;
-            if (args.partials)
-                args.partials[split * args.outputs + offset + int64_t{i} * target.step] = {results[i], count};
-            else if (args.reduction == CK_REDUCE_MEAN)
-                results[i] /= static_cast<float>(count);
+        if (args.partials) {
+            CK_UNROLL
+            for (int i = 0; i < Count; i++)
+                if (mask >> i & 1)
+                    args.partials[split * args.outputs + offset + int64_t{i} * target.step] = {results[i],
+                                                                                               count};
+            return;
         }
-        if (!args.partials)
-            with_model_type(target.dtype, [&](auto tag) CK_LAMBDA {
-                store_run(target, offset, mask, narrow(tag, results));
-            });
+        if (Sums && args.reduction == CK_REDUCE_MEAN) {
+            CK_UNROLL
+            for (int i = 0; i < Count; i++)
+                results[i] /= static_cast<T>(count);
+        }
+        with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
+            store_run(static_cast<typename decltype(tag)::Bits *>(target.data) + offset, target.step, mask,
+                      narrow(tag, results));
+        });
     }
 
     CK_DEVICE void run()
     {
-        const int team = 1 << args.team_shift, teams = CK_ROWS_THREADS >> args.team_shift;
-        const int member = args.across ? thread_id() * team / CK_ROWS_THREADS : thread_id() & (team - 1);
-        const uint32_t split = block_id() / args.kept_blocks;
-        const uint32_t kept = (block_id() - split * args.kept_blocks) * teams +
-                              (args.across ? thread_id() & (teams - 1) : thread_id() >> args.team_shift);
-        const uint32_t begin = split * args.split_items;
-        const uint32_t end =
-            kept < args.kept_items ? minimum(begin + args.split_items, args.summed_items) : 0;
-        index.template set<first_kept>(args.walk, args.kept_end, kept);
-        const uint32_t mask = mask_of_run(args.walk, index.at[first_kept]); /* if they go across */
-        CK_UNROLL
-        for (float &value : totals.v)
-            value = sums ? 0 : -infinity<float>;
-
-        if (args.is_short)
-            warm_arguments(args);
+        const int teams = CK_ROWS_THREADS >> args.team_shift;
+        const uint32_t member = across ? thread_id() * team / CK_ROWS_THREADS : thread_id() & (team - 1);
+        const uint32_t split = block_id() < args.kept_blocks ? 0 : block_id() / args.kept_blocks;
+        const uint32_t begin = split * args.split_items,
+                       end = minimum(begin + args.split_items, args.summed_items);
+        uint32_t kept = (block_id() - split * args.kept_blocks) * args.rounds * teams +
+                        (across ? thread_id() & (teams - 1) : thread_id() >> args.team_shift);
         await_earlier_kernels();
-        with_model_type(args.source.dtype,
-                        [&](auto tag) CK_LAMBDA { gather(tag, begin + member, end, mask); });
-        join_members(args.across ? teams : 1, args.across ? CK_ROWS_THREADS : team);
-        if (member > 0 || kept >= args.kept_items)
-            return;
-        if (args.across)
-            write(split, mask);
-        else
-            write(split, 1);
+        if (Is == Layout::rows && args.block_elements && thread_id() == 0) {
+            const int64_t size = stored_bytes(source), bytes = args.block_elements * size;
+            prefetch_ahead(source.data, source.offset * size + block_id() * bytes, bytes, source.end * size);
+        }
+        int round = 0;
+        CK_NO_UNROLL
+        do {
+            index.template set<first_kept>(args.walk, args.kept_end, kept);
+            const uint32_t mask = mask_of_run(args.walk, index.at[first_kept]); /* if they go across */
+            count = Is == Layout::strided || split > 0 ? 0 : args.length;
+            gather(begin + member, kept < args.kept_items ? end : 0, mask);
+            join_members(across ? teams : 1, across ? CK_ROWS_THREADS : team);
+            if (member == 0 && kept < args.kept_items) {
+                if (across)
+                    write<run_length>(split, mask);
+                else
+                    write<1>(split, 1);
+            }
+            kept += teams;
+        } while (++round < args.rounds);
     }
 };
 
+template <class T, Layout Is> CK_DEVICE void reduce(const ck_reduction_args &args)
+{
+    admit_next_kernel();
+    if (args.is_short)
+        warm_arguments(args);
+    if (args.reduction <= CK_REDUCE_MEAN)
+        Reducer<T, Is, true>{args}.run();
+    else
+        Reducer<T, Is, false>{args}.run();
+}
+
 } // namespace ck
 
-CK_KERNEL_RESIDENT(ck_reduction_dense, CK_ROWS_THREADS, 4, ck_reduction_args)
-{
-    ck::admit_next_kernel();
-    ck::Reducer<true>{args}.run();
-}
+#define INSTANCE(name, T, layout, blocks)                                                                    \
+    CK_KERNEL_RESIDENT(name, CK_ROWS_THREADS, blocks, ck_reduction_args)                                     \
+    {                                                                                                        \
+        ck::reduce<T, ck::Layout::layout>(ck::in_place(args));                                               \
+    }
 
-CK_KERNEL_RESIDENT(ck_reduction_strided, CK_ROWS_THREADS, 3, ck_reduction_args)
-{
-    ck::admit_next_kernel();
-    ck::Reducer<false>{ck::in_place(args)}.run();
-}
+INSTANCE(ck_reduction_rows, float, rows, 4)
+INSTANCE(ck_reduction_columns, float, columns, 4)
+INSTANCE(ck_reduction_rows_f64, double, rows, 4)
+INSTANCE(ck_reduction_columns_f64, double, columns, 3)
+INSTANCE(ck_reduction_strided, float, strided, 3)

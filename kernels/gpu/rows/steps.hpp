@@ -3,6 +3,7 @@
 #define CK_GPU_ROWS_STEPS_HPP
 
 #include "kernels/gpu/rows/functions.hpp"
+#include "kernels/gpu/rows/strided.hpp"
 
 namespace ck
 {
@@ -10,21 +11,32 @@ namespace ck
 /* Integers wrap. */
 template <class T> using Wrapping = std::conditional_t<std::is_integral_v<T>, uint32_t, T>;
 
-/* One copy of the long code serves all, as the values take turns in the first register. */
-template <class T, int N> CK_DEVICE void raise_each(Vec<T, N> &x, Vec<T, N> y)
+/* The first `By` values leave, and `last` follows the others. */
+template <int By, class T, int N> CK_DEVICE void rotate(Vec<T, N> &x, const Vec<T, By> &last)
 {
+    CK_UNROLL
+    for (int i = 0; i < N; i++)
+        x[i] = i + By < N ? x[(i + By) % N] : last[(i + By) % N % By];
+}
+
+/* One copy of long code serves all, as the values take turns in the first registers, so many at a time. */
+template <int Most, class T, int N, class Function>
+CK_DEVICE void apply_in_turns(Vec<T, N> &x, Vec<T, N> y, Function function)
+{
+    constexpr int at_once = is_wide<T> ? 1 : Most < N ? Most : N;
     CK_NO_UNROLL
-    for (int turn = 0; turn < N; turn++) {
-        const T result = power(x[0], y[0]);
+    for (int turn = 0; turn < N / at_once; turn++) {
+        Vec<T, at_once> results;
         CK_UNROLL
-        for (int i = 0; i + 1 < N; i++) {
-            x[i] = x[i + 1];
-            y[i] = y[i + 1];
-        }
-        x[N - 1] = result;
+        for (int i = 0; i < at_once; i++)
+            results[i] = function(x[i], y[i]);
+        rotate(x, results);
+        rotate(y, results);
     }
 }
 
+#define CK_IN_TURNS(most, formula)                                                                           \
+    return apply_in_turns<most>(x, x, [=](T a, T) CK_LAMBDA { return (formula); })
 #define CK_EACH(formula)                                                                                     \
     CK_UNROLL                                                                                                \
     for (int i = 0; i < N; i++)                                                                              \
@@ -63,8 +75,8 @@ template <class T, int N> CK_DEVICE void apply_binary(int function, Vec<T, N> &x
     }
     if constexpr (!std::is_integral_v<T>) {
         if (function == CK_FN_POW)
-            return raise_each(x, y);
-        CK_EACH(x[i] / y[i]);
+            return apply_in_turns<1>(x, y, [](T a, T b) CK_LAMBDA { return power(a, b); });
+        apply_in_turns<8>(x, y, [](T a, T b) CK_LAMBDA { return a / b; });
     }
 }
 
@@ -91,33 +103,34 @@ template <class T, int N> CK_DEVICE void apply_unary(int function, Vec<T, N> &x)
         case CK_FN_FLOOR:
             CK_EACH(round_down(x[i]));
         case CK_FN_SQRT:
-            CK_EACH(square_root(x[i]));
+            CK_IN_TURNS(8, square_root(a));
         case CK_FN_EXP:
-            CK_EACH(exponential(x[i]));
+            CK_IN_TURNS(N, exponential(a));
         case CK_FN_LOG:
-            CK_EACH(logarithm(x[i]));
+            CK_IN_TURNS(8, logarithm(a));
         case CK_FN_TANH:
-            CK_EACH(hyperbolic_tangent(x[i]));
+            CK_IN_TURNS(8, hyperbolic_tangent(a));
         case CK_FN_ERF:
-            CK_EACH(error_function(x[i]));
+            CK_IN_TURNS(8, error_function(a));
         case CK_FN_SIGMOID:
-            CK_EACH(sigmoid(x[i]));
+            CK_IN_TURNS(N, sigmoid(a));
         case CK_FN_SILU:
-            CK_EACH(silu(x[i]));
+            CK_IN_TURNS(N, silu(a));
         case CK_FN_GELU:
-            CK_EACH(gelu(x[i]));
+            CK_IN_TURNS(N, gelu(a));
         case CK_FN_GELU_TANH:
-            CK_EACH(gelu_tanh(x[i]));
+            CK_IN_TURNS(N, gelu_tanh(a));
         case CK_FN_RSQRT:
-            CK_EACH(quick_reciprocal(square_root(x[i])));
+            CK_IN_TURNS(8, quick_reciprocal(square_root(a)));
         case CK_FN_SIN:
         case CK_FN_COS:
-            CK_EACH(sine(x[i], function == CK_FN_COS));
+            CK_IN_TURNS(8, sine(a, function == CK_FN_COS));
         }
     }
 }
 
 #undef CK_EACH
+#undef CK_IN_TURNS
 
 } // namespace ck
 

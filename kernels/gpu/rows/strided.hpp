@@ -2,6 +2,7 @@
 #ifndef CK_GPU_ROWS_STRIDED_HPP
 #define CK_GPU_ROWS_STRIDED_HPP
 
+#include "kernels/gpu/arch/copy.hpp"
 #include "kernels/gpu/convert/values.hpp"
 #include "kernels/tile/rows_args.h"
 
@@ -16,6 +17,13 @@ constexpr uint32_t whole_run = (1U << run_length) - 1;
 
 template <class T> using RunOf = Vec<T, run_length>;
 template <class Tag> using StoredRun = Packed<typename Tag::Bits, run_length>;
+using Piece = Vec<uint32_t, CK_ROWS_PIECE / 4>;
+
+/* As ck_magic32_divide, for a dividend below 2^31, where the sum needs no carry. */
+CK_DEVICE uint32_t quotient_of(uint32_t n, ck_magic32 by)
+{
+    return (static_cast<uint32_t>(uint64_t{n} * by.multiplier >> 32) + n) >> by.shift;
+}
 
 struct WalkIndex {
     uint32_t at[CK_ROWS_RANK] = {};
@@ -29,7 +37,7 @@ struct WalkIndex {
             at[d] = item;
             if (d + 1 >= end)
                 break;
-            item = ck_magic32_divide(walk.by_length[d], item);
+            item = quotient_of(item, walk.by_length[d]);
             at[d] -= item * walk.lengths[d];
         }
     }
@@ -74,15 +82,15 @@ template <class Walk> CK_DEVICE uint32_t mask_of_run(const Walk &walk, uint32_t 
     return (1U << (run < walk.long_runs ? walk.run_counts[0] : walk.run_counts[1])) - 1;
 }
 
-/* Of an element of 16 or 32 bits. */
+/* Of a float of 16 bits or more. */
 CK_DEVICE int stored_bytes(const ck_rows_operand &operand)
 {
-    return operand.dtype == CK_BF16 || operand.dtype == CK_F16 ? 2 : 4;
+    return operand.dtype == CK_F64 ? 8 : operand.dtype == CK_F32 ? 4 : 2;
 }
 
-template <class T> CK_DEVICE T *element_at(T *first, int32_t step, int i)
+CK_DEVICE bool is_aligned(const void *address)
 {
-    return first + int64_t{step} * i;
+    return reinterpret_cast<uintptr_t>(address) % CK_ROWS_PIECE == 0;
 }
 
 template <class T> CK_DEVICE Packed<T, run_length> load_whole(const ck_rows_operand &operand, int64_t offset)
@@ -90,46 +98,131 @@ template <class T> CK_DEVICE Packed<T, run_length> load_whole(const ck_rows_oper
     return load_packed<T, run_length>(static_cast<const T *>(operand.data) + offset, 1, run_length, true);
 }
 
-/* Zeros stand for what the mask leaves out. `Dense` promises a vector operand, and a mask of all or none. */
-template <class T, bool Dense = false>
-CK_DEVICE Packed<T, run_length> load_run(const ck_rows_operand &operand, int64_t offset, uint32_t mask)
+/* Calls visit(i, address) for the elements that the mask has. With a step of 1, the addresses cost nothing.
+ */
+template <class T, class Visit>
+CK_DEVICE void for_each_element(T *first, int32_t step, uint32_t mask, Visit visit)
 {
-    Packed<T, run_length> stored = {};
-    if (Dense ? mask != 0 : operand.vector && mask == whole_run) {
-        stored = load_whole<T>(operand, offset);
-    } else if (!Dense && mask != 0) {
-        const T *first = static_cast<const T *>(operand.data) + offset;
-        CK_UNROLL
-        for (int i = 0; i < run_length; i++)
-            stored.put(i, mask >> i & 1 ? *element_at(first, operand.step, i) : T{});
-    }
-    return stored;
-}
-
-template <bool Dense = false, class T>
-CK_DEVICE void store_run(const ck_rows_operand &operand, int64_t offset, uint32_t mask,
-                         const Packed<T, run_length> &stored)
-{
-    T *first = static_cast<T *>(operand.data) + offset;
-    if (Dense ? mask != 0 : operand.vector && mask == whole_run) {
-        store_packed(first, 1, run_length, true, stored);
-    } else if (!Dense && mask != 0) {
+    if (step == 1) {
         CK_UNROLL
         for (int i = 0; i < run_length; i++)
             if (mask >> i & 1)
-                *element_at(first, operand.step, i) = stored[i];
+                visit(i, first + i);
+    } else {
+        CK_UNROLL
+        for (int i = 0; i < run_length; i++, first += step)
+            if (mask >> i & 1)
+                visit(i, first);
     }
 }
 
-/* `Value` is float, or int32_t for the integer types. */
+/* Zeros stand for what the mask leaves out. */
+template <class T> CK_DEVICE Packed<T, run_length> load_elements(const T *first, int32_t step, uint32_t mask)
+{
+    std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t> elements[run_length] = {};
+    for_each_element(first, step, mask, [&](int i, const T *from) CK_LAMBDA { elements[i] = *from; });
+    Packed<T, run_length> stored = {};
+    CK_UNROLL
+    for (int i = 0; i < run_length; i++)
+        stored.put(i, elements[i]);
+    return stored;
+}
+
+template <class T>
+CK_DEVICE Packed<T, run_length> load_elements(const ck_rows_operand &operand, int64_t offset, uint32_t mask)
+{
+    return load_elements(static_cast<const T *>(operand.data) + offset, operand.step, mask);
+}
+
+/* A contiguous run at any alignment, as the pieces that it touches. Its gaps hold whatever lies there. */
+template <class T> struct ShiftedRun {
+    static constexpr int word_count = sizeof(T) * run_length / 4, piece_words = CK_ROWS_PIECE / 4;
+    uint32_t words[word_count + piece_words];
+    uint32_t shift; /* the low bits of its address */
+
+    /* A piece never straddles the start of an allocation, but it may straddle the end. */
+    static CK_DEVICE bool is_readable(const ck_rows_operand &operand, int64_t offset)
+    {
+        constexpr int beyond = CK_ROWS_PIECE / sizeof(T);
+        return offset >= operand.begin && offset + run_length + beyond <= operand.end;
+    }
+
+    static CK_DEVICE ShiftedRun request(const T *run)
+    {
+        ShiftedRun found;
+        found.shift = reinterpret_cast<uintptr_t>(run);
+        const char *from = reinterpret_cast<const char *>(run) - found.shift % CK_ROWS_PIECE;
+        CK_UNROLL
+        for (int at = 0; at <= word_count; at += piece_words) {
+            const Piece piece = load<Piece>(from + 4 * at);
+            CK_UNROLL
+            for (int i = 0; i < piece_words; i++)
+                found.words[at + i] = piece[i];
+        }
+        return found;
+    }
+
+    /* By permuting, since nvcc would take a choice between two words for an index, and put them in memory. */
+    template <int Words> CK_DEVICE void move_down(uint32_t selector)
+    {
+        CK_UNROLL
+        for (int i = 0; i < word_count + Words; i++)
+            words[i] = permute_bytes(words[i], words[i + Words], selector);
+    }
+
+    CK_DEVICE Packed<T, run_length> align()
+    {
+        move_down<2>(shift & 8 ? 0x7654 : 0x3210);
+        if constexpr (sizeof(T) < 8)
+            move_down<1>(shift & 4 ? 0x7654 : 0x3210);
+        if constexpr (sizeof(T) < 4)
+            move_down<1>(shift & 2 ? 0x5432 : 0x3210);
+        Vec<uint32_t, word_count> run;
+        CK_UNROLL
+        for (int i = 0; i < word_count; i++)
+            run[i] = words[i];
+        return bit_cast<Packed<T, run_length>>(run);
+    }
+};
+
+/* Of an operand without guards, in the widest way. The gaps hold anything. */
+template <class T>
+CK_DEVICE Packed<T, run_length> load_run(const ck_rows_operand &operand, int64_t offset, uint32_t mask)
+{
+    if (operand.vector && mask == whole_run)
+        return load_whole<T>(operand, offset);
+    if (operand.step != 1 || !ShiftedRun<T>::is_readable(operand, offset))
+        return load_elements<T>(operand, offset, mask);
+    return ShiftedRun<T>::request(static_cast<const T *>(operand.data) + offset).align();
+}
+
+template <class T>
+CK_DEVICE void store_run(T *first, int32_t step, uint32_t mask, const Packed<T, run_length> &stored)
+{
+    if (mask == whole_run && step == 1 && is_aligned(first))
+        store_packed(first, 1, run_length, true, stored);
+    else
+        for_each_element(first, step, mask, [&](int i, T *to) CK_LAMBDA { *to = stored[i]; });
+}
+
+/* For a block to ask the last cache for as many bytes as it reads, but further on. */
+CK_DEVICE void prefetch_ahead(const void *data, int64_t first, int64_t bytes, int64_t end)
+{
+    const char *from = static_cast<const char *>(data) + first + CK_ROWS_AHEAD;
+    if (first + CK_ROWS_AHEAD + bytes + CK_ROWS_PIECE <= end)
+        prefetch_range(from - reinterpret_cast<uintptr_t>(from) % CK_ROWS_PIECE,
+                       (bytes + CK_ROWS_PIECE - 1) & -CK_ROWS_PIECE);
+}
+
+/* `Value` is float, double, or int32_t for the integer types. */
 template <class Value, class Tag> CK_DEVICE RunOf<Value> widen(Tag, const StoredRun<Tag> &stored)
 {
     RunOf<Value> values;
     CK_UNROLL
     for (int i = 0; i < run_length; i++) {
         const auto element = bit_cast<typename Tag::Element>(stored[i]);
-        if constexpr (std::is_integral_v<Value>)
-            values[i] = element;
+        if constexpr (std::is_integral_v<Value> || Tag::dtype == CK_F64 || Tag::dtype == CK_I32)
+            values[i] = static_cast<Value>(element);
         else if constexpr (Tag::dtype == CK_F16)
             values[i] = widen_f16(element);
         else if constexpr (Tag::dtype == CK_BF16)
@@ -141,32 +234,39 @@ template <class Value, class Tag> CK_DEVICE RunOf<Value> widen(Tag, const Stored
     return values;
 }
 
+/* Not from double to 16 bits, which would round twice. */
 template <class Tag, class Value> CK_DEVICE StoredRun<Tag> narrow(Tag, const RunOf<Value> &values)
 {
     StoredRun<Tag> stored = {};
     CK_UNROLL
     for (int i = 0; i < run_length; i++) {
         if constexpr (sizeof(typename Tag::Bits) == 2) {
+            static_assert(std::is_same_v<Value, float>, "the packing instructions take f32");
             if (i % 2 == 0)
                 stored.words[i / 2] = Tag::dtype == CK_F16 ? pack_f16(values[i], values[i + 1])
                                                            : pack_bf16(values[i], values[i + 1]);
         } else if constexpr (std::is_same_v<typename Tag::Element, Value>) {
-            stored.words[i] = bit_cast<uint32_t>(values[i]);
+            stored.words[i] = bit_cast<typename Tag::Bits>(values[i]);
         } else if constexpr (std::is_integral_v<Value>) {
             stored.put(i, values[i] < INT8_MIN ? INT8_MIN : values[i] > INT8_MAX ? INT8_MAX : values[i]);
         } else {
             typename Tag::Element element;
-            ck_store_f32(Tag::dtype, &element, 0, values[i]);
+            if constexpr (std::is_same_v<Value, double>)
+                ck_store_f64(Tag::dtype, &element, 0, values[i]);
+            else
+                ck_store_f32(Tag::dtype, &element, 0, values[i]);
             stored.put(i, bit_cast<typename Tag::Bits>(element));
         }
     }
     return stored;
 }
 
-/* For f32, f16 or bf16: calls `visit` with the type as a constant. */
-template <class Visit> CK_DEVICE void with_model_type(int type, Visit visit)
+/* Calls `visit` with the type as a constant. With float it is f32, f16 or bf16, and with double it is f64. */
+template <class Value, class Visit> CK_DEVICE void with_float_type([[maybe_unused]] int type, Visit visit)
 {
-    if (type == CK_BF16)
+    if constexpr (std::is_same_v<Value, double>)
+        visit(TypeTag<CK_F64, double, uint64_t>{});
+    else if (type == CK_BF16)
         visit(TypeTag<CK_BF16, uint16_t>{});
     else if (type == CK_F16)
         visit(TypeTag<CK_F16, uint16_t>{});
@@ -189,15 +289,17 @@ template <class Args> CK_DEVICE const Args &in_place(const Args &args)
     return entry_or_argument<Args>(nullptr, args);
 }
 
-/* Fetches every line of the arguments, for a short launch to do while the kernel before it still runs. */
-template <class Args> CK_DEVICE void warm_arguments([[maybe_unused]] const Args &args)
+/* Fetches the first lines of the arguments, for a short launch to do while the kernel before it still runs.
+ */
+template <class Args, size_t Bytes = sizeof(Args)>
+CK_DEVICE void warm_arguments([[maybe_unused]] const Args &args)
 {
 #if defined(CK_ARCH_HOPPER)
     constexpr int line_words = 16;
     const uint32_t *words = reinterpret_cast<const uint32_t *>(&args);
-    uint32_t all = words[sizeof args / 4 - 1];
+    uint32_t all = words[Bytes / 4 - 1];
     CK_UNROLL
-    for (int at = 0; at < static_cast<int>(sizeof args / 4); at += line_words)
+    for (int at = 0; at < static_cast<int>(Bytes / 4); at += line_words)
         all ^= words[at];
     /* A use that no compiler can drop, and that does no harm. */
     if (all == 0x9E3779B9)

@@ -16,9 +16,12 @@ template <class T, class Join> CK_DEVICE T join_team(T value, int low, int high,
 {
     const bool whole_waves = low == 1;
     CK_UNROLL
-    for (int bit = 1; bit < wave_size; bit *= 2)
-        if (bit >= low && bit < high)
+    for (int bit = 1; bit < wave_size; bit *= 2) {
+        if (bit >= high)
+            return value;
+        if (bit >= low)
             value = join(value, shuffle_xor(value, bit));
+    }
     low = low < wave_size ? wave_size : low;
     if (low >= high)
         return value;

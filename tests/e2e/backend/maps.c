@@ -89,6 +89,19 @@ static values map_in(cktile_dtype type, bool general, const char *text, array *a
     return array_values(output);
 }
 
+/* A GPU has another kernel for large maps in f32. Here the inputs are repeated. */
+static void expect_the_same_when_large(cktile_dtype type, const char *text, array *a, array *b, values row)
+{
+    if (type != CKTILE_F32)
+        return;
+    const int64_t length = row.shape.lengths[0];
+    array *output = array_new(type, SHAPE(sized(1200000, 68000) / length + 1, length), AT(RESIDENT));
+    EXPECT_OK(cktile_map(client, text, INPUTS(operand(a), operand(b)), operand(output), NULL, NULL));
+    array_fetch(output);
+    for (int64_t i = 0; i < 2 * length; i++)
+        expect_stored(type, array_stored_value(output, i), row.at[i % length], 0, i);
+}
+
 START_TEST(every_function_keeps_its_bound)
 {
     const struct function *f = &functions[_i];
@@ -105,6 +118,7 @@ START_TEST(every_function_keeps_its_bound)
             expect_stored(type, got.at[i], y,
                           error * oracle_roundoff(type) + (f->relative > 1 ? least_error(type) : 0), i);
         }
+        expect_the_same_when_large(type, f->text, a, a, got);
     }
 }
 END_TEST
@@ -124,6 +138,7 @@ START_TEST(powers_keep_their_bound_and_the_special_cases_of_c)
                           error = r != 0 ? fabsl(r) * (1 + fabsl(logl(fabsl(r)))) : 0;
         expect_stored(type, got.at[i], r, 16 * oracle_roundoff(type) * error + least_error(type), i);
     }
+    expect_the_same_when_large(type, "pow(a, b)", a, b, got);
 }
 END_TEST
 
@@ -137,6 +152,8 @@ START_TEST(a_cast_rounds_as_a_conversion_does)
         const values given = array_values(a), got = map_in(type, variant == 1, text, a, a);
         for (int64_t i = 0; i < 500; i++)
             expect_stored(type, got.at[i], oracle_round(plain_types[_i], given.at[i]), 0, i);
+        if (variant == 0)
+            expect_the_same_when_large(type, text, a, a, got);
     }
 }
 END_TEST
@@ -229,6 +246,9 @@ static cktile_dtype draw_type(cktile_dtype arithmetic)
 {
     static const cktile_dtype types[] = {CKTILE_I32,  CKTILE_I8,     CKTILE_F32,    CKTILE_F16, CKTILE_BF16,
                                          CKTILE_BF16, CKTILE_F8E4M3, CKTILE_F8E5M2, CKTILE_F32};
+    /* A GPU's fast kernel for f64 takes the first three too. */
+    if (arithmetic == CKTILE_F64 && random_between(randomness, 0, 7))
+        return random_between(randomness, 0, 1) ? CKTILE_F64 : types[random_between(randomness, 0, 2)];
     return types[random_between(randomness, 0, arithmetic == CKTILE_I32 ? 1 : COUNT_OF(types) - 1)];
 }
 
@@ -294,7 +314,21 @@ START_TEST(random_expressions_are_exact)
 }
 END_TEST
 
-/* Eight inputs of f32 and as many values in waiting leave a GPU room for few threads. */
+/* Here a GPU's threads have several runs each, in which rows end at any place. The first axis is left out. */
+static const shape large_shapes[] = {
+    {2, {1, 128}}, {2, {1, 197}}, {3, {1, 72, 200}}, {3, {1, 131, 45}}, {4, {1, 5, 3, 2}}};
+
+START_TEST(large_maps_are_exact)
+{
+    shape of = large_shapes[_i];
+    of.lengths[0] = sized(1200000, 68000) / shape_count(of) + 1;
+    randomness->state += _i;
+    for (int i = 0; i < sized(1, 2); i++)
+        check_random_map(of, CKTILE_F32);
+}
+END_TEST
+
+/* Eight inputs of f32 and as many values in waiting are the most that a GPU's threads have room for. */
 START_TEST(the_widest_expression_and_a_long_tensor_hold)
 {
     const int64_t count = _i ? sized(3000017, 70001) : 1000;
@@ -373,6 +407,25 @@ START_TEST(any_view_is_read_and_written)
 }
 END_TEST
 
+/* The first axis is left out. It makes the first three large. */
+static const shape tiled_shapes[] = {
+    {3, {1, 128, 64}}, {3, {1, 120, 184}}, {3, {1, 123, 56}}, {3, {1, 56, 120}}, {3, {1, 131, 77}}};
+
+START_TEST(transposed_inputs_are_read_in_tiles)
+{
+    static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F32, CKTILE_I8, CKTILE_F64};
+    shape of = tiled_shapes[_i];
+    of.lengths[0] = _i < 3 ? sized(1200000, 68000) / shape_count(of) + 1 : 2;
+    for (int i = _i < 3 ? _i % 2 : 0, end = _i < 3 ? i + 1 : COUNT_OF(types); i < end; i++) {
+        const seen a = seen_under(
+            array_random(types[i], of, (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS), NULL);
+        const seen b = seen_under(array_random(types[i], of, AT(RESIDENT), SMALL_INTEGERS), NULL);
+        const seen output = seen_under(array_new(types[i], of, (layout){RESIDENT, .after = i % 2}), NULL);
+        check_sum_of(&a, &b, &output);
+    }
+}
+END_TEST
+
 START_TEST(padded_views_join_tensors_and_a_reversed_axis_swaps_halves)
 {
     array *left = array_random(CKTILE_BF16, SHAPE(5, 24), AT(_i), SMALL_INTEGERS);
@@ -387,6 +440,23 @@ START_TEST(padded_views_join_tensors_and_a_reversed_axis_swaps_halves)
                                                          {CKTILE_MERGE, LOWER(1, 2)}));
     const seen output = seen_under(array_new(CKTILE_F32, SHAPE(5, 64), AT(_i)), NULL);
     check_sum_of(&joined, &swapped, &output);
+}
+END_TEST
+
+/* A GPU starts its runs where the output is aligned, and takes the elements before that last. */
+START_TEST(packed_views_may_start_anywhere)
+{
+    const int64_t rows = _i % 2 ? 9 : sized(6100, 350), length = _i == 3 ? 40 : 197, count = rows * length;
+    const cktile_transform as_matrix[] = {{CKTILE_UNMERGE, LOWER(0), LENGTHS(rows, length)}, {0}};
+    const cktile_transform each_row[] = {{CKTILE_REPLICATE, LENGTHS(rows), UPPER(0)}, {0}};
+    const layout shifted = {RESIDENT, .before = 1 + _i, .after = _i % 3};
+    const seen a = seen_under(
+        array_random(_i == 1 ? CKTILE_I8 : CKTILE_BF16, SHAPE(count), shifted, SMALL_INTEGERS), as_matrix);
+    const seen b =
+        seen_under(array_random(CKTILE_F16, SHAPE(length), AT(RESIDENT), SMALL_INTEGERS), each_row);
+    const seen output =
+        seen_under(array_new(_i % 4 == 2 ? CKTILE_F32 : CKTILE_BF16, SHAPE(count), shifted), as_matrix);
+    check_sum_of(&a, _i == 5 ? &a : &b, &output);
 }
 END_TEST
 
@@ -477,4 +547,9 @@ void add_maps(Suite *suite)
     tcase_add_loop_test(tcase, an_input_may_be_the_output, 0, PLACE_COUNT);
     tcase_add_test(tcase, mistakes_in_an_expression_are_pointed_at);
     tcase_add_test(tcase, bad_operands_are_refused);
+
+    tcase = session_case(suite, "map-layouts");
+    ADD_TABLE_TEST(tcase, large_maps_are_exact, large_shapes);
+    ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_tiles, tiled_shapes);
+    tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
 }

@@ -1,6 +1,7 @@
 /* Norms and softmax. */
 #include <math.h>
 
+#include "kernels/tile/portable.h"
 #include "tests/e2e/backend/rows.h"
 
 typedef enum variant {
@@ -99,8 +100,9 @@ static request usual(variant is, shape of, cktile_dtype type, place where)
     const shape last = SHAPE(of.lengths[of.rank - 1]);
     if (is >= SOFTMAX)
         return (request){is, .parameter = is == SOFTMAX ? 0 : 0.7};
-    return (request){is, 1e-2, array_random(type, last, AT(where), NORMAL),
-                     is == LAYER ? array_random(CKTILE_F32, last, AT(where), NORMAL) : NULL};
+    return (request){
+        is, 1e-2, array_random(type, last, AT(where), NORMAL),
+        is == LAYER ? array_random(last.lengths[0] % 3 ? type : CKTILE_F32, last, AT(where), NORMAL) : NULL};
 }
 
 void check_norms(shape of, cktile_dtype type, layout as)
@@ -108,7 +110,7 @@ void check_norms(shape of, cktile_dtype type, layout as)
     array *source = array_around(type, of, as, 3, 2);
     for (variant is = RMS; is < VARIANTS; is++)
         check_arrays(usual(is, of, type, as.place), source,
-                     array_new(type == CKTILE_F64 || is % 2 ? type : CKTILE_F32, of, as));
+                     array_new(type == CKTILE_F64 || (is + shape_count(of)) % 4 ? type : CKTILE_F32, of, as));
     session_tidy();
 }
 
@@ -124,20 +126,52 @@ START_TEST(every_variant_holds_at_every_length)
 }
 END_TEST
 
-/* A GPU takes these in one large block, and in several blocks. */
-static const int64_t long_rows[] = {8200, 32776, 33001};
+/* A GPU takes these in one block, in clusters of two to eight, and in two launches. */
+static const struct long_rows {
+    int64_t rows, length;
+    cktile_dtype type;
+} long_rows[] = {{3, 8200, CKTILE_F32},   {9, 25001, CKTILE_F16},  {9, 32776, CKTILE_BF16},
+                 {2, 12004, CKTILE_BF16}, {9, 33001, CKTILE_F32},  {2, 9001, CKTILE_F64},
+                 {9, 70001, CKTILE_F32},  {2, 100003, CKTILE_BF16}};
 
 START_TEST(long_rows_hold)
 {
-    check_norms(SHAPE(sized(3, 1), long_rows[_i]), _i == 1 ? CKTILE_BF16 : CKTILE_F32, AT(RESIDENT));
+    const struct long_rows *of = &long_rows[_i];
+    if (sized(INT32_MAX, 40000) > of->length)
+        check_norms(SHAPE(sized(of->rows, 1 + _i % 2), of->length), of->type, AT(RESIDENT));
+}
+END_TEST
+
+/* A GPU starts its runs where the source or the target is aligned, and shifts what it reads of the others. */
+START_TEST(each_operand_may_have_its_own_alignment)
+{
+    static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F32, CKTILE_F16};
+    randomness->state += _i;
+    for (int i = 0; i < sized(60, 6); i++) {
+        const shape of =
+            SHAPE(random_between(randomness, 1, 9), random_between(randomness, 1, i % 2 ? 40 : 300));
+        array *x[4];
+        for (int role = 0; role < COUNT_OF(x); role++) {
+            const layout as = {RESIDENT, .before = (int)ck_max(random_between(randomness, -3, 8), 0),
+                               .after = i % 3 == 0};
+            x[role] = array_around(i % 6 == 5 ? CKTILE_F64 : types[random_between(randomness, 0, 2)],
+                                   role < 2 || i % 4 == role ? of : SHAPE(of.lengths[1]), as, 1, 2);
+        }
+        check_arrays((request){_i, _i < SOFTMAX ? 1e-2 : i % 4 - 1.5, _i < SOFTMAX ? x[2] : NULL,
+                               _i < SOFTMAX ? x[3] : NULL},
+                     x[0], x[1]);
+        session_tidy();
+    }
 }
 END_TEST
 
 /* With many rows, a GPU's threads each take more of one. */
+static const int64_t many_rows[] = {8, 29, 104, 197, 1001};
+
 START_TEST(many_rows_hold)
 {
-    check_norms(SHAPE(sized(9000, 300), 104), CKTILE_BF16, AT(RESIDENT));
-    check_norms(SHAPE(sized(600, 20), 1001), CKTILE_F32, AT(RESIDENT));
+    check_norms(SHAPE(sized(600000, 40000) / many_rows[_i] + 1, many_rows[_i]),
+                _i == 4 ? CKTILE_F32 : CKTILE_BF16, AT(RESIDENT));
 }
 END_TEST
 
@@ -172,7 +206,7 @@ END_TEST
 START_TEST(the_source_may_be_the_target)
 {
     for (int i = 0; i < 2; i++) {
-        array *x = array_around(i ? CKTILE_F64 : CKTILE_F32, SHAPE(2, 2500), AT(RESIDENT), 0, 1);
+        array *x = array_around(i ? CKTILE_F64 : CKTILE_F32, SHAPE(3, 2501), AT(RESIDENT), 0, 1);
         check_arrays(usual(_i, x->shape, CKTILE_F32, RESIDENT), x, x);
     }
 }
@@ -184,6 +218,8 @@ START_TEST(large_values_neither_overflow_nor_cancel)
     array *halves = array_around(CKTILE_F16, of, PACKED, 50000, 1000),
           *shifted = array_around(CKTILE_F32, of, PACKED, 3000, 1);
     check_arrays((request){.is = _i}, halves, array_new(CKTILE_F16, of, PACKED));
+    check_arrays((request){_i, .parameter = _i < SOFTMAX ? 0 : 0x1p126}, halves,
+                 array_new(CKTILE_F16, of, PACKED));
     check_arrays((request){.is = _i}, shifted, array_new(CKTILE_F32, of, PACKED));
 }
 END_TEST
@@ -239,8 +275,7 @@ void add_norms(Suite *suite)
 {
     TCase *tcase = session_case(suite, "norms");
     ADD_TABLE_TEST(tcase, every_variant_holds_at_every_length, shapes);
-    ADD_TABLE_TEST(tcase, long_rows_hold, long_rows);
-    tcase_add_test(tcase, many_rows_hold);
+    tcase_add_loop_test(tcase, each_operand_may_have_its_own_alignment, 0, VARIANTS);
     tcase_add_loop_test(tcase, any_types_and_any_shape_of_weight_hold, 0,
                         COUNT_OF(plain_types) + COUNT_OF(fp4_types));
     tcase_add_loop_test(tcase, any_view_is_normalized, 0, MATRIX_VIEWS);
@@ -248,4 +283,6 @@ void add_norms(Suite *suite)
     tcase_add_loop_test(tcase, large_values_neither_overflow_nor_cancel, 0, VARIANTS);
     tcase_add_loop_test(tcase, masks_and_non_finite_rows_are_as_in_pytorch, 0, 3);
     tcase_add_test(tcase, bad_norms_are_refused);
+    ADD_TABLE_TEST(session_case(suite, "long-norms"), long_rows_hold, long_rows);
+    ADD_TABLE_TEST(session_case(suite, "many-norms"), many_rows_hold, many_rows);
 }

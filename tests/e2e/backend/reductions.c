@@ -91,6 +91,29 @@ START_TEST(every_reduction_holds_along_rows_and_down_columns)
 }
 END_TEST
 
+/* A GPU reads aligned pieces and shifts them, and must leave out what lies between the rows. */
+START_TEST(rows_may_start_at_any_alignment)
+{
+    static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F32, CKTILE_F64};
+    for (int i = 0; i < 2 * COUNT_OF(types); i++) {
+        const layout as = {RESIDENT, i % 2, .before = _i, .after = _i % 3 == 2};
+        const seen source =
+            seen_under(array_random(types[i / 2], SHAPE(2, 21, 13 + 9 * _i), as, SMALL_INTEGERS), NULL);
+        check_all(&source, 1, types[i / 2] == CKTILE_F64 ? CKTILE_F64 : CKTILE_F32, RESIDENT, true);
+    }
+}
+END_TEST
+
+/* With many rows, a GPU's threads each take more of one. */
+static const int64_t many_rows[] = {8, 13, 32, 77, 256};
+
+START_TEST(many_short_rows_hold)
+{
+    check_reductions(SHAPE(sized(1200000, 30000) / many_rows[_i] + 1, many_rows[_i]), 1,
+                     _i % 4 == 1 ? CKTILE_F32 : CKTILE_BF16, AT(RESIDENT));
+}
+END_TEST
+
 START_TEST(few_outputs_of_many_elements_hold)
 {
     const int64_t length = sized(1000003, 70001);
@@ -201,6 +224,8 @@ void add_reductions(Suite *suite)
 {
     TCase *tcase = session_case(suite, "reductions");
     ADD_TABLE_TEST(tcase, every_reduction_holds_along_rows_and_down_columns, problems);
+    tcase_add_loop_test(tcase, rows_may_start_at_any_alignment, 0, 8);
+    ADD_TABLE_TEST(tcase, many_short_rows_hold, many_rows);
     tcase_add_loop_test(tcase, few_outputs_of_many_elements_hold, 0, 2);
     tcase_add_loop_test(tcase, any_two_types_keep_the_bound, 0, COUNT_OF(plain_types) + COUNT_OF(fp4_types));
     tcase_add_loop_test(tcase, padding_is_skipped_in_any_view, 0, MATRIX_VIEWS);

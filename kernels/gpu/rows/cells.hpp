@@ -1,0 +1,94 @@
+/* Runs in the cells of kernels/tile/rows_args.h. No barrier guards them, as each has one thread. */
+#ifndef CK_GPU_ROWS_CELLS_HPP
+#define CK_GPU_ROWS_CELLS_HPP
+
+#include "kernels/gpu/rows/strided.hpp"
+
+namespace ck
+{
+
+/* Of a run whose elements have so many bytes. */
+constexpr int cells_of_run(int size)
+{
+    return (size * run_length + CK_ROWS_PIECE - 1) / CK_ROWS_PIECE;
+}
+
+/* Starts a copy to shared memory, which is done after await_cells(). */
+template <int Bytes = CK_ROWS_PIECE, class T> CK_DEVICE void stage_piece(T *shared, const void *global)
+{
+    if constexpr (has_async_copies)
+        copy_async_cached<Bytes>(shared, global);
+    else
+        store(shared, load<Vec<uint32_t, Bytes / 4>>(global));
+}
+
+/* A thread's cells lie a row of all threads' cells apart, so that a wave's accesses meet in no bank. */
+template <int Threads> struct Cells {
+    char *first;
+
+    static CK_DEVICE Cells after(int reserved_bytes)
+    {
+        return {shared_memory() + reserved_bytes + thread_id() * CK_ROWS_PIECE};
+    }
+
+    CK_DEVICE Cells from(int cell) const
+    {
+        return {first + cell * (Threads * CK_ROWS_PIECE)};
+    }
+
+    template <class T> CK_DEVICE Cells of_run(int k) const
+    {
+        return from(k * cells_of_run(sizeof(T)));
+    }
+
+    template <class Run> CK_DEVICE void put(const Run &run) const
+    {
+        if constexpr (sizeof(Run) <= sizeof(Piece)) {
+            store(first, run);
+        } else {
+            constexpr int count = sizeof(Run) / sizeof(Piece);
+            const auto pieces = bit_cast<Vec<Piece, count>>(run);
+            CK_UNROLL
+            for (int i = 0; i < count; i++)
+                store(from(i).first, pieces[i]);
+        }
+    }
+
+    template <class T> CK_DEVICE void put_element(int i, T element) const
+    {
+        store(from(i * sizeof(T) / CK_ROWS_PIECE).first + i * sizeof(T) % CK_ROWS_PIECE, element);
+    }
+
+    template <class Run> CK_DEVICE Run get() const
+    {
+        if constexpr (sizeof(Run) <= sizeof(Piece)) {
+            return load<Run>(first);
+        } else {
+            constexpr int count = sizeof(Run) / sizeof(Piece);
+            Vec<Piece, count> pieces;
+            CK_UNROLL
+            for (int i = 0; i < count; i++)
+                pieces[i] = load<Piece>(from(i).first);
+            return bit_cast<Run>(pieces);
+        }
+    }
+
+    /* Of a contiguous and aligned run. */
+    template <class T> CK_DEVICE void stage(const T *run) const
+    {
+        constexpr int bytes = sizeof(T) * run_length / cells_of_run(sizeof(T));
+        CK_UNROLL
+        for (int i = 0; i < cells_of_run(sizeof(T)); i++)
+            stage_piece<bytes>(from(i).first, run + i * bytes / sizeof(T));
+    }
+};
+
+CK_DEVICE void await_cells()
+{
+    commit_copies();
+    await_copies<0>();
+}
+
+} // namespace ck
+
+#endif
