@@ -32,11 +32,20 @@ typedef struct ck_cached_list {
     uint64_t key[];
 } ck_cached_list;
 
+/* Of a slice that may never run, since it may be found too long. */
+typedef struct ck_cached_price {
+    ck_price price;
+    int64_t most_launches;
+    size_t key_words;
+    uint64_t key[];
+} ck_cached_price;
+
 typedef struct ck_plan_cache {
     LIST_HEAD(, ck_cached_list) buckets[CK_PLAN_BUCKETS];
     TAILQ_HEAD(, ck_cached_list) by_age; /* since their last use, the oldest first */
     size_t bytes;
-    ck_op_key key; /* of the operation at hand */
+    ck_cached_price *prices[CK_PLAN_BUCKETS]; /* the last of each bucket */
+    ck_op_key key;                            /* of the operation at hand */
 } ck_plan_cache;
 
 /* What ck_plan.steps points to. */

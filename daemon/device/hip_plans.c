@@ -5,6 +5,7 @@
 #include "daemon/device/hip.h"
 
 #define CACHE_BYTES (32 << 20)
+#define MOST_PRICED_KEY_BYTES (4 << 10)
 
 static void put(ck_cached_list *entry)
 {
@@ -77,12 +78,15 @@ static ck_status record(const ck_hip *hip, const ck_op_key *key, const ck_op *op
     return CK_OK;
 }
 
+static bool is_key(const ck_op_key *key, const uint64_t *words, size_t count)
+{
+    return count == key->word_count && memcmp(words, key->words, count * sizeof *words) == 0;
+}
+
 static ck_cached_list *find(const ck_plan_cache *cache, size_t bucket)
 {
-    const ck_op_key *key = &cache->key;
     ck_cached_list *entry = LIST_FIRST(&cache->buckets[bucket]);
-    while (entry && (entry->key_words != key->word_count ||
-                     memcmp(entry->key, key->words, key->word_count * sizeof *key->words) != 0))
+    while (entry && !is_key(&cache->key, entry->key, entry->key_words))
         entry = LIST_NEXT(entry, bucket_link);
     return entry;
 }
@@ -139,16 +143,37 @@ ck_status ck_hip_plan_apart(ck_backend *backend, const ck_op *op, int64_t scratc
     return plan_from(hip, &hip->plans_apart, op, scratch_limit, plan, error);
 }
 
+static void keep_price(ck_cached_price **slot, const ck_op_key *key, ck_price price, int64_t most_launches)
+{
+    const size_t key_bytes = key->word_count * sizeof *key->words;
+    ck_cached_price *kept = key_bytes <= MOST_PRICED_KEY_BYTES ? malloc(sizeof *kept + key_bytes) : NULL;
+    if (!kept)
+        return;
+    *kept = (ck_cached_price){price, most_launches, key->word_count};
+    memcpy(kept->key, key->words, key_bytes);
+    free(*slot);
+    *slot = kept;
+}
+
 ck_price ck_hip_price(ck_backend *backend, const ck_op *op, int64_t scratch_limit, bool apart,
                       int64_t most_launches)
 {
     ck_hip *hip = ck_hip_of(backend);
     ck_plan_cache *cache = apart ? &hip->plans_apart : &hip->plans;
     ck_error unused;
-    const ck_cached_list *entry = ck_op_key_make(&cache->key, op, scratch_limit, &unused) == CK_OK
-                                      ? find(cache, bucket_of(&cache->key))
-                                      : NULL;
-    return entry ? entry->list.price : ck_launch_list_price(&hip->gpu, op, scratch_limit, most_launches);
+    if (ck_op_key_make(&cache->key, op, scratch_limit, &unused) != CK_OK)
+        return ck_launch_list_price(&hip->gpu, op, scratch_limit, most_launches);
+    const size_t bucket = bucket_of(&cache->key);
+    const ck_cached_list *entry = find(cache, bucket);
+    const ck_cached_price *kept = cache->prices[bucket];
+    if (entry)
+        return entry->list.price;
+    if (kept && kept->most_launches == most_launches && is_key(&cache->key, kept->key, kept->key_words))
+        return kept->price;
+    const ck_price price = ck_launch_list_price(&hip->gpu, op, scratch_limit, most_launches);
+    if (price.launches > 0)
+        keep_price(&cache->prices[bucket], &cache->key, price, most_launches);
+    return price;
 }
 
 void ck_hip_forget(const ck_plan *plan)
@@ -157,14 +182,23 @@ void ck_hip_forget(const ck_plan *plan)
     free(plan->steps);
 }
 
+static void empty(ck_plan_cache *cache)
+{
+    trim(cache, 0);
+    for (size_t i = 0; i < CK_PLAN_BUCKETS; i++) {
+        free(cache->prices[i]);
+        cache->prices[i] = NULL;
+    }
+}
+
 void ck_hip_drop_plans(ck_hip *hip)
 {
-    trim(&hip->plans, 0);
-    trim(&hip->plans_apart, 0);
+    empty(&hip->plans);
+    empty(&hip->plans_apart);
 }
 
 void ck_hip_close_plans(ck_plan_cache *cache)
 {
-    trim(cache, 0);
+    empty(cache);
     ck_op_key_free(&cache->key);
 }
