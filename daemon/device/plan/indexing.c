@@ -13,7 +13,8 @@
 /* Up to so many comparisons, one launch that looks ahead is faster than the three that claim places. */
 #define WAVE_LOOKS (1 << 23)
 /* A row's threads take at least so many runs that are neighbours, where it has them. */
-#define LEAST_SPREAD 8
+#define LEAST_SPREAD 2
+#define LEAST_REALIGNED_BYTES 128 /* of a row */
 /* The places of a huge target are claimed in turns, which each look at every index. */
 #define MOST_TURNS 64
 /* Of a thread, for an item of a walk or an index, and for each later index that it looks at. */
@@ -203,7 +204,7 @@ static bool is_worth_realigning(const ck_view *target, int64_t row_bytes)
     int64_t starts = desc->offset;
     for (int d = 0; d < desc->rank; d++)
         starts |= desc->strides[d] == 1 ? 0 : desc->strides[d];
-    return row_bytes >= LEAST_SPREAD * CK_RUN_BYTES &&
+    return row_bytes >= LEAST_REALIGNED_BYTES &&
            ((uintptr_t)target->data | (uint64_t)(starts * ck_dtype_bytes(target->dtype, 1))) % CK_RUN_BYTES !=
                0;
 }

@@ -18,13 +18,22 @@ CK_DEVICE void count_bad(uint64_t *bad_indices)
 struct Bytes {
     static constexpr int length = CK_RUN_BYTES;
     using Value = Packed<uint8_t, length>;
+    using Words = Packed<uint32_t, length / 4>;
+
+    static CK_DEVICE bool is_in_words(const void *address, int count)
+    {
+        return (reinterpret_cast<uintptr_t>(address) | count) % 4 == 0;
+    }
 
     /* A whole run that starts within a word comes from the five words that hold it. */
     static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
     {
         const uint8_t *from = static_cast<const uint8_t *>(args.src.data) + run.src;
         const int skew = reinterpret_cast<uintptr_t>(from) % 4;
-        if (skew == 0 || run.count < length)
+        if (is_in_words(from, run.count))
+            return bit_cast<Value>(load_packed<uint32_t, length / 4>(reinterpret_cast<const uint32_t *>(from),
+                                                                     1, run.count / 4, false));
+        if (run.count < length)
             return load_packed<uint8_t, length>(from, 1, run.count, false);
         uint32_t words[length / 4 + 1];
         CK_UNROLL
@@ -39,7 +48,11 @@ struct Bytes {
 
     static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &value)
     {
-        store_packed(static_cast<uint8_t *>(args.dst.data) + run.dst, 1, run.count, false, value);
+        uint8_t *to = static_cast<uint8_t *>(args.dst.data) + run.dst;
+        if (is_in_words(to, run.count))
+            store_packed(reinterpret_cast<uint32_t *>(to), 1, run.count / 4, false, bit_cast<Words>(value));
+        else
+            store_packed(to, 1, run.count, false, value);
     }
 };
 
