@@ -106,20 +106,11 @@ static ck_view as_matrix(ck_launcher *launcher, const ck_view *view, ck_dtype ty
     return view_of_rows(type, room, view->desc.rank, view->desc.lengths, columns_of(view), false);
 }
 
-static void copy_view(ck_launcher *launcher, const ck_view *from, const ck_view *to)
-{
-    const char *kernel = launcher->kernel;
-    const ck_convert convert = {.src = *from, .dst = *to};
-    if (ck_desc_count(&from->desc) > 0)
-        ck_plan_convert(launcher, &convert);
-    launcher->kernel = kernel;
-}
-
 static ck_matrix input_matrix(ck_launcher *launcher, const ck_view *view, ck_dtype type)
 {
     const ck_view staged = as_matrix(launcher, view, type);
     if (!is_matrix_of(view, type))
-        copy_view(launcher, view, &staged);
+        ck_plan_copy(launcher, view, &staged);
     return ck_view_matrix(&staged);
 }
 
@@ -284,12 +275,25 @@ static void plan_general_gate(const extended_planner *p, const ck_product *produ
 
 /* ---- Routing ---- */
 
-/* The sorted rows have the kernel's type. A is widened on its way there if need be. */
-static bool choose_types(const extended_planner *p, ck_gemm_job *job)
+/*
+ * The sorted rows have the kernel's type. A is widened on its way there if need be. Both halves of a gated
+ * product get the types of the one whose B must be widened more: FP4 may lie well for only one of them.
+ */
+static bool choose_types(const extended_planner *p, const ck_product *product, ck_dtype *a, ck_dtype *b)
 {
-    if (p->pinned.kernel)
-        return ck_match_types(p->launcher, job, p->pinned.kernel, p->hints);
-    ck_choose_types(p->launcher->gpu, job, &ck_pipeline_family, p->hints);
+    for (int half = 0; half < halves_of(p); half++) {
+        ck_gemm_job job;
+        begin_job(p, product, half, &job);
+        job.routed = true;
+        if (!p->pinned.kernel)
+            ck_choose_types(p->launcher->gpu, &job, &ck_pipeline_family, p->hints);
+        else if (!ck_match_types(p->launcher, &job, p->pinned.kernel, p->hints))
+            return false;
+        if (half == 0 || ck_dtype_bits(job.types[CK_ROLE_B]) > ck_dtype_bits(*b)) {
+            *a = job.types[CK_ROLE_A];
+            *b = job.types[CK_ROLE_B];
+        }
+    }
     return true;
 }
 
@@ -386,7 +390,7 @@ static void stage_by_expert(ck_launcher *launcher, ck_view *view)
         return;
     ck_desc_narrow(&view->desc, 1, 0, 1);
     const ck_view staged = as_matrix(launcher, view, view->dtype);
-    copy_view(launcher, view, &staged);
+    ck_plan_copy(launcher, view, &staged);
     *view = staged;
     ck_desc_broadcast(&view->desc, 3, whole.lengths);
 }
@@ -433,16 +437,16 @@ static void multiply_routed(const extended_planner *p, const ck_gemm_job *job, c
 /* False, with nothing launched, if it must be fused and cannot be. */
 static bool plan_routed(const extended_planner *p, const ck_product *product, ck_matrix d, bool must_fuse)
 {
-    ck_gemm_job job;
-    begin_job(p, product, 0, &job);
-    job.routed = true;
-    if (!choose_types(p, &job))
+    ck_dtype a_type = CK_NONE, b_type = CK_NONE;
+    if (!choose_types(p, product, &a_type, &b_type))
         return true;
-    const ck_dtype a_type = job.types[CK_ROLE_A], b_type = job.types[CK_ROLE_B];
     if (must_fuse && a_type != product->a.dtype)
         return false;
     ck_route_args route = route_of(p, product, a_type, d);
+    ck_gemm_job job;
+    begin_job(p, product, 0, &job);
     use_sorted_rows(&job, &route);
+    job.types[CK_ROLE_B] = b_type;
     if (try_fused_routes(p, product, &job, &route))
         return true;
     if (must_fuse)
@@ -496,7 +500,7 @@ static bool plan_whole(const extended_planner *p, const ck_product *product)
     else if (!plan_routed(p, product, ck_view_matrix(&d), !fits))
         return false;
     if (!is_matrix_of(&product->d, product->d.dtype))
-        copy_view(p->launcher, &d, &product->d);
+        ck_plan_copy(p->launcher, &d, &product->d);
     return true;
 }
 

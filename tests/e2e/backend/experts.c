@@ -349,6 +349,35 @@ START_TEST(tiles_past_the_last_whole_round_are_shared_out)
 }
 END_TEST
 
+/* A kernel can read the gates' weights as they lie, but not the up values'. */
+START_TEST(the_halves_of_routed_weights_may_lie_differently)
+{
+    const bool cuts_blocks = _i == 0; /* or else the up values have two tensor scales */
+    array *stored = cuts_blocks ? array_random(CKTILE_MXFP4, SHAPE(2, 8, 96), PACKED, SMALL_INTEGERS)
+                                : array_random(CKTILE_NVFP4, SHAPE(1, 24, 48), (layout){.tensor_scales = 2},
+                                               SMALL_INTEGERS);
+    const cktile_view_step steps[] = {cuts_blocks ? CKTILE_STEP(CKTILE_VIEW_RESHAPE, 2, 16, 48)
+                                                  : CKTILE_STEP(CKTILE_VIEW_SLICE, 1, 0, 16),
+                                      CKTILE_STEP(CKTILE_VIEW_PERMUTE, 0, 2, 1)};
+    cktile_operand *b = NULL;
+    ck_assert_int_eq(cktile_view(operand(stored), steps, COUNT_OF(steps), &b, NULL), CKTILE_OK);
+    session_defer(cktile_release, b);
+    const values weights = values_new(SHAPE(stored->shape.lengths[0], 48, 16));
+    ck_assert_int_eq(cktile_unpack(b, weights.at, NULL), CKTILE_OK);
+
+    const cktile_operand *a = operand(array_random(CKTILE_BF16, SHAPE(3, 48), PACKED, SMALL_INTEGERS));
+    const cktile_gemm_options *options =
+        OPTIONS(gemm, .ids = operand(array_of(CKTILE_I32, SHAPE(3, 1), PACKED, NUMBERS(0, cuts_blocks, 0))),
+                .gate = cuts_blocks ? CKTILE_GATE_INTERLEAVED : CKTILE_GATE_HALVES);
+    array *found = array_new(CKTILE_F32, SHAPE(3, 1, 8), PACKED),
+          *wanted = array_new(CKTILE_F32, found->shape, PACKED);
+    EXPECT_OK(cktile_gemm(client, a, b, operand(found), options, NULL));
+    EXPECT_OK(cktile_gemm(client, a, operand(array_of(CKTILE_F32, weights.shape, PACKED, weights.at)),
+                          operand(wanted), options, NULL));
+    expect_same_bits(found, wanted);
+}
+END_TEST
+
 START_TEST(a_gate_gives_known_values)
 {
     /* The gates are 1, 3 and -2, and the up values 0.5, -4 and NaN. */
@@ -402,6 +431,7 @@ void add_experts(Suite *suite)
         tcase_add_test(tcase, more_rows_than_one_sort_takes_are_routed);
         tcase_add_loop_test(tcase, tiles_past_the_last_whole_round_are_shared_out, 0, 2);
     }
+    tcase_add_loop_test(tcase, the_halves_of_routed_weights_may_lie_differently, 0, 2);
     tcase_add_test(tcase, a_gate_gives_known_values);
     tcase_add_test(tcase, what_does_not_fit_is_refused);
 }
