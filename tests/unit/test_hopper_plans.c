@@ -5,13 +5,13 @@
 #include "daemon/device/plan/hopper.h"
 #include "tests/support/suite.h"
 
-#define HOPPER(rate)                                                                                         \
+#define HOPPER(l2_mib, rate)                                                                                 \
     {                                                                                                        \
-        CK_SM90A, 132, 32, CK_HOPPER_SHARED_BYTES, 50 << 20, 1.98e9, .bytes_per_second = (rate)              \
+        CK_SM90A, 132, 32, CK_HOPPER_SHARED_BYTES, (l2_mib) << 20, 1.98e9, .bytes_per_second = (rate)        \
     }
 
 /* An H100 and an H200. */
-static const ck_gpu cards[] = {HOPPER(3.35e12), HOPPER(4.81e12)};
+static const ck_gpu cards[] = {HOPPER(50, 3.35e12), HOPPER(60, 4.81e12)};
 static const ck_gemm_hints hints = {.scratch_limit = 1 << 30};
 
 /* What the last plan launched. */
@@ -87,6 +87,18 @@ START_TEST(a_small_result_with_a_long_k_has_few_partial_sums)
 }
 END_TEST
 
+/* Clusters at different depths of K would each read them from memory, which takes half as long again. */
+START_TEST(operands_larger_than_l2_are_not_cut_unevenly)
+{
+    static const int64_t shapes[][3] = {{1165, 1792, 17792}, {1274, 1280, 20864}};
+    for (size_t i = 0; i < CK_COUNT(shapes); i++) {
+        const ck_gemm_args args = product(1, shapes[i][0], shapes[i][1], shapes[i][2]);
+        plan(&cards[_i], &args);
+        ck_assert_uint_eq(dense.schedule.stream.count % (dense.schedule.rows * dense.schedule.columns), 0);
+    }
+}
+END_TEST
+
 /* Their counts scatter around 128, so half of them would need a second tile of that height. */
 START_TEST(an_expert_of_about_128_rows_gets_one_tile)
 {
@@ -136,6 +148,7 @@ Suite *test_suite(void)
     Suite *suite = suite_create("Hopper's plans");
     TCase *tcase = test_case(suite, "plans");
     tcase_add_loop_test(tcase, a_small_result_with_a_long_k_has_few_partial_sums, 0, CK_COUNT(cards));
+    tcase_add_loop_test(tcase, operands_larger_than_l2_are_not_cut_unevenly, 0, CK_COUNT(cards));
     tcase_add_loop_test(tcase, an_expert_of_about_128_rows_gets_one_tile, 0, CK_COUNT(cards));
     tcase_add_test(tcase, pairs_that_share_b_take_their_tiles_across);
     tcase_add_loop_test(tcase, every_member_of_a_group_fits_shared_memory, 0, 2);

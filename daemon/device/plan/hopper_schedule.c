@@ -35,8 +35,8 @@ _Static_assert(CK_STREAMS - CK_STREAM_BULK <= CK_HOPPER_STREAM_LAUNCHES,
  * Clusters at different depths of K do not read the same lines together. That crowds L2, and a share of their
  * loads goes to memory once the operands are larger than L2.
  */
-#define UNEVEN_CROWDING 1.58
-#define UNEVEN_MISSES 0.715
+#define UNEVEN_CROWDING 1.62
+#define UNEVEN_MISSES 0.952
 
 static uint32_t tiles_of(const ck_hopper_work *work)
 {
