@@ -5,7 +5,6 @@
 #include "kernels/tile/portable.h"
 
 #define CK_MAX_HEAD_SIZE 1024
-#define CK_MATRIX_HEAD_SIZE 256 /* the largest for which a GPU uses matrix instructions */
 /* Bounds the elements of one head's keys and values together, and the queries of a group of heads. */
 #define CK_MAX_SEQUENCE (INT32_C(1) << 29)
 /* Further than any key lies from any query, yet a sum with a position fits 32 bits. */

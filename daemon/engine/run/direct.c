@@ -137,7 +137,10 @@ static void route(ck_batch *self, const ck_job *job)
     }
 }
 
-/* The scalars stay on the device, since kernels update them with atomics. */
+/*
+ * The scalars stay on the device, since kernels update them with atomics. Every job that reads indices has
+ * scalars, so no kernel reads an index from memory that its client could change meanwhile.
+ */
 static bool works_in_place(const ck_batch *self)
 {
     return self->engine->backend->maps_staging && self->staging->pool && !self->jobs[0]->scalars &&

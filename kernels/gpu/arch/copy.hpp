@@ -76,7 +76,7 @@ template <int Pending> CK_DEVICE void await_copies()
 #endif
 
 /* Asks for a line to be brought to the last cache. It may come before await_earlier_kernels(). */
-CK_DEVICE void prefetch([[maybe_unused]] const void *global)
+CK_DEVICE void prefetch_line([[maybe_unused]] const void *global)
 {
 #if defined(CK_ARCH_NVIDIA)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));

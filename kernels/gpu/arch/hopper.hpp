@@ -5,6 +5,7 @@
 #ifndef CK_GPU_ARCH_HOPPER_HPP
 #define CK_GPU_ARCH_HOPPER_HPP
 
+#include "kernels/gpu/arch/copy.hpp"
 #include "kernels/gpu/arch/halves.hpp"
 #include "kernels/tile/dtype.h"
 
@@ -197,11 +198,6 @@ CK_DEVICE void prefetch_interleaved_box(const void *map, Coordinate at)
 {
     asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, 0, %2, %3}];" ::"l"(map),
                  "r"(at.inner), "r"(at.outer), "r"(at.batch));
-}
-
-CK_DEVICE void prefetch_line(const void *address)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 /* L1 is not coherent, so this one must come after await_earlier_kernels. */

@@ -337,8 +337,8 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     {
         const ck_rows_operand &operand = args.operands[role];
         for_each_run([&](int, int column, uint32_t) CK_LAMBDA {
-            prefetch(static_cast<const char *>(operand.data) +
-                     offset_of(role, column) * stored_bytes(operand));
+            prefetch_line(static_cast<const char *>(operand.data) +
+                          offset_of(role, column) * stored_bytes(operand));
         });
     }
 
