@@ -1,4 +1,4 @@
-/* What the planner asks of Hopper's dense kernels. It needs no device. */
+/* What the planner asks of Hopper's kernels for 16-bit products. It needs no device. */
 #include <string.h>
 
 #include "daemon/device/plan/gemm_families.h"
@@ -143,6 +143,17 @@ START_TEST(every_member_of_a_group_fits_shared_memory)
 }
 END_TEST
 
+START_TEST(the_shallow_kernel_is_priced_at_seconds_on_a_deep_transposed_b)
+{
+    const ck_gemm_args args = product(1, 6495, 10920, 5856);
+    ck_launcher launcher = launcher_of(cards);
+    ck_choice choice = ck_choose_by_name(cards, "shallow_bf16");
+    choice.seconds = choice.family->estimate(cards, choice.kernel, &args, &hints);
+    ck_launch_choice(&launcher, choice, &args, &hints);
+    ck_assert_double_gt(launcher.seconds, 5);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("Hopper's plans");
@@ -152,5 +163,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, an_expert_of_about_128_rows_gets_one_tile, 0, CK_COUNT(cards));
     tcase_add_test(tcase, pairs_that_share_b_take_their_tiles_across);
     tcase_add_loop_test(tcase, every_member_of_a_group_fits_shared_memory, 0, 2);
+    tcase_add_test(tcase, the_shallow_kernel_is_priced_at_seconds_on_a_deep_transposed_b);
     return suite;
 }

@@ -8,8 +8,10 @@
 #define WARP_CLOCKS 50.0
 #define ROW_CLOCKS 8.0            /* for a row of B */
 #define GATHERED_ROW_CLOCKS 128.0 /* if that is read by elements */
-#define LOAD_CLOCKS 900.0         /* from a step's requests to their data */
-#define LONE_RUN_CLOCKS 4000.0    /* of a thread, to write a run by elements */
+#define MISSED_ROW_CLOCKS 1024.0  /* more, if each of those lies in a cache line of its own */
+#define LINE_BYTES 128.0
+#define LOAD_CLOCKS 900.0      /* from a step's requests to their data */
+#define LONE_RUN_CLOCKS 4000.0 /* of a thread, to write a run by elements */
 #define START_SECONDS 2e-6
 
 #define SHALLOW_KERNEL(type_name, type)                                                                      \
@@ -50,6 +52,20 @@ static int64_t threads_of(const ck_gemm_args *args)
     return args->batch * args->m * ck_ceil_div(args->n, CK_SHALLOW_RUN);
 }
 
+static double warps_of_unit(const ck_gpu *gpu, const ck_gemm_args *args)
+{
+    return ceil((double)threads_of(args) / 32 / gpu->units);
+}
+
+/* The estimate is for a B that stays in L1, as a shallow one does. A request may pin this kernel for any. */
+static void price_gathering(ck_launcher *launcher, const ck_gemm_args *args)
+{
+    const double apart = fabs((double)ck_dtype_bytes(args->b.dtype, 1) * (double)args->b.col_stride);
+    launcher->seconds += warps_of_unit(launcher->gpu, args) * (double)args->k * MISSED_ROW_CLOCKS *
+                         fmin(apart / LINE_BYTES, 1) / launcher->gpu->clock_hz;
+    ck_price_items(launcher, (double)threads_of(args), 1, LONE_RUN_CLOCKS);
+}
+
 static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm_args *args,
                        const ck_gemm_hints *hints)
 {
@@ -57,9 +73,9 @@ static double estimate(const ck_gpu *gpu, const ck_kernel *kernel, const ck_gemm
     (void)hints;
     if (args->routes.tiles || ck_gemm_is_fused(args) || threads_of(args) > INT32_MAX)
         return INFINITY;
-    const double warps = ceil((double)threads_of(args) / 32 / gpu->units);
     const double busy =
-        warps * (WARP_CLOCKS + (double)args->k * (is_in_runs(args) ? ROW_CLOCKS : GATHERED_ROW_CLOCKS));
+        warps_of_unit(gpu, args) *
+        (WARP_CLOCKS + (double)args->k * (is_in_runs(args) ? ROW_CLOCKS : GATHERED_ROW_CLOCKS));
     const double waiting = (double)ck_ceil_div(args->k, CK_SHALLOW_STEP) * LOAD_CLOCKS;
     const double bytes = ck_matrix_bytes(&args->a, args->batch, args->m, args->k) +
                          ck_matrix_bytes(&args->b, args->batch, args->k, args->n) +
@@ -87,7 +103,7 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
                                   .bare = is_bare(args)};
     launcher->launch(launcher, kernel, ck_ceil_div(threads_of(args), CK_SHALLOW_THREADS), &call, sizeof call);
     if (!call.in_runs)
-        ck_price_items(launcher, (double)threads_of(args), 1, LONE_RUN_CLOCKS);
+        price_gathering(launcher, args);
 }
 
 const ck_gemm_family ck_shallow_family = {kernels, CK_COUNT(kernels), estimate, .launch = launch};
