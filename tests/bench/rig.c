@@ -102,6 +102,11 @@ const char *rig_plan(test_rig *rig, const ck_op *op, ck_error *error)
     return plan.kernel;
 }
 
+double rig_price(test_rig *rig, const ck_op *op)
+{
+    return rig->backend->ops->price(rig->backend, op, SCRATCH_LIMIT, false, INT64_MAX).seconds;
+}
+
 static void queue(test_rig *rig, int stream, const ck_op *op, int64_t scratch_limit, char *scratch)
 {
     ck_error error;

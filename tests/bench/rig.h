@@ -32,6 +32,8 @@ void rig_download(test_rig *rig, void *host, const void *device, int64_t bytes);
 
 /* The kernel that would do the work, or NULL if the back end refuses the operation. */
 const char *rig_plan(test_rig *rig, const ck_op *op, ck_error *error);
+/* The seconds that the planner expects it to take. */
+double rig_price(test_rig *rig, const ck_op *op);
 void rig_queue(test_rig *rig, const ck_op *op);
 
 /* On one of the streams that run kernels, with a share of the scratch; `op` may have no table. */

@@ -15,6 +15,9 @@
 #define PLANNER_SHAPES 20
 #define PLANNER_SEED 2026
 #define PLANNER_MUST 0.9091 /* within 10% of the best */
+/* A kernel that is expected to take so many times as long as the pick is not timed: some would take minutes.
+ */
+#define HOPELESS 50
 #define LONGEST_SIDE (1 << 20)
 
 static const char usage[] =
@@ -221,7 +224,8 @@ static void run_planner(bench_run *bench)
         product.shape.k = random_side(&random, 8, 14, multiple);
         bench_trial *trial = trial_prepare(&bench->rig, &product);
         bench_timing timing = time_choice(trial, unaided);
-        timing.peer = time_fastest(bench, trial, &product, unaided, (kernel_filter){"", "", false}).ours;
+        const bench_choice rival = {.launches = bench->launches, .most_seconds = HOPELESS * timing.ours};
+        timing.peer = time_fastest(bench, trial, &product, rival, (kernel_filter){"", "", false}).ours;
         json_array_append_new(cases, report_product(&product, &timing, "best"));
         trial_release(trial);
     }

@@ -357,6 +357,10 @@ bool trial_run(bench_trial *trial, bench_choice choice, bench_timing *timing, ck
     timing->kernel = rig_plan(trial->rig, &op, error);
     if (!timing->kernel)
         return false;
+    if (choice.most_seconds > 0 && rig_price(trial->rig, &op) > choice.most_seconds) {
+        ck_error_set(error, CK_OUT_OF_RANGE, "%s would take too long", timing->kernel);
+        return false;
+    }
 
     poison_output(trial);
     const int filling = (int)fmin(ceil(SAMPLE_SECONDS / time_ours(trial, &op, 1)), MOST_LAUNCHES);

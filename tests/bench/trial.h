@@ -25,7 +25,8 @@ typedef struct bench_product {
 typedef struct bench_choice {
     const char *kernel; /* NULL leaves it to the planner */
     int split_k;
-    int launches; /* between two events; 0 for as many as take some milliseconds */
+    int launches;        /* between two events; 0 for as many as take some milliseconds */
+    double most_seconds; /* it is refused if the planner expects it to take longer; 0 for no limit */
 } bench_choice;
 
 typedef struct bench_timing {
