@@ -25,7 +25,7 @@ struct Bytes {
         return (reinterpret_cast<uintptr_t>(address) | count) % 4 == 0;
     }
 
-    /* A whole run that starts within a word comes from the five words that hold it. */
+    /* A whole run that starts within a word is shifted into place. Nothing after it is read. */
     static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
     {
         const uint8_t *from = static_cast<const uint8_t *>(args.src.data) + run.src;
@@ -37,8 +37,11 @@ struct Bytes {
             return load_packed<uint8_t, length>(from, 1, run.count, false);
         uint32_t words[length / 4 + 1];
         CK_UNROLL
-        for (int i = 0; i <= length / 4; i++)
+        for (int i = 0; i < length / 4; i++)
             words[i] = load<uint32_t>(from - skew + 4 * i);
+        const uint8_t *rest = from - skew + length;
+        words[length / 4] =
+            (skew & 2 ? load<uint16_t>(rest) : 0) | (skew & 1 ? rest[skew - 1] << 8 * (skew - 1) : 0);
         Value value;
         CK_UNROLL
         for (int i = 0; i < length / 4; i++)
