@@ -61,6 +61,9 @@ MODULES = {
         nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 7, 7)),
     ),
     "norms": lambda: in_turn(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm((6, 8)), nn.RMSNorm(8)),
+    "a batch norm in a graph that must be decomposed": lambda: nn.Sequential(
+        nn.Conv2d(4, 4, 3, groups=4), nn.BatchNorm2d(4), nn.ReLU6(), Calling(written_in_place)
+    ),
     "encoder layer": lambda: nn.Sequential(
         nn.Flatten(1, 2), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     ),

@@ -82,7 +82,8 @@ def _lacking(module: GraphModule) -> Iterator[Any]:
 
 def _decomposed(exported: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """First into core ATen, then whatever is still lacking into its reference."""
-    table = {op: how for op, how in torch.export.default_decompositions().items() if _name(op) not in RULES}
+    kept = RULES.keys() - {"batch_norm"}  # which may write, and so cannot stay in a functional graph
+    table = {op: how for op, how in torch.export.default_decompositions().items() if _name(op) not in kept}
     if not any(_lacking(exported.graph_module)):
         return exported
     exported = exported.run_decompositions(table)

@@ -90,6 +90,22 @@ def _batch_norm(
     return g.map(ADD, dtype, g.map(MUL, wide(dtype), x, _by_channel(g, x, gain)), _by_channel(g, x, shift))
 
 
+@rule("_native_batch_norm_legit_no_training")
+def _inferring_batch_norm(
+    g: Graph,
+    dtypes: Any,
+    x: Ref,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    momentum: float,
+    eps: float,
+) -> list[Ref]:
+    """What batch_norm is decomposed into. Its further results are empty."""
+    return [_batch_norm(g, x.dtype, x, weight, bias, mean, variance, False, momentum, eps)]
+
+
 def _softmax(log: bool) -> Any:
     def lower(g: Graph, result: Type, x: Ref, dim: int, dtype: Any = None) -> Ref:
         rows = uncast(x).move(dim, -1)
