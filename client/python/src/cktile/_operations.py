@@ -101,7 +101,7 @@ class Operations:
             options.kernel = _c.encode(kernel)
             options.gate = _c.choice("gate", gate, _c.GATES)
             options.gate_limit, options.up_offset = gate_limit or 0, up_offset
-            kind = _product_type(a, b, options, terms["c"].type if "c" in terms else None)
+            kind = _product_type(a, b, options, terms.get("c"))
             shape = product_shape(a.shape, b.shape) if ids is None else (*terms["ids"].shape, *b.shape[-1:])
             if gate and shape:
                 shape = (*shape[:-1], shape[-1] // 2)
@@ -136,7 +136,7 @@ class Operations:
             terms = self._terms(**{name: each[i] for name, each in given.items() if name not in ("b", "out")})
             x, y = self._argument(a[i]), self._argument(b[i])
             options = _gemm_options(terms, alpha, beta, activation, allow_tf32, deadline)
-            kind = _product_type(x, y, options, terms["c"].type if "c" in terms else None)
+            kind = _product_type(x, y, options, terms.get("c"))
             shape = product_shape(x.shape, y.shape)
             outputs.append(self._output(None if out is None else out[i], dtype, kind, shape, x, y))
             inputs.append({"a": x, "b": y, "d": outputs[-1], **terms})
@@ -193,7 +193,7 @@ class Operations:
             gemm=ctypes.pointer(gemm), stride=_c.int64s(steps), dilation=_c.int64s(gaps), groups=groups
         )
         options.pad_before = options.pad_after = _c.int64s(pads)
-        kind = _product_type(x, w, gemm, terms["c"].type if "c" in terms else None)
+        kind = _product_type(x, w, gemm, terms.get("c"))
         y = self._output(out, dtype, kind, shape, x, w)
         return self._start(self._library.cktile_conv2d, [x, w], y, options, keep=terms)
 
@@ -381,10 +381,10 @@ def _gemm_options(
     )
 
 
-def _product_type(a: _Argument, b: _Argument, options: _c.GemmOptions, c: Type | None = None) -> Type:
+def _product_type(a: _Argument, b: _Argument, options: _c.GemmOptions, c: _Argument | None) -> Type:
     """Integer sums that are scaled or shifted are finished in float32."""
     kind = of_product(a.type, b.type)
     finished = options.alpha or options.bias or options.scale_a or options.scale_b or options.activation
     finished = finished or options.ids or options.gate
-    adds_floats = options.beta != 0 and (options.beta != 1 or c != Type.i32)
+    adds_floats = options.beta != 0 and (options.beta != 1 or c is None or c.type != Type.i32)
     return Type.f32 if kind == Type.i32 and (finished or adds_floats) else kind
