@@ -99,8 +99,8 @@ static size_t values_of(const ProtobufCMessage *message, const ProtobufCFieldDes
 static void spell_fields(const speller *self, const ProtobufCMessage *message)
 {
     const ProtobufCMessageDescriptor *type = message->descriptor;
-    for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields;
-         field++) {
+    for (size_t number = 0; number < type->n_fields; number++) {
+        const ProtobufCFieldDescriptor *field = &type->fields[number];
         const char *values = NULL;
         const size_t count = values_of(message, field, &values);
         const bool alone = count == 1 && field->type == PROTOBUF_C_TYPE_MESSAGE &&

@@ -10,6 +10,7 @@
 
 void mock_listen(mock *m)
 {
+    static char *features[] = {"program"};
     *m = (mock){.fd = -1, .passed_fd = -1, .welcome = CKWIRE__WELCOME__INIT};
     ck_arena_init(&m->arena, SIZE_MAX / 2);
     m->welcome.version = CK_PROTOCOL_VERSION;
@@ -17,6 +18,8 @@ void mock_listen(mock *m)
     m->welcome.max_payload_bytes = 4 << 20;
     m->welcome.max_requests = 64;
     m->welcome.max_queued_bytes = 16 << 20;
+    m->welcome.features = features;
+    m->welcome.n_features = COUNT_OF(features);
 
     scratch_make(m->folder);
     struct sockaddr_un address = {.sun_family = AF_UNIX};

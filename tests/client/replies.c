@@ -210,6 +210,38 @@ START_TEST(a_reply_that_lacks_its_answer_is_a_failure)
 }
 END_TEST
 
+/* A program of one operation, which is a Cancel: the only message that has no fields. */
+static void define_oddly(mock *daemon)
+{
+    uint8_t operation[16], definition[32];
+    Ckwire__Cancel cancel = CKWIRE__CANCEL__INIT;
+    Ckwire__ClientMessage message = CKWIRE__CLIENT_MESSAGE__INIT;
+    message.body_case = CKWIRE__CLIENT_MESSAGE__BODY_CANCEL;
+    message.cancel = &cancel;
+    Ckwire__Program program = CKWIRE__PROGRAM__INIT;
+    program.n_operations = 1;
+    program.operations = &(ProtobufCBinaryData){protobuf_c_message_pack(&message.base, operation), operation};
+    Ckwire__ProgramInfo info = CKWIRE__PROGRAM_INFO__INIT;
+    info.definition = (ProtobufCBinaryData){protobuf_c_message_pack(&program.base, definition), definition};
+    Ckwire__Done done = CKWIRE__DONE__INIT;
+    done.program = &info;
+    mock_reply(daemon, mock_expect(daemon, OPEN)->id, &done);
+}
+
+START_TEST(a_message_without_fields_is_described_by_its_name)
+{
+    cktile_program *program;
+    cktile_program_info *info;
+    mock_start_script(&m, define_oddly);
+    ck_assert_int_eq(cktile_program_open(m.client, "p", &program), CKTILE_OK);
+    mock_finish_script(&m);
+    ck_assert_int_eq(cktile_program_describe(program, &info, NULL), CKTILE_OK);
+    ck_assert(info->operation_count == 1 && info->parameter_count == 0);
+    ck_assert_str_eq(info->operations[0], "cancel");
+    cktile_release(info);
+}
+END_TEST
+
 void add_replies(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -219,4 +251,5 @@ void add_replies(TCase *tests)
     tcase_add_test(tests, success_without_all_of_the_output_is_a_failure);
     tcase_add_test(tests, a_strange_status_and_a_long_sentence_are_tamed);
     tcase_add_test(tests, a_reply_that_lacks_its_answer_is_a_failure);
+    tcase_add_test(tests, a_message_without_fields_is_described_by_its_name);
 }

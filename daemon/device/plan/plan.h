@@ -112,10 +112,12 @@ static inline int64_t ck_scratch_room(const ck_launcher *launcher)
     return launcher->scratch_limit - launcher->scratch_used;
 }
 
-/* Of an affine view, or NULL if it is absent. */
+/* Of an affine view, or NULL if it is absent or has no memory yet. */
 static inline void *ck_first_element(const ck_view *view)
 {
-    return view->dtype ? (char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset) : NULL;
+    if (!view->dtype || !view->data)
+        return NULL;
+    return (char *)view->data + ck_dtype_bytes(view->dtype, view->desc.offset);
 }
 
 /* An A that is read through a separable view. Of its ck_matrix, only the data and the batch stride count. */
