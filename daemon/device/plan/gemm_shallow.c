@@ -9,9 +9,8 @@
 #define ROW_CLOCKS 8.0            /* for a row of B */
 #define GATHERED_ROW_CLOCKS 128.0 /* if that is read by elements */
 #define MISSED_ROW_CLOCKS 1024.0  /* more, if each of those lies in a cache line of its own */
-#define LINE_BYTES 128.0
-#define LOAD_CLOCKS 900.0      /* from a step's requests to their data */
-#define LONE_RUN_CLOCKS 4000.0 /* of a thread, to write a run by elements */
+#define LOAD_CLOCKS 900.0         /* from a step's requests to their data */
+#define LONE_RUN_CLOCKS 4000.0    /* of a thread, to write a run by elements */
 #define START_SECONDS 2e-6
 
 #define SHALLOW_KERNEL(type_name, type)                                                                      \
@@ -62,7 +61,7 @@ static void price_gathering(ck_launcher *launcher, const ck_gemm_args *args)
 {
     const double apart = fabs((double)ck_dtype_bytes(args->b.dtype, 1) * (double)args->b.col_stride);
     launcher->seconds += warps_of_unit(launcher->gpu, args) * (double)args->k * MISSED_ROW_CLOCKS *
-                         fmin(apart / LINE_BYTES, 1) / launcher->gpu->clock_hz;
+                         fmin(apart / CK_LINE_BYTES, 1) / launcher->gpu->clock_hz;
     ck_price_items(launcher, (double)threads_of(args), 1, LONE_RUN_CLOCKS);
 }
 

@@ -6,7 +6,6 @@
 #define RESIDENT_THREADS 1024.0
 /* What reading a lone element from memory costs. Writing one reads it too. */
 #define SECTOR_BYTES 64.0
-#define LINE_BYTES 128.0
 #define LINE_READS_PER_CLOCK 3.0
 
 #define ELEMENT_CLOCKS 900.0
@@ -74,7 +73,7 @@ void ck_price_matrix(ck_launcher *launcher, const ck_matrix *matrix, int64_t bat
 
 void ck_price_rereading(ck_launcher *launcher, double rows, double row_bytes, double bytes)
 {
-    launcher->seconds += rows * ceil(row_bytes / LINE_BYTES) / fmax(bytes / LINE_BYTES, 1) /
+    launcher->seconds += rows * ceil(row_bytes / CK_LINE_BYTES) / fmax(bytes / CK_LINE_BYTES, 1) /
                          LINE_READS_PER_CLOCK / launcher->gpu->clock_hz;
 }
 

@@ -9,6 +9,7 @@
 
 /* Of the memory's peak rate, what a kernel reaches. */
 #define CK_MEMORY_SHARE 0.85
+#define CK_LINE_BYTES 128.0 /* of the caches */
 
 /* In place of a dimension: the kernel goes through a view in whichever order suits the memory. */
 #define CK_BEST_ORDER (-1)
