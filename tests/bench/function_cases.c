@@ -16,7 +16,7 @@ FORMULA(scaled, (t->a * t->b))
 FORMULA(gelu, t->a / 2 * erfc(-t->a * M_SQRT1_2))
 FORMULA(gated, t->a / (1 + exp(-t->a)) * t->b)
 FORMULA(masked, t->b != 0 ? t->a : -100)
-FORMULA(rotated, (t->a * t->b) + (t->c * t->d * t->e))
+FORMULA(rotated, (t->a * t->b) + (t->c * t->d))
 FORMULA(sum, t->sum)
 FORMULA(mean, t->sum / t->length)
 FORMULA(largest, t->largest)
@@ -35,8 +35,8 @@ const function_work function_works[] = {
     {"from-f32", MAP, 0, "a", same, {WIDE}},
     {"add-f32", MAP, 0, "a + b", added, {PACKED, WIDE}},
     {"where", MAP, 0, "where(b, a, -100)", masked, {PACKED, MASK}},
-    /* As cktile.torch lowers it: d has the signs. */
-    {"rope", MAP, 0, "a * b + c * d * e", rotated, {PACKED, EACH_TOKEN, SWAPPED, EACH_COLUMN, EACH_TOKEN}},
+    /* As cktile.torch lowers it: d has the sines with their signs. */
+    {"rope", MAP, 0, "a * b + c * d", rotated, {PACKED, EACH_TOKEN, SWAPPED, EACH_TOKEN}},
     {"sum", REDUCE, CKTILE_REDUCE_SUM, NULL, sum, {PACKED}},
     {"max", REDUCE, CKTILE_REDUCE_MAX, NULL, largest, {PACKED}},
     {"sum-columns", REDUCE, CKTILE_REDUCE_SUM, NULL, sum, {TRANSPOSED}},

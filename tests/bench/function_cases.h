@@ -7,7 +7,7 @@
 
 #include "tests/support/random.h"
 
-#define FUNCTION_INPUTS 5
+#define FUNCTION_INPUTS 4
 
 typedef enum function_family {
     MAP,
@@ -35,7 +35,7 @@ typedef enum input_form {
 
 /* What a result depends on: an element of each input, and sums over the first one's row. */
 typedef struct function_terms {
-    double a, b, c, d, e;
+    double a, b, c, d;
     double length, sum, squares, exponentials, largest;
 } function_terms;
 

@@ -131,7 +131,7 @@ static cktile_status call(cktile_client *on, const trial *t, cktile_request **re
                                       1e-5,        &x[1], t->input_count > 2 ? &x[2] : NULL};
     switch (work->family) {
     case MAP:
-        return cktile_map(on, work->expression, (const cktile_operand *[]){x, x + 1, x + 2, x + 3, x + 4},
+        return cktile_map(on, work->expression, (const cktile_operand *[]){x, x + 1, x + 2, x + 3},
                           t->input_count, &y, NULL, request);
     case REDUCE:
         return cktile_reduce(on, x, &y, &reduce, request);
@@ -180,7 +180,7 @@ static void check_row(const trial *t, int64_t row)
                                                               : family == REDUCE ? sqrt(terms.length)
                                                                                  : 1);
     for (int64_t column = 0; column < count; column++) {
-        double *const elements[] = {&terms.a, &terms.b, &terms.c, &terms.d, &terms.e};
+        double *const elements[] = {&terms.a, &terms.b, &terms.c, &terms.d};
         for (int i = 0; i < t->input_count; i++)
             *elements[i] = input_at(t, i, row, column);
         const double value = t->work->expected(&terms);

@@ -15,7 +15,6 @@ _TEMPLATES = {
     **{name: name + "({0}, {1})" for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **dict.fromkeys(("minimum", "clamp_max"), MIN),
     **dict.fromkeys(("maximum", "clamp_min"), MAX),
-    "mul": MUL,
     "neg": NEG,
     "true_divide": "{0} / {1}",
     "floor_divide": "floor({0} / {1})",
@@ -73,6 +72,44 @@ def _copy(g: Graph, dtype: Type, target: Any, source: Any, *_: Any) -> Any:
 @rule("fill")
 def _fill(g: Graph, dtype: Type, x: Any, value: Any) -> Any:
     return _copy(g, dtype, x, value if isinstance(value, Ref) else torch.as_tensor(value, dtype=dtype))
+
+
+def map_parts(x: Any) -> tuple[str | None, list[Any]]:
+    """The template and the operands of the map that made all of x."""
+    if not isinstance(x, Ref) or x != x.node.whole or x.node.op != "map":
+        return None, []
+    operands = [each for name, each in x.node.args.items() if name != "template"]
+    return x.node.args["template"], [it.expand(x.shape) if isinstance(it, Ref) else it for it in operands]
+
+
+def _is_signs(x: Ref) -> bool:
+    return x.node.op == "constant" and bool((x.node.args["value"].abs() == 1).all())
+
+
+def _once(x: Ref) -> Ref:
+    return x.select(*(slice(None if stride else 1) for stride in x.layout.strides))
+
+
+def _with_signs_moved(g: Graph, dtype: Type, x: Any, y: Any) -> Ref | None:
+    """(a * b) * y as a * (b * y), which is exact if b or y has only signs. All layers' RoPE then shares b * y."""
+    if not isinstance(x, Ref) or not isinstance(y, Ref) or not x.dtype == y.dtype == dtype:
+        return None
+    product = x.node.whole
+    template, factors = map_parts(product)
+    if template != MUL or x != product.view(x.shape) or x.shape != torch.broadcast_shapes(x.shape, y.shape):
+        return None
+    (a, b), last = factors, y.expand(x.shape).view(product.shape)
+    if not (last and all(isinstance(it, Ref) and it.dtype == dtype for it in factors)):
+        return None
+    b, last = _once(b), _once(last)
+    if not (_is_signs(b) or _is_signs(last)) or torch.broadcast_shapes(b.shape, last.shape) == product.shape:
+        return None
+    return g.map(MUL, dtype, a, g.map(MUL, dtype, b, last)).view(x.shape)
+
+
+@rule("mul")
+def multiply(g: Graph, dtype: Type, x: Any, y: Any) -> Ref:
+    return (dtype.is_floating_point and _with_signs_moved(g, dtype, x, y)) or g.map(MUL, dtype, x, y)
 
 
 def _scaled(g: Graph, dtype: Type, x: Any, factor: float) -> Any:

@@ -9,20 +9,13 @@ from typing import Any
 import torch
 
 from .._graph import Graph, Ref
-from .registry import ADD, MUL, NEG, SUB, Type, rule
+from .elementwise import map_parts, multiply
+from .registry import ADD, NEG, SUB, Type, rule
 from .views import unsqueeze
 
 
 def _index(dim: int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * dim, key)
-
-
-def _parts(x: Any) -> tuple[str | None, list[Any]]:
-    """The template and the operands of the map that made all of x."""
-    if not isinstance(x, Ref) or x != x.node.whole or x.node.op != "map":
-        return None, []
-    operands = [each for name, each in x.node.args.items() if name != "template"]
-    return x.node.args["template"], [it.expand(x.shape) if isinstance(it, Ref) else it for it in operands]
 
 
 def _paired(g: Graph, x: Any, y: Any, dim: int, depth: int = 3) -> Any:
@@ -42,9 +35,9 @@ def _paired(g: Graph, x: Any, y: Any, dim: int, depth: int = 3) -> Any:
         signs = torch.tensor([-1, 1], dtype=x.dtype).reshape(2, *[1] * (x.ndim - dim))
         signs = signs.repeat_interleave(x.shape[-1], -1)
         pair = _paired(g, first, second, dim, depth - 1)
-        return pair and g.map(MUL, x.dtype, pair, signs)
+        return pair and multiply(g, x.dtype, pair, g.tensor(signs))
 
-    (template, ours), (other, theirs) = _parts(x), _parts(y)
+    (template, ours), (other, theirs) = map_parts(x), map_parts(y)
     if not template or not depth:
         return None
     if template == NEG != other:
