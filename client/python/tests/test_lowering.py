@@ -23,6 +23,23 @@ def written_in_place(x):
     return y
 
 
+def written_under_masks(x):
+    y = x.clone()
+    y[x > 1] = 7
+    y[x[:, :, 0, 0] < 0] = x[0, 0]
+    y[:, :, x[0, 0, :, 0] > 0] = x[1, 1, :1]
+    return y
+
+
+def rotated(x, angles):
+    return x * angles.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * angles.sin()
+
+
+def rotated_by_halves(x, angles):
+    (first, second), cos, sin = x.chunk(2, -1), angles[:, :4].cos(), angles[:, :4].sin()
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
 def in_turn(*layers):
     return Calling(lambda *parts: [each(parts[-1]) for each in parts[:-1]], *layers)
 
@@ -37,7 +54,7 @@ CASES = {
     "activations": lambda x: [F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.leaky_relu(x), F.elu(x), F.softplus(x), F.hardswish(x), F.relu6(x), F.mish(x), F.glu(x), x * torch.sigmoid(1.702 * x)],
     "integers and truth": lambda x: [(x * 5).long() // 2, (x * 5).int() % 3, (x > 0) & ~(x > 1), torch.where(x > 0, x, 0.5), x.masked_fill(x < 0, -torch.inf), (x > 0).sum(-1), (x > 0).cumsum(1), (x > 2).any(), (x > -2).all(1), (x * 5).long().float() / 2, (x > 0).long() * 2**30 + 1],
     "reductions": lambda x: [x.sum(), x.mean((0, 2)), x.amax(1, True), *x.min(2), x.argmax(), x.var(-1), x.std(1), x.norm(dim=-1), F.normalize(x), x.softmax(1), x.log_softmax(-1), x.logsumexp(2), *x.topk(3, 2), *x.sort(1)],
-    "joins": lambda x: [torch.cat([x, -x, x[:, :1]], 1), torch.stack([x[0], x[1]], -1), torch.cat([-x[..., 4:], x[..., :4]], -1), F.pad(x, (1, -2, 0, 3), value=2), written_in_place(x), x.tril()],
+    "joins": lambda x: [torch.cat([x, -x, x[:, :1]], 1), torch.stack([x[0], x[1]], -1), torch.cat([-x[..., 4:], x[..., :4]], -1), F.pad(x, (1, -2, 0, 3), value=2), written_in_place(x), written_under_masks(x), x.tril()],
     "indices": lambda x: [x[:, torch.tensor([3, -1, 0])], x[x.argmax(1) % 2, :, x.argmin(1)], x.gather(2, x.argsort(2)), x.index_select(3, x.argmax(3)[0, 0]), x.scatter(1, x.argmax(1, True), 7.0), x[:, torch.arange(1, 3)]],
     "products": lambda x: [x @ x.mT, x @ x[0, 0, 0], torch.einsum("abcd,abed->ace", x, x), torch.addmm(x[0, 0, :, :6], x[0, 1], x[1, 1].T, alpha=2, beta=0.5), F.scaled_dot_product_attention(x, x, x, is_causal=True), F.scaled_dot_product_attention(x[0], x[1], x[1], x[0, 0, :, :6] > -1), F.scaled_dot_product_attention(x[:, :, :3], x, x, is_causal=True), normalised(x)],
     "rounding": lambda x: [(x * 3).to(torch.float8_e4m3fn).float() + 1, x.softmax(-1).to(torch.float8_e5m2).float(), (x.abs() * 50).byte() / 255],
@@ -61,6 +78,9 @@ MODULES = {
         nn.Sequential(nn.Flatten(2), nn.Conv1d(4, 5, 7, 7)),
     ),
     "norms": lambda: in_turn(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm((6, 8)), nn.RMSNorm(8)),
+    "norms by the statistics of their input": lambda: in_turn(
+        nn.BatchNorm2d(4, track_running_stats=False), nn.InstanceNorm2d(4, affine=True)
+    ),
     "a batch norm in a graph that must be decomposed": lambda: nn.Sequential(
         nn.Conv2d(4, 4, 3, groups=4), nn.BatchNorm2d(4), nn.ReLU6(), Calling(written_in_place)
     ),
@@ -96,6 +116,25 @@ def test_a_path_that_depends_on_a_shape_is_traced_again(c):
     for length in 6, 7, 3, 4, 1, 2, 9, 0:
         x = torch.randn(length, 3)
         torch.testing.assert_close(stand_in(x), model(x))
+
+
+@pytest.mark.parametrize("rope", [rotated, rotated_by_halves])
+def test_the_layers_share_the_signed_sines_of_rope(c, rope):
+    model = Calling(lambda x, angles: rope(rope(x, angles).softmax(-1), angles))
+    stand_in, x, angles = remote(model), torch.randn(2, 4, 6, 8), torch.randn(6, 8)
+    last = program(stand_in, x, angles).operations[-1]
+    assert last.split()[1].count(":") == 4, last
+    torch.testing.assert_close(stand_in(x, angles), model(x, angles))
+
+
+def test_an_image_is_traced_for_its_size_and_any_batch(c):
+    seen = []
+    model = Calling(lambda x: seen.append(x.shape) or F.avg_pool2d(x, 2))
+    stand_in = remote(model)
+    for shape in (2, 3, 4, 6), (5, 3, 4, 6), (2, 3, 8, 6):
+        x = torch.randn(shape)
+        torch.testing.assert_close(stand_in(x), F.avg_pool2d(x, 2))
+    assert [(type(each[2]), each[2]) for each in seen] == [(int, 4), (int, 8)]
 
 
 def test_a_layer_is_few_operations(c):
@@ -148,6 +187,7 @@ def test_large_tensors_pass_through_shared_memory_that_is_used_again(c):
         (Calling(lambda x: x + torch.randn(8)), "randn.* it is random"),
         (Calling(torch.fft.fft), r"fft.* in parts\.0"),
         (Calling(lambda x: x[x > 0]), "depends on the data"),
+        (Calling(lambda x: x.index_put([x > 0], x[0, 0, 0])), "depends on the data"),
         (Calling(lambda x: x if x.sum() > 0 else -x), "torch.export cannot capture"),
         (Calling(lambda x: x.add_(1)), "writes to"),
         (Calling(lambda x: x.long() * 2**40), "does not fit the 32 bits"),

@@ -112,13 +112,17 @@ def _origin(node: torch.fx.Node) -> str:
     return f"{node.target} in {path or 'the model'}" + (f" ({kind})" if kind else "")
 
 
+def _open_dims(x: torch.Tensor) -> list[int]:
+    """An image's sides are fixed: as symbols, they take models that cut it into windows minutes to trace."""
+    dims = range(x.ndim - 2 if x.ndim >= 4 else x.ndim)
+    return [dim for dim in dims if x.shape[dim] > 1]
+
+
 class Capture:
     """One exported graph. The module has the user's as `model`, and returns a list."""
 
     def __init__(self, module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> None:
-        shapes = tuple(
-            {dim: torch.export.Dim.AUTO for dim, length in enumerate(x.shape) if length > 1} for x in inputs
-        )
+        shapes = tuple(dict.fromkeys(_open_dims(x), torch.export.Dim.AUTO) for x in inputs)
         try:
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 exported = torch.export.export(

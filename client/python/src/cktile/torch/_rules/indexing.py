@@ -74,6 +74,21 @@ def _advanced_index(g: Graph, dtype: Type, x: Any, indices: Sequence[Any]) -> Re
     )
 
 
+@rule("index_put")
+def _index_put(
+    g: Graph, dtype: Type, x: Any, indices: Sequence[Any], value: Any, accumulate: bool = False
+) -> Ref:
+    """x[mask] = value, or with whole slices before the mask."""
+    *before, mask = indices
+    if accumulate or any(each is not None for each in before) or mask.dtype != torch.bool:
+        raise LoweringError("cktile has it only for one mask, and without accumulation")
+    rest = x.ndim - len(before) - mask.ndim
+    if math.prod(value.shape[: max(value.ndim - rest, 0)]) != 1:
+        raise LoweringError("the number of its values depends on the data")
+    value = g.reshape(g.tensor(value), value.shape[max(value.ndim - rest, 0) :])
+    return g.map("where({1}, {2}, {0})", dtype, x, g.tensor(mask).select(..., *[None] * rest), value)
+
+
 @rule("scatter")
 def _scatter(
     g: Graph, dtype: Type, x: Any, dim: int, index: Any, source: Any, reduce: str | None = None

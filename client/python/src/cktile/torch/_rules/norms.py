@@ -52,6 +52,11 @@ def _by_channel(g: Graph, x: Ref, vector: Any) -> Ref:
     return g.reshape(g.tensor(vector), (x.shape[1], *[1] * (x.ndim - 2)))
 
 
+def _scaled_by_channel(g: Graph, dtype: Type, x: Ref, weight: Any, bias: Any) -> Ref:
+    x = x if weight is None else g.map(MUL, dtype, x, _by_channel(g, x, weight))
+    return x if bias is None else g.map(ADD, dtype, x, _by_channel(g, x, bias))
+
+
 @rule("group_norm")
 def _group_norm(
     g: Graph,
@@ -64,9 +69,9 @@ def _group_norm(
     *_: Any,
 ) -> Ref:
     rows = g.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
-    result = g.reshape(norm(g, dtype, rows, "layer", 1, eps), x.shape)
-    result = result if weight is None else g.map(MUL, dtype, result, _by_channel(g, x, weight))
-    return result if bias is None else g.map(ADD, dtype, result, _by_channel(g, x, bias))
+    return _scaled_by_channel(
+        g, dtype, g.reshape(norm(g, dtype, rows, "layer", 1, eps), x.shape), weight, bias
+    )
 
 
 @rule("batch_norm")
@@ -83,8 +88,12 @@ def _batch_norm(
     eps: float,
     *_: Any,
 ) -> Ref:
+    if training and mean is not None:
+        raise LoweringError("it updates its running statistics: call eval() on the model first")
     if training:
-        raise LoweringError("it takes the statistics of the batch: call eval() on the model first")
+        return _scaled_by_channel(
+            g, dtype, norm(g, dtype, x.move(1, 0), "layer", x.ndim - 1, eps).move(0, 1), weight, bias
+        )
     gain = g.map("{0} / sqrt({1} + {2})", wide(dtype), 1.0 if weight is None else weight, variance, eps)
     shift = g.map("{0} - {1} * {2}", wide(dtype), 0.0 if bias is None else bias, mean, gain)
     return g.map(ADD, dtype, g.map(MUL, wide(dtype), x, _by_channel(g, x, gain)), _by_channel(g, x, shift))
@@ -104,6 +113,14 @@ def _inferring_batch_norm(
 ) -> list[Ref]:
     """What batch_norm is decomposed into. Its further results are empty."""
     return [_batch_norm(g, x.dtype, x, weight, bias, mean, variance, False, momentum, eps)]
+
+
+@rule("_native_batch_norm_legit")
+def _batch_norm_without_statistics(
+    g: Graph, dtypes: Any, x: Ref, weight: Any, bias: Any, training: bool, momentum: float, eps: float
+) -> list[Ref]:
+    """The same for one that keeps none, such as an instance norm."""
+    return [_batch_norm(g, x.dtype, x, weight, bias, None, None, training, momentum, eps)]
 
 
 def _softmax(log: bool) -> Any:

@@ -81,6 +81,11 @@ def _expand(g: Graph, dtype: Type, x: Ref, shape: Sequence[int], **_: Any) -> Re
     return x.expand([x.shape[i - len(shape)] if length == -1 else length for i, length in enumerate(shape)])
 
 
+@rule("broadcast_in_dim")
+def _broadcast_in_dim(g: Graph, dtype: Type, x: Ref, shape: Sequence[int], dims: Sequence[int]) -> Ref:
+    return x.select(*(slice(None) if dim in dims else None for dim in range(len(shape)))).expand(shape)
+
+
 @rule("expand_as")
 def _expand_as(g: Graph, dtype: Type, x: Any, other: Any) -> Any:
     return x.expand(other.shape)
