@@ -46,7 +46,7 @@ typedef struct ck_rows_operand {
     int64_t offset;
     int64_t begin, end; /* every offset between these may be read, unless there are guards */
     int32_t step, strides[CK_ROWS_RANK];
-    uint8_t dtype;
+    uint8_t dtype, size;
     bool vector; /* whole runs are contiguous and aligned */
     uint8_t first_guard, end_guard;
 } ck_rows_operand;
@@ -101,10 +101,12 @@ typedef struct ck_map_guard {
 typedef struct ck_map_operand {
     void *data; /* where the sum is 0 */
     uint8_t dtype, size;
-    uint8_t place;  /* an input's first cell */
-    uint8_t guards; /* a bit for each */
-    bool vector;    /* every run is contiguous and aligned */
-    bool packed;    /* its offset is the element's number, too */
+    uint8_t place;        /* an input's first cell */
+    uint8_t guards;       /* a bit for each */
+    bool vector;          /* every run is contiguous and aligned */
+    bool packed;          /* its offset is the element's number, too */
+    bool turns_whole;     /* every run along a tile's columns is whole and aligned */
+    uint32_t begin, span; /* without guards, all of these offsets may be read */
     ck_map_sum offset;
 } ck_map_operand;
 
@@ -122,6 +124,7 @@ typedef struct ck_map_args {
     bool is_short, prefetches;
     bool is_dense;                /* all inputs are dense, and have no guards */
     uint8_t vectors;              /* a bit for each input that is `vector`, and has no guards */
+    uint8_t shifted;              /* for each whose rows are contiguous, but not aligned */
     uint8_t turned;               /* and for each that is read along the columns of square tiles */
     uint8_t first_edge, end_edge; /* guards for all operands, which cut no run */
     bool wraps;                   /* a row may end inside a run */
@@ -216,10 +219,13 @@ enum {
 typedef struct ck_normalize_args {
     ck_normalize_plan plan;
     bool is_short, is_dense, prefetches;
-    bool is_plain;     /* all have one type and contiguous rows, and runs are aligned in the target */
+    /* One type, contiguous rows, aligned runs in all but the source, and no bias without a weight. */
+    bool is_plain;
     bool stages_terms; /* the weight and the bias have cells too */
     int32_t image;     /* unless 0, where in shared memory a block collects its rows of a packed target */
     int32_t leader;    /* a role, or -1 where runs start with the row */
+    /* Unless 0, the weight and the bias have a copy for each count of gaps before a row, so far apart. */
+    int32_t copy_pitch;
     int32_t rank;
     ck_rows_operand operands[CK_NORMALIZE_ROLES];
     ck_rows_walk walk;

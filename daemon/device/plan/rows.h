@@ -107,6 +107,9 @@ void ck_linear_split(ck_linear *linear, int dim, int64_t length);
 /* Bounds a sum's magnitude, with each index up to `beyond` past its last. */
 double ck_linear_reach(const ck_linear *linear, const ck_linear_sum *sum, int beyond);
 
+/* The lowest offset of a view, and the one after its highest. Its reach must fit. */
+void ck_linear_bounds(const ck_linear *linear, int view, int64_t *begin, int64_t *end);
+
 /* Whether runs that start at multiples of their length along a dimension are contiguous and aligned. */
 bool ck_linear_allows_vectors(const ck_linear *linear, int view, int run_dim);
 

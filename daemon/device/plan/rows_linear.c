@@ -238,13 +238,13 @@ static bool place_dims(placing *p, bool interleaved)
     return true;
 }
 
-static void find_bounds(const ck_linear *linear, const ck_linear_sum *offset, ck_rows_operand *operand)
+void ck_linear_bounds(const ck_linear *linear, int view, int64_t *begin, int64_t *end)
 {
-    operand->begin = offset->constant;
-    operand->end = offset->constant + 1;
+    const ck_linear_sum *offset = &linear->sums[view];
+    *begin = offset->constant;
+    *end = offset->constant + 1;
     for (int dim = 0; dim < linear->rank; dim++)
-        *(offset->factors[dim] < 0 ? &operand->begin : &operand->end) +=
-            offset->factors[dim] * (linear->dims[dim].length - 1);
+        *(offset->factors[dim] < 0 ? begin : end) += offset->factors[dim] * (linear->dims[dim].length - 1);
 }
 
 bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec)
@@ -260,13 +260,14 @@ bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec)
         operand->data = view->data;
         operand->offset = linear->sums[i].constant;
         operand->dtype = (uint8_t)view->dtype;
+        operand->size = (uint8_t)ck_dtype_bytes(view->dtype, 1);
         operand->vector = !interleaved && ck_linear_allows_vectors(linear, i, spec->run_dim);
         operand->first_guard = (uint8_t)(i > 0 ? linear->guard_ends[i - 1] : 0);
         operand->end_guard = (uint8_t)linear->guard_ends[i];
         fits &= ck_linear_reach(linear, &linear->sums[i], CK_ROWS_RUN) < 0x1p56 &&
                 place_sum(&p, &linear->sums[i], (uint32_t *)&operand->step, (uint32_t *)operand->strides);
         if (fits)
-            find_bounds(linear, &linear->sums[i], operand);
+            ck_linear_bounds(linear, i, &operand->begin, &operand->end);
     }
     for (int i = 0; i < linear->guard_count; i++) {
         const ck_linear_sum *sum = ck_linear_guard(linear, i);

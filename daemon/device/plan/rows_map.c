@@ -8,6 +8,9 @@
 #define MOST_CELLS (CK_ROWS_SHARED / CK_ROWS_PIECE / 64)
 /* For each unit. A smaller map is done sooner by more threads. */
 #define LEAST_WIDE_ELEMENTS INT64_C(8192)
+/* With shorter rows or fewer elements, too many of an input's shifted runs would need mending. */
+#define LEAST_SHIFTED_LENGTH 32
+#define LEAST_SHIFTED_SPAN 4096
 #define MOST_PREFETCHED_BYTES 64 /* of a thread */
 /* Of a thread, for an element: with one operand, guard or addition, and with a step of the general kernel. */
 #define OPERAND_CLOCKS 40.0
@@ -233,15 +236,42 @@ static bool arrange(ck_linear *linear)
     return false;
 }
 
-/* Whether an input's runs along the columns of a tile are whole and aligned. */
-static bool can_turn(const ck_linear *linear, int view, const ck_map_args *args)
+/* Whether a view's runs along the columns of a tile are whole and aligned. */
+static bool has_aligned_columns(const ck_linear *linear, int view, const ck_map_args *args)
 {
-    const ck_map_operand *input = &args->inputs[view - 1];
     for (int edge = args->first_edge; edge < args->end_edge; edge++)
         if (linear->limits[edge] % CK_ROWS_RUN != 0)
             return false;
-    return (input->size == 2 || input->size == 4) && !input->guards && !input->vector &&
-           ck_linear_allows_vectors(linear, view, 1);
+    return ck_linear_allows_vectors(linear, view, 1);
+}
+
+/* Before any dimension is lengthened. */
+static void place_bounds(const ck_linear *linear, int view, ck_map_operand *input)
+{
+    int64_t begin = 0, end = 0;
+    if (ck_linear_reach(linear, &linear->sums[view], 0) > 0x1p56)
+        return;
+    ck_linear_bounds(linear, view, &begin, &end);
+    input->begin = (uint32_t)(begin - linear->sums[view].constant);
+    input->span = (uint32_t)(end - begin);
+}
+
+/* The widest way that it allows: as vectors, turned, shifted, or else element by element. */
+static void choose_reading(const ck_linear *linear, int view, bool tiled, ck_map_args *args)
+{
+    ck_map_operand *input = &args->inputs[view - 1];
+    const int64_t *strides = linear->sums[view].factors;
+    const bool may_shift = input->span >= LEAST_SHIFTED_SPAN;
+    if (input->vector && !input->guards)
+        args->vectors |= 1 << (view - 1);
+    if (input->vector || input->guards || (input->size != 2 && input->size != 4))
+        return;
+    if (strides[0] == 1) {
+        args->shifted |= (may_shift && linear->dims[0].length >= LEAST_SHIFTED_LENGTH) << (view - 1);
+    } else if (tiled && !args->wraps && strides[1] == 1) {
+        input->turns_whole = has_aligned_columns(linear, view, args);
+        args->turned |= (input->turns_whole || may_shift) << (view - 1);
+    }
 }
 
 static bool place_sum(const ck_linear *linear, const ck_linear_sum *from, ck_map_sum *sum)
@@ -322,6 +352,8 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
         return false;
     if (linear.rank == 0)
         linear.dims[linear.rank++].length = 1;
+    for (int view = 1; view < linear.view_count; view++)
+        place_bounds(&linear, view, &args->inputs[view - 1]);
     const int own_guards = linear.guard_count;
     const bool tiled = arrange(&linear);
     args->first_edge = (uint8_t)(tiled ? own_guards : linear.guard_count);
@@ -332,10 +364,8 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
     for (int view = 0; view < linear.view_count; view++) {
         ck_map_operand *operand = view > 0 ? &args->inputs[view - 1] : &args->output;
         fits &= place_operand(&linear, view, args, operand);
-        if (view > 0 && operand->vector && !operand->guards)
-            args->vectors |= 1 << (view - 1);
-        if (view > 0 && tiled && !args->wraps && can_turn(&linear, view, args))
-            args->turned |= 1 << (view - 1);
+        if (view > 0)
+            choose_reading(&linear, view, tiled, args);
     }
     args->is_dense =
         args->count % CK_ROWS_RUN == 0 && args->head == 0 && args->vectors == (1 << args->input_count) - 1;

@@ -13,6 +13,9 @@
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
 #define SECTOR_BYTES 32
+/* Copying a weight or a bias takes a launch, which pays with so many rows, and elements for each unit. */
+#define LEAST_COPYING_ROWS 64
+#define LEAST_COPYING_ELEMENTS INT64_C(32768)
 /* Of a thread: for its part in a row, and for a run of one operand. */
 #define ROW_CLOCKS 1200.0
 #define VECTOR_CLOCKS 250.0
@@ -150,13 +153,56 @@ static bool is_packed(const ck_normalize_args *args, int role)
     return operand->step == 1;
 }
 
-static bool is_plain(const ck_normalize_args *args)
+static bool are_alike(const ck_normalize_args *args)
 {
     const ck_rows_operand *target = &args->operands[CK_NORMALIZE_TARGET];
-    bool plain = target->vector || args->leader == CK_NORMALIZE_TARGET;
+    const bool adds_only =
+        args->operands[CK_NORMALIZE_BIAS].dtype && !args->operands[CK_NORMALIZE_WEIGHT].dtype;
+    bool alike = !adds_only && (target->vector || args->leader == CK_NORMALIZE_TARGET);
     for (const ck_rows_operand *each = args->operands; each < args->operands + CK_NORMALIZE_ROLES; each++)
-        plain &= each->dtype == CK_NONE || (each->dtype == target->dtype && each->step == 1);
-    return plain;
+        alike &= each->dtype == CK_NONE || (each->dtype == target->dtype && each->step == 1);
+    return alike;
+}
+
+/* So that every row finds whole, aligned runs, the copies start at each place in a piece, with room around.
+ */
+static void copy_term(ck_launcher *launcher, const ck_view *view, const ck_normalize_args *args,
+                      ck_rows_operand *term)
+{
+    const int64_t lengths[] = {CK_ROWS_PIECE / ck_dtype_bytes(view->dtype, 1), args->plan.length};
+    void *const copies =
+        launcher->scratch(launcher, ck_dtype_bytes(view->dtype, lengths[0] * args->copy_pitch));
+    ck_view from, to;
+    ck_view_of_memory(&from, view->dtype, (char *)term->data + ck_dtype_bytes(view->dtype, term->offset), 2,
+                      lengths, (int64_t[]){0, 1});
+    ck_view_of_memory(&to, view->dtype, copies, 2, lengths, (int64_t[]){args->copy_pitch, 1});
+    ck_plan_copy(launcher, &from, &to);
+    term->data = copies;
+    term->offset = 0;
+}
+
+/* Whether the weight and the bias are aligned as the target is, if need be by copies. */
+static bool align_terms(ck_launcher *launcher, const ck_view *const *views, ck_normalize_args *args)
+{
+    const ck_normalize_plan *plan = &args->plan;
+    const int64_t pitch = ck_round_up(plan->length + CK_ROWS_RUN - 1, CK_ROWS_RUN) + 1;
+    int64_t bytes = 0;
+    bool shared_by_rows = true;
+    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++) {
+        bytes += views[role]->dtype != CK_NONE ? CK_ROWS_PIECE * pitch : 0;
+        for (int dim = 1; dim < args->rank; dim++)
+            shared_by_rows &= args->operands[role].strides[dim] == 0;
+    }
+    if (args->is_dense || bytes == 0)
+        return true;
+    if (!shared_by_rows || plan->rows < LEAST_COPYING_ROWS || 2 * bytes > ck_scratch_room(launcher) ||
+        (int64_t)plan->rows * plan->length < LEAST_COPYING_ELEMENTS * launcher->gpu->units)
+        return false;
+    args->copy_pitch = (int32_t)pitch;
+    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
+        if (views[role]->dtype != CK_NONE)
+            copy_term(launcher, views[role], args, &args->operands[role]);
+    return true;
 }
 
 /* Whether small teams that stored their own rows would leave sectors partly written. */
@@ -254,6 +300,6 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
-    args.is_plain = is_plain(&args) && !args.stages_terms;
+    args.is_plain = are_alike(&args) && !args.stages_terms && align_terms(launcher, views, &args);
     launch(launcher, views, &args.plan, sizeof args, g);
 }

@@ -11,8 +11,14 @@
 #define ROUNDS_ITEMS 8
 /* With rows of no more, a thread has too few loads in flight, so blocks prefetch. */
 #define SHORT_ROW_ITEMS 12
-/* So many threads read neighbouring outputs, where they can. */
+/* An unaligned row of no more has one thread, since finding its ends costs more than summing it. */
+#define LONE_ROW_BYTES 96
+/* So many threads read neighbouring outputs, where they can, and so many at least. */
 #define ACROSS_SHIFT 5
+#define LEAST_ACROSS_SHIFT 4
+/* Blocks that do not all fit at once fill the device so many times, so that a thin last fill counts little.
+ */
+#define LEAST_FILLS 4
 /* Keeps the counts of a split within 32 bits. */
 #define MOST_ITEMS (INT64_C(1) << 28)
 /* Of a thread: for a run, and for its part in a result. */
@@ -27,20 +33,42 @@ typedef struct grid {
     int64_t kept_blocks, splits, split_items;
 } grid;
 
-/* Of `kept` items, each with `summed` items to sum. A split keeps `split_bytes` in scratch. */
-static grid choose_grid(const ck_launcher *launcher, int64_t kept, int64_t summed, bool across,
-                        int64_t split_bytes)
+/* `kept` items, each with `summed` items to sum. */
+typedef struct extent {
+    int64_t kept, summed;
+    bool across;
+    int64_t lone_items; /* a row of no more needs no team */
+} extent;
+
+static int64_t blocks_for(extent e, int team_shift)
 {
-    const int64_t units = launcher->gpu->units;
-    const int most = THREADS_SHIFT - (across ? (int)ck_min(ck_ceil_log2(kept), ACROSS_SHIFT) : 0);
-    grid g = {.team_shift = (int)ck_min(ck_ceil_log2(ck_ceil_div(summed, 4 * CK_REDUCTION_DEPTH)), most)};
+    return ck_max(ck_ceil_div(e.kept, CK_ROWS_THREADS >> team_shift), 1);
+}
+
+static int choose_team_shift(int64_t units, extent e)
+{
+    const int most = THREADS_SHIFT - (e.across ? (int)ck_min(ck_ceil_log2(e.kept), ACROSS_SHIFT) : 0);
+    int shift = (int)ck_min(ck_ceil_log2(ck_ceil_div(e.summed, 4 * CK_REDUCTION_DEPTH)), most);
     /* A team along a row reads whole sectors. Where the device has room, it grows on. */
-    const int least = summed > SHORT_ROW_ITEMS ? 2 : summed > 2;
-    while (g.team_shift < most && INT64_C(1) << g.team_shift < summed &&
-           ((!across && g.team_shift < least) || kept < units * (CK_ROWS_THREADS >> g.team_shift)))
-        g.team_shift++;
-    g.kept_blocks = ck_max(ck_ceil_div(kept, CK_ROWS_THREADS >> g.team_shift), 1);
-    g.splits = ck_min(units * BLOCKS_PER_UNIT / g.kept_blocks, (summed >> g.team_shift) / LEAST_ITEMS);
+    const int least = e.summed > SHORT_ROW_ITEMS ? 2 : e.summed > ck_max(e.lone_items, 2);
+    while (shift < most && INT64_C(1) << shift < e.summed &&
+           ((!e.across && shift < least) || e.kept < units * (CK_ROWS_THREADS >> shift)))
+        shift++;
+    const int64_t fill = units * BLOCKS_PER_UNIT;
+    while (shift < THREADS_SHIFT - LEAST_ACROSS_SHIFT && e.summed >> (shift + 1) >= LEAST_ITEMS &&
+           blocks_for(e, shift) > fill && blocks_for(e, shift) < LEAST_FILLS * fill)
+        shift++;
+    return shift;
+}
+
+/* A split keeps `split_bytes` in scratch. */
+static grid choose_grid(const ck_launcher *launcher, extent e, int64_t split_bytes)
+{
+    const int64_t fill = (int64_t)launcher->gpu->units * BLOCKS_PER_UNIT, summed = e.summed;
+    grid g = {.team_shift = choose_team_shift(launcher->gpu->units, e)};
+    g.kept_blocks = blocks_for(e, g.team_shift);
+    g.splits = ck_min((g.kept_blocks > fill ? LEAST_FILLS * fill : fill) / g.kept_blocks,
+                      (summed >> g.team_shift) / LEAST_ITEMS);
     g.splits = ck_max(split_bytes ? ck_min(g.splits, launcher->scratch_limit / split_bytes) : 1, 1);
     g.split_items = ck_round_up(ck_ceil_div(ck_max(summed, 1), g.splits), CK_REDUCTION_DEPTH << g.team_shift);
     g.splits = ck_ceil_div(ck_max(summed, 1), g.split_items);
@@ -85,7 +113,8 @@ static void join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck
     args.from = partials;
     args.items = splits;
     args.across = splits <= args.kept.count / LEAST_ITEMS;
-    launch_general(launcher, &args, choose_grid(launcher, args.kept.count, splits, args.across, 0));
+    launch_general(launcher, &args,
+                   choose_grid(launcher, (extent){args.kept.count, splits, .across = args.across}, 0));
 }
 
 static void plan_general(ck_launcher *launcher, const ck_reduce *reduce)
@@ -93,7 +122,8 @@ static void plan_general(ck_launcher *launcher, const ck_reduce *reduce)
     ck_reduction_general_args args = general_args(reduce);
     args.items = args.summed.count;
     args.across = args.kept.rank > 0 && reduce->src.desc.strides[args.kept.rank - 1] == 1;
-    const grid g = choose_grid(launcher, args.kept.count, args.items, args.across, partial_bytes(reduce));
+    const grid g = choose_grid(launcher, (extent){args.kept.count, args.items, .across = args.across},
+                               partial_bytes(reduce));
     if (g.splits > 1)
         args.to = launcher->scratch(launcher, g.splits * partial_bytes(reduce));
     launch_general(launcher, &args, g);
@@ -157,6 +187,13 @@ static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reducti
     return summed <= MOST_ITEMS && kept <= INT32_MAX && (contiguous || reduce->arithmetic != CK_F64);
 }
 
+static extent extent_of(const ck_reduction_args *args, ck_rows_kernel kernel)
+{
+    const bool unaligned = kernel == CK_KERNEL_REDUCE_ROWS && !args->is_dense;
+    return (extent){args->kept_items, args->summed_items, args->across,
+                    unaligned ? LONE_ROW_BYTES / ck_dtype_bytes(args->source.dtype, CK_ROWS_RUN) : 0};
+}
+
 /* Where a thread has few items, starting it would cost more than they do. Its team must need no barrier. */
 static int32_t rounds_for(const ck_launcher *launcher, grid g, const ck_reduction_args *args)
 {
@@ -179,8 +216,7 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
     ck_reduction_args args;
     ck_rows_kernel kernel = CK_KERNEL_REDUCE_GENERAL;
     direct = direct && find_walk(reduce, &target, &args, &kernel) &&
-             choose_grid(launcher, args.kept_items, args.summed_items, args.across, partial_bytes(reduce))
-                     .splits == 1;
+             choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce)).splits == 1;
     if (!direct) {
         ck_error unused;
         target.dtype = CK_F32;
@@ -189,8 +225,7 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         if (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &target, &args, &kernel))
             return false;
     }
-    const grid g =
-        choose_grid(launcher, args.kept_items, args.summed_items, args.across, partial_bytes(reduce));
+    const grid g = choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce));
     args.team_shift = g.team_shift;
     args.split_items = (uint32_t)g.split_items;
     args.outputs = ck_desc_count(&reduce->dst.desc);

@@ -161,6 +161,12 @@ CK_DEVICE uint32_t shuffle_xor_word(uint32_t word, int mask)
     return __shfl_xor_sync(~0u, word, mask);
 }
 
+/* Of bits that are not all zero. */
+CK_DEVICE int lowest_bit(uint32_t bits)
+{
+    return __ffs(bits) - 1;
+}
+
 /* Byte i of the result is byte (selector >> 4i) & 7 of high:low. */
 CK_DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector)
 {
@@ -240,6 +246,11 @@ CK_DEVICE uint32_t shuffle_word(uint32_t word, int lane)
 CK_DEVICE uint32_t shuffle_xor_word(uint32_t word, int mask)
 {
     return shuffle_word(word, (thread_id() % wave_size) ^ mask);
+}
+
+CK_DEVICE int lowest_bit(uint32_t bits)
+{
+    return __builtin_ctz(bits);
 }
 
 CK_DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector)

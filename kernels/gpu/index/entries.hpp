@@ -8,15 +8,6 @@
 namespace ck
 {
 
-CK_DEVICE int lowest_bit(uint32_t bits)
-{
-#if defined(CK_ARCH_NVIDIA)
-    return __ffs(bits) - 1;
-#else
-    return __builtin_ctz(bits);
-#endif
-}
-
 /* Between the bits of an f32 and its key. */
 CK_DEVICE uint32_t narrow_key(uint32_t bits)
 {

@@ -54,11 +54,6 @@ template <int Threads> struct Cells {
         }
     }
 
-    template <class T> CK_DEVICE void put_element(int i, T element) const
-    {
-        store(from(i * sizeof(T) / CK_ROWS_PIECE).first + i * sizeof(T) % CK_ROWS_PIECE, element);
-    }
-
     template <class Run> CK_DEVICE Run get() const
     {
         if constexpr (sizeof(Run) <= sizeof(Piece)) {
@@ -80,6 +75,13 @@ template <int Threads> struct Cells {
         CK_UNROLL
         for (int i = 0; i < cells_of_run(sizeof(T)); i++)
             stage_piece<bytes>(from(i).first, run + i * bytes / sizeof(T));
+    }
+
+    template <class T> CK_DEVICE void stage(Pieces<T> run) const
+    {
+        CK_UNROLL
+        for (int i = 0; i < run.count; i++)
+            stage_piece(from(i).first, run.first + i * run.pitch);
     }
 };
 

@@ -1,5 +1,6 @@
 /* Maps over linear views. kernels/tile/rows_args.h says how they work. */
 #include "kernels/gpu/rows/map_machine.hpp"
+#include "kernels/gpu/rows/map_shifts.hpp"
 #include "kernels/gpu/rows/map_walk.hpp"
 
 namespace ck
@@ -61,28 +62,46 @@ template <class Value, int Threads, int Runs> struct Tile {
     /* For an input that is broadcast along the rows. */
     template <class T> CK_DEVICE void stage_repeated(const ck_map_operand &input, const Words &offsets) const
     {
-        using Run = Packed<T, run_length>;
-        constexpr typename Run::Word ones = ~typename Run::Word{0} / static_cast<T>(~T{0});
         T elements[Runs];
         CK_UNROLL
         for (int k = 0; k < Runs; k++)
             elements[k] = *address_in<const T>(input, offsets[k]);
         CK_UNROLL
-        for (int k = 0; k < Runs; k++) {
-            Run run;
-            CK_UNROLL
-            for (auto &word : run.words)
-                word = elements[k] * ones;
-            cells.from(input.place).template of_run<T>(k).put(run);
+        for (int k = 0; k < Runs; k++)
+            cells.from(input.place).template of_run<T>(k).put(repeated(elements[k]));
+    }
+
+    /* The few runs that leave their row, or that lie at the input's end, are mended afterwards. */
+    template <class T>
+    CK_DEVICE void stage_shifted(const ck_map_operand &input, const Words &offsets,
+                                 const Words &carries) const
+    {
+        const Cells<Threads> to = cells.from(input.place);
+        uint32_t unfinished = load_shifted<T>(input, offsets,
+                                              [&](int k, const Packed<T, run_length> &run)
+                                                  CK_LAMBDA { to.template of_run<T>(k).put(run); });
+        CK_UNROLL
+        for (int k = 0; k < Runs; k++)
+            unfinished |= carries[k] ? 1U << k : 0;
+        CK_NO_UNROLL
+        for (; unfinished; unfinished &= unfinished - 1) {
+            const int k = lowest_bit(unfinished);
+            const Cells<Threads> own = to.template of_run<T>(k);
+            own.put(mended<T>(input, {word_at(offsets, k), word_at(carries, k)},
+                              own.template get<Packed<T, run_length>>()));
         }
     }
 
     /* Those that pass through registers. */
-    CK_DEVICE void stage_other(const ck_map_operand &input, const Indices &index) const
+    CK_DEVICE void stage_other(int which, const Indices &index) const
     {
+        const ck_map_operand &input = args.inputs[which];
         const Words offsets = index.sums(args, input.offset);
         with_map_size<Value>(input.size, [&](auto bits) CK_LAMBDA {
             using T = decltype(bits);
+            if constexpr (can_shift<T>)
+                if (args.shifted >> which & 1)
+                    return stage_shifted<T>(input, offsets, index.carries);
             if (input.guards || (input.vector && !has_whole_runs))
                 stage_guarded<T>(input, index.inside);
             else if (args.wraps)
@@ -127,18 +146,23 @@ template <class Value, int Threads, int Runs> struct Tile {
         const uint32_t vectors = has_whole_runs ? args.vectors : 0;
         const uint32_t others = ((1U << args.input_count) - 1) & ~vectors & ~(turns ? args.turned : 0);
         CK_NO_UNROLL
-        for (int i = 0; vectors >> i; i++) {
-            const ck_map_operand &input = args.inputs[i];
-            if (!(vectors >> i & 1))
-                continue;
+        for (uint32_t left = vectors; left; left &= left - 1) {
+            const ck_map_operand &input = args.inputs[lowest_bit(left)];
             const Words offsets = index.sums(args, input.offset);
             with_map_size<Value>(input.size,
                                  [&](auto bits) CK_LAMBDA { stage_vectors<decltype(bits)>(input, offsets); });
         }
+        /* There are too few registers to load all shifted runs at once, so they wait in the last cache. */
         CK_NO_UNROLL
-        for (int i = 0; others >> i; i++)
-            if (others >> i & 1)
-                stage_other(args.inputs[i], index);
+        for (uint32_t left = Runs > 1 ? args.shifted : 0; left; left &= left - 1) {
+            const ck_map_operand &input = args.inputs[lowest_bit(left)];
+            for (const uint32_t offset : index.sums(args, input.offset).v)
+                prefetch_line(static_cast<const char *>(input.data) +
+                              int64_t{static_cast<int32_t>(offset)} * input.size);
+        }
+        CK_NO_UNROLL
+        for (uint32_t left = others; left; left &= left - 1)
+            stage_other(lowest_bit(left), index);
     }
 
     /*
@@ -155,11 +179,12 @@ template <class Value, int Threads, int Runs> struct Tile {
     template <class Visit> CK_DEVICE void for_each_turned(Visit visit) const
     {
         CK_NO_UNROLL
-        for (int i = 0; args.turned >> i; i++) {
-            if (args.turned >> i & 1 && args.inputs[i].size == 2)
-                visit(args.inputs[i], uint16_t{});
-            else if (args.turned >> i & 1)
-                visit(args.inputs[i], uint32_t{});
+        for (uint32_t left = args.turned; left; left &= left - 1) {
+            const ck_map_operand &input = args.inputs[lowest_bit(left)];
+            if (input.size == 2)
+                visit(input, uint16_t{});
+            else
+                visit(input, uint32_t{});
         }
     }
 
@@ -173,13 +198,27 @@ template <class Value, int Threads, int Runs> struct Tile {
         const Indices index(args, elements);
         for_each_turned([&](const ck_map_operand &input, auto bits) CK_LAMBDA {
             using T = decltype(bits);
+            constexpr int length = CK_ROWS_PIECE / sizeof(T), count = run_length / length;
             const Words offsets = index.sums(args, input.offset);
+            const auto place_of = [&](int k, int piece) CK_LAMBDA {
+                return turned_element<T>(input, across + k * leap / side, along + piece * length);
+            };
+            const auto put = [&](int k, const Packed<T, run_length> &run) CK_LAMBDA {
+                CK_UNROLL
+                for (int i = 0; i < count; i++)
+                    store(place_of(k, i), bit_cast<Vec<Piece, count>>(run)[i]);
+            };
+            if (!input.turns_whole) {
+                CK_NO_UNROLL
+                for (uint32_t left = load_shifted<T>(input, offsets, put); left; left &= left - 1)
+                    put(lowest_bit(left), load_at_end<T>(input, word_at(offsets, lowest_bit(left))));
+                return;
+            }
             CK_UNROLL
             for (int k = 0; k < Runs; k++) {
                 CK_UNROLL
-                for (uint32_t i = 0; i < run_length; i += CK_ROWS_PIECE / sizeof(T))
-                    stage_piece(turned_element<T>(input, across + k * leap / side, along + i),
-                                address_in<const T>(input, offsets[k]) + i);
+                for (int i = 0; i < count; i++)
+                    stage_piece(place_of(k, i), address_in<const T>(input, offsets[k]) + i * length);
             }
         });
     }

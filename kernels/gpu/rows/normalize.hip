@@ -48,7 +48,7 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     /* Of the row, in elements. */
     CK_DEVICE int misalignment_of(int role) const
     {
-        const uint32_t shift = stored_bytes(args.operands[role]) / 4 + 1;
+        const uint32_t shift = args.operands[role].size / 4 + 1;
         const uint32_t address = reinterpret_cast<uintptr_t>(args.operands[role].data);
         return ((address >> shift) + static_cast<uint32_t>(origins[role])) & ((CK_ROWS_PIECE >> shift) - 1);
     }
@@ -77,6 +77,22 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
             visit(k, column, Dense ? whole_run : seat.mask_at(column));
     }
 
+    /* A run of f64 has four pieces. So that neighbours touch neighbours, a dense team deals them out in turn.
+     */
+    CK_DEVICE bool deals_pieces() const
+    {
+        return is_wide<T> && args.is_dense && args.is_plain;
+    }
+
+    template <class Bits> CK_DEVICE Pieces<Bits> pieces_at(Bits *row, int column) const
+    {
+        constexpr int length = CK_ROWS_PIECE / sizeof(Bits);
+        if (!deals_pieces())
+            return {row + column, length};
+        const int first = column - seat.member * run_length;
+        return {row + first + seat.member * length, minimum(seat.team, (end - first) / run_length) * length};
+    }
+
     CK_DEVICE void stage(int role) const
     {
         const ck_rows_operand &operand = args.operands[role];
@@ -87,13 +103,13 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
             const int64_t row = origins[role];
             const bool inner = aligned && row - run_length >= operand.begin &&
                                row + args.plan.length + run_length <= operand.end;
-            if (Dense || inner) {
-                const Bits *from = data + row + begin;
+            if (Dense || deals_pieces() || inner) {
+                const Bits *const first = data + row;
                 Own to = cells_of(role);
                 CK_NO_UNROLL
-                for (int left = runs; left > 0;
-                     left--, from += seat.team * run_length, to = to.template of_run<Bits>(1))
-                    to.stage(from);
+                for (int column = begin; column < end;
+                     column += seat.team * run_length, to = to.template of_run<Bits>(1))
+                    to.stage(pieces_at(first, column));
                 return;
             }
             for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
@@ -168,13 +184,13 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
             using Bits = typename decltype(tag)::Bits;
             const auto stored = narrow(tag, RunOf<T>{{value}});
             error = widen<T>(tag, stored)[0] - value;
-            CK_UNROLL
-            for (int i = 0; i < run_length - 1; i++) {
-                if (i < before)
-                    cells.put_element(i, stored[0]);
-                if (i < after)
-                    cells.template of_run<Bits>(runs - 1).put_element(run_length - 1 - i, stored[0]);
-            }
+            using Run = Packed<Bits, run_length>;
+            const Own last_cells = cells.template of_run<Bits>(runs - 1);
+            if (before > 0)
+                cells.put(spliced(repeated(stored[0]), before, cells.template get<Run>()));
+            if (after > 0)
+                last_cells.put(
+                    spliced(last_cells.template get<Run>(), run_length - after, repeated(stored[0])));
         });
         return error * error * static_cast<T>(before + after);
     }
@@ -199,7 +215,7 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     {
         const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
         const int64_t first = target.offset + int64_t{block_id()} * (block_rows() * args.plan.length);
-        return static_cast<char *>(target.data) + first * stored_bytes(target);
+        return static_cast<char *>(target.data) + first * target.size;
     }
 
     CK_DEVICE int image_head() const
@@ -217,61 +233,49 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     {
         const uint32_t rows = minimum<uint32_t>(args.plan.rows - block_id() * block_rows(), block_rows());
         const int head = image_head();
-        const int tail = head + rows * args.plan.length * stored_bytes(args.operands[CK_NORMALIZE_TARGET]);
+        const int tail = head + rows * args.plan.length * args.operands[CK_NORMALIZE_TARGET].size;
         const char *from = shared_memory() + args.image;
         char *to = first_result() - head;
+        const int first = head ? CK_ROWS_PIECE : 0, last = tail & -CK_ROWS_PIECE;
         barrier();
         CK_NO_UNROLL
-        for (int at = thread_id() * CK_ROWS_PIECE; at < tail; at += CK_ROWS_THREADS * CK_ROWS_PIECE) {
-            if (at >= head && at + CK_ROWS_PIECE <= tail) {
-                store(to + at, load<Piece>(from + at));
-                continue;
-            }
-            CK_NO_UNROLL
-            for (int part = maximum(at, head); part < minimum(at + CK_ROWS_PIECE, tail); part += 2)
-                store(to + part, load<uint16_t>(from + part));
-        }
-    }
-
-    /* Of a contiguous row, and with no access outside it. */
-    template <class Bits> CK_DEVICE Packed<Bits, run_length> load_within(const Bits *run, int column) const
-    {
-        constexpr int reach = run_length + CK_ROWS_PIECE / sizeof(Bits);
-        if (Dense || (is_wide<T> && args.is_dense))
-            return load_packed<Bits, run_length>(run, 1, run_length, true);
-        if (column >= 0 && column + reach <= args.plan.length)
-            return ShiftedRun<Bits>::request(run).align();
-        return load_elements(run, 1, seat.mask_at(column));
+        for (int at = first + thread_id() * CK_ROWS_PIECE; at < last; at += CK_ROWS_THREADS * CK_ROWS_PIECE)
+            store(to + at, load<Piece>(from + at));
+        const int part =
+            thread_id() < CK_ROWS_PIECE / 2 ? 2 * thread_id() : last + 2 * thread_id() - CK_ROWS_PIECE;
+        if (part >= head && part < tail && (part < first || thread_id() >= CK_ROWS_PIECE / 2))
+            store(to + part, load<uint16_t>(from + part));
     }
 
     /* The usual case chooses its types and accesses once, and not for each run. */
-    template <class Tag, class Change>
-    CK_DEVICE void write_plain(Tag tag, bool terms, char *row, Change change) const
+    template <bool Weighs, bool Adds, class Tag, class Change>
+    CK_DEVICE void write_plain(Tag tag, char *row, Change change) const
     {
         using Bits = typename Tag::Bits;
         const auto row_of = [&](int role) CK_LAMBDA {
-            return static_cast<const Bits *>(args.operands[role].data) + origins[role];
+            return static_cast<const Bits *>(args.operands[role].data) + origins[role] +
+                   lead * args.copy_pitch;
         };
         const Bits *const weight = row_of(CK_NORMALIZE_WEIGHT), *const bias = row_of(CK_NORMALIZE_BIAS);
         int column = begin;
         for_each_held<Bits>([&](Own at) CK_LAMBDA {
             StoredRun<Tag> weights = {}, biases = {};
-            if (terms && has(CK_NORMALIZE_WEIGHT))
-                weights = load_within(weight + column, column);
-            if (terms && has(CK_NORMALIZE_BIAS))
-                biases = load_within(bias + column, column);
+            if (Weighs)
+                weights = pieces_at(weight, column).load();
+            if (Adds)
+                biases = pieces_at(bias, column).load();
             RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
             change(run);
-            if (terms && has(CK_NORMALIZE_WEIGHT))
+            if (Weighs)
                 apply_term(CK_NORMALIZE_WEIGHT, run, widen<T>(tag, weights));
-            if (terms && has(CK_NORMALIZE_BIAS))
+            if (Adds)
                 apply_term(CK_NORMALIZE_BIAS, run, widen<T>(tag, biases));
-            Bits *const to = reinterpret_cast<Bits *>(row) + column;
+            const Pieces<Bits> to = pieces_at(reinterpret_cast<Bits *>(row), column);
             const StoredRun<Tag> stored = narrow(tag, run);
             if (Dense || (column >= 0 && column + run_length <= args.plan.length))
-                store_packed(to, 1, run_length, true, stored);
+                to.store(stored);
             else
-                for_each_element(to, 1, seat.mask_at(column),
+                for_each_element(to.first, 1, seat.mask_at(column),
                                  [&](int i, Bits *each) CK_LAMBDA { *each = stored[i]; });
             column += seat.team * run_length;
         });
@@ -301,12 +305,19 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     {
         const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
         const bool collects = !Clustered && args.image;
-        char *row = static_cast<char *>(target.data) + origins[CK_NORMALIZE_TARGET] * stored_bytes(target);
+        char *row = static_cast<char *>(target.data) + origins[CK_NORMALIZE_TARGET] * target.size;
         if (collects)
             row = shared_memory() + args.image + image_head() +
-                  (thread_id() >> args.plan.team_shift) * args.plan.length * stored_bytes(target);
+                  (thread_id() >> args.plan.team_shift) * args.plan.length * target.size;
         if (args.is_plain)
-            with_source_type([&](auto tag) CK_LAMBDA { write_plain(tag, terms, row, change); });
+            with_source_type([&](auto tag) CK_LAMBDA {
+                if (terms && has(CK_NORMALIZE_BIAS))
+                    write_plain<true, true>(tag, row, change);
+                else if (terms && has(CK_NORMALIZE_WEIGHT))
+                    write_plain<true, false>(tag, row, change);
+                else
+                    write_plain<false, false>(tag, row, change);
+            });
         else
             write_any(terms, row, change);
         if (collects)
@@ -337,8 +348,7 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     {
         const ck_rows_operand &operand = args.operands[role];
         for_each_run([&](int, int column, uint32_t) CK_LAMBDA {
-            prefetch_line(static_cast<const char *>(operand.data) +
-                          offset_of(role, column) * stored_bytes(operand));
+            prefetch_line(static_cast<const char *>(operand.data) + offset_of(role, column) * operand.size);
         });
     }
 
@@ -346,7 +356,7 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
     CK_DEVICE void prefetch_source() const
     {
         const ck_rows_operand &source = args.operands[CK_NORMALIZE_SOURCE];
-        const int size = stored_bytes(source), rows = CK_ROWS_THREADS >> args.plan.team_shift;
+        const int size = source.size, rows = CK_ROWS_THREADS >> args.plan.team_shift;
         if (end > begin)
             prefetch_ahead(source.data, offset_of(CK_NORMALIZE_SOURCE, begin) * size,
                            (end - begin + (rows - 1) * args.plan.length) * size, source.end * size);

@@ -4,9 +4,10 @@
  *   Value                   the arithmetic
  *   lead                    so many gaps come before the row's first element
  *   for_each(visit)         calls visit(run) for each
- *   fill(value)             puts it in the gaps, as nearly as they can hold it. Returns the squares of the
- * errors negate() write(terms, change)    stores each after change(run), times the weight plus the bias if
- * `terms` share(moments)          in a cluster, returns those of all the row's chunks. Otherwise null
+ *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
+ *   negate()                changes the sign of each
+ *   write(terms, change)    stores each after change(run), times the weight plus the bias if `terms`
+ *   share(moments)          in a cluster, returns those of all the row's chunks. Otherwise null
  */
 #ifndef CK_GPU_ROWS_NORMALIZE_HPP
 #define CK_GPU_ROWS_NORMALIZE_HPP

@@ -67,8 +67,9 @@ template <class T, Layout Is, bool Sums> struct Reducer {
             for (int i = 0; i < Depth; i++)
                 if (i == 0 || item + i * team < end)
                     batch[i] = request(item + i * team);
+            /* Backwards, or ptxas would wait for the first before it has requested the others. */
             CK_UNROLL
-            for (int i = 0; i < Depth; i++)
+            for (int i = Depth - 1; i >= 0; i--)
                 if (i == 0 || item + i * team < end)
                     take(item + i * team, batch[i]);
         }
@@ -80,6 +81,16 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         using Bits = typename Tag::Bits;
         constexpr int depth = sizeof(Bits) == 8 ? CK_REDUCTION_DEPTH / 2 : CK_REDUCTION_DEPTH;
         const Bits *row = static_cast<const Bits *>(source.data) + origin;
+        const auto request_from = [&](const Bits *first) CK_LAMBDA {
+            return [=](uint32_t at) CK_LAMBDA {
+                return load_packed<Bits, run_length>(first + uint64_t{at} * run_length, 1, run_length, true);
+            };
+        };
+        if (args.is_dense)
+            return in_batches<depth>(item, end, request_from(row),
+                                     [&](uint32_t, const StoredRun<Tag> &stored)
+                                         CK_LAMBDA { add(widen<T>(tag, stored)); });
+
         const uint32_t lead = reinterpret_cast<uintptr_t>(row) % CK_ROWS_PIECE / sizeof(Bits);
         const uint32_t span = lead + args.length, last = (span - 1) / run_length;
         const uint32_t head = whole_run << lead & whole_run, tail = whole_run >> (-span % run_length);
@@ -93,12 +104,10 @@ template <class T, Layout Is, bool Sums> struct Reducer {
             if (item <= last && ((last - item) & (team - 1)) == 0)
                 add(widen<T>(tag, load_elements<Bits>(source, last_offset, mask_of(last))), mask_of(last));
         }
-        const auto request = [&](uint32_t at) CK_LAMBDA {
-            return load_packed<Bits, run_length>(row - lead + uint64_t{at} * run_length, 1, run_length, true);
-        };
-        in_batches<depth>(item, end, request, [&](uint32_t at, const StoredRun<Tag> &stored) CK_LAMBDA {
-            add(widen<T>(tag, stored), args.is_dense || (at != 0 && at != last) ? whole_run : mask_of(at));
-        });
+        in_batches<depth>(item, end, request_from(row - lead),
+                          [&](uint32_t at, const StoredRun<Tag> &stored) CK_LAMBDA {
+                              add(widen<T>(tag, stored), at != 0 && at != last ? whole_run : mask_of(at));
+                          });
     }
 
     /* A run's gaps are outputs that are not stored. At the source's end, runs are read element by element. */
@@ -231,7 +240,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
                         (across ? thread_id() & (teams - 1) : thread_id() >> args.team_shift);
         await_earlier_kernels();
         if (Is == Layout::rows && args.block_elements && thread_id() == 0) {
-            const int64_t size = stored_bytes(source), bytes = args.block_elements * size;
+            const int64_t size = source.size, bytes = args.block_elements * size;
             prefetch_ahead(source.data, source.offset * size + block_id() * bytes, bytes, source.end * size);
         }
         int round = 0;

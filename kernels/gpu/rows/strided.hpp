@@ -82,12 +82,6 @@ template <class Walk> CK_DEVICE uint32_t mask_of_run(const Walk &walk, uint32_t 
     return (1U << (run < walk.long_runs ? walk.run_counts[0] : walk.run_counts[1])) - 1;
 }
 
-/* Of a float of 16 bits or more. */
-CK_DEVICE int stored_bytes(const ck_rows_operand &operand)
-{
-    return operand.dtype == CK_F64 ? 8 : operand.dtype == CK_F32 ? 4 : 2;
-}
-
 CK_DEVICE bool is_aligned(const void *address)
 {
     return reinterpret_cast<uintptr_t>(address) % CK_ROWS_PIECE == 0;
@@ -134,17 +128,71 @@ CK_DEVICE Packed<T, run_length> load_elements(const ck_rows_operand &operand, in
     return load_elements(static_cast<const T *>(operand.data) + offset, operand.step, mask);
 }
 
+template <class T> CK_DEVICE Packed<T, run_length> repeated(T element)
+{
+    using Run = Packed<T, run_length>;
+    constexpr typename Run::Word ones = ~typename Run::Word{0} / static_cast<T>(~T{0});
+    Run run;
+    CK_UNROLL
+    for (auto &word : run.words)
+        word = element * ones;
+    return run;
+}
+
+/* The first `count` elements of one run, which are not all, and the rest of another. */
+template <class T>
+CK_DEVICE Packed<T, run_length> spliced(Packed<T, run_length> head, int count,
+                                        const Packed<T, run_length> &tail)
+{
+    static_assert(sizeof(T) >= 2, "a word has one element or two");
+    /* A byte for each element selects its own bytes, or with 0x44 the other word's. */
+    const uint64_t selectors = 0x3210321032103210 | uint64_t{0x4444444444444444} << 8 * count;
+    CK_UNROLL
+    for (int i = 0; i < head.word_count; i++) {
+        if constexpr (sizeof(T) == 2)
+            head.words[i] = permute_bytes(head.words[i], tail.words[i], selectors >> 16 * i);
+        else if (i >= count)
+            head.words[i] = tail.words[i];
+    }
+    return head;
+}
+
+/* A run whose aligned pieces lie so many elements apart. */
+template <class T> struct Pieces {
+    using Run = Packed<std::remove_const_t<T>, run_length>;
+    static constexpr int count = sizeof(Run) / sizeof(Piece);
+    T *first;
+    int pitch;
+
+    CK_DEVICE Run load() const
+    {
+        Vec<Piece, count> pieces;
+        CK_UNROLL
+        for (int i = 0; i < count; i++)
+            pieces[i] = ck::load<Piece>(first + i * pitch);
+        return bit_cast<Run>(pieces);
+    }
+
+    CK_DEVICE void store(const Run &run) const
+    {
+        const auto pieces = bit_cast<Vec<Piece, count>>(run);
+        CK_UNROLL
+        for (int i = 0; i < count; i++)
+            ck::store(first + i * pitch, pieces[i]);
+    }
+};
+
 /* A contiguous run at any alignment, as the pieces that it touches. Its gaps hold whatever lies there. */
 template <class T> struct ShiftedRun {
     static constexpr int word_count = sizeof(T) * run_length / 4, piece_words = CK_ROWS_PIECE / 4;
+    static constexpr int reach = run_length + CK_ROWS_PIECE / sizeof(T); /* in elements from its first */
     uint32_t words[word_count + piece_words];
     uint32_t shift; /* the low bits of its address */
 
     /* A piece never straddles the start of an allocation, but it may straddle the end. */
     static CK_DEVICE bool is_readable(const ck_rows_operand &operand, int64_t offset)
     {
-        constexpr int beyond = CK_ROWS_PIECE / sizeof(T);
-        return offset >= operand.begin && offset + run_length + beyond <= operand.end;
+        return offset >= operand.begin && offset + reach <= operand.end;
     }
 
     static CK_DEVICE ShiftedRun request(const T *run)

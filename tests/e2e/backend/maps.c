@@ -407,16 +407,16 @@ START_TEST(any_view_is_read_and_written)
 }
 END_TEST
 
-/* The first axis is left out. It makes the first three large. */
-static const shape tiled_shapes[] = {
-    {3, {1, 128, 64}}, {3, {1, 120, 184}}, {3, {1, 123, 56}}, {3, {1, 56, 120}}, {3, {1, 131, 77}}};
+/* The first axis is left out. It makes the first four large. */
+static const shape tiled_shapes[] = {{3, {1, 128, 64}}, {3, {1, 120, 184}}, {3, {1, 123, 56}},
+                                     {3, {1, 57, 120}}, {3, {1, 56, 120}},  {3, {1, 131, 77}}};
 
 START_TEST(transposed_inputs_are_read_in_tiles)
 {
     static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F32, CKTILE_I8, CKTILE_F64};
     shape of = tiled_shapes[_i];
-    of.lengths[0] = _i < 3 ? sized(1200000, 68000) / shape_count(of) + 1 : 2;
-    for (int i = _i < 3 ? _i % 2 : 0, end = _i < 3 ? i + 1 : COUNT_OF(types); i < end; i++) {
+    of.lengths[0] = _i < 4 ? sized(1200000, 68000) / shape_count(of) + 1 : 2;
+    for (int i = _i < 4 ? _i % 2 : 0, end = _i < 4 ? i + 1 : COUNT_OF(types); i < end; i++) {
         const seen a = seen_under(
             array_random(types[i], of, (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS), NULL);
         const seen b = seen_under(array_random(types[i], of, AT(RESIDENT), SMALL_INTEGERS), NULL);
@@ -457,6 +457,32 @@ START_TEST(packed_views_may_start_anywhere)
     const seen output =
         seen_under(array_new(_i % 4 == 2 ? CKTILE_F32 : CKTILE_BF16, SHAPE(count), shifted), as_matrix);
     check_sum_of(&a, _i == 5 ? &a : &b, &output);
+}
+END_TEST
+
+/* The first two are large. */
+static const struct gapped_rows {
+    int64_t length;
+    cktile_dtype type;
+    int before, after;
+} gapped_rows[] = {{59, CKTILE_BF16, 3, 0},
+                   {1501, CKTILE_F32, 0, 2},
+                   {32, CKTILE_F16, 1, 0},
+                   {33, CKTILE_F32, 1, 0},
+                   {4099, CKTILE_BF16, 7, 1}};
+
+/* A GPU reads the aligned pieces that a run touches, in both of its rows, and nothing outside the tensor. */
+START_TEST(unaligned_rows_are_read_forwards_and_backwards)
+{
+    const struct gapped_rows *of = &gapped_rows[_i];
+    const shape whole = SHAPE((_i < 2 ? sized(1200000, 68000) : 5000) / of->length + 1, of->length);
+    array *x = array_random(of->type, whole, (layout){RESIDENT, .before = of->before, .after = of->after},
+                            SMALL_INTEGERS);
+    const seen a = seen_under(x, NULL);
+    const seen b = seen_under(
+        x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(whole.lengths[0]), VALUES(-1, whole.lengths[0] - 1)}));
+    const seen output = seen_under(array_new(of->type, whole, AT(RESIDENT)), NULL);
+    check_sum_of(&a, &b, &output);
 }
 END_TEST
 
@@ -552,4 +578,5 @@ void add_maps(Suite *suite)
     ADD_TABLE_TEST(tcase, large_maps_are_exact, large_shapes);
     ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_tiles, tiled_shapes);
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
+    ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
 }

@@ -175,6 +175,19 @@ START_TEST(many_rows_hold)
 }
 END_TEST
 
+/* For so many odd rows, a GPU first copies the weight and the bias to each alignment. */
+START_TEST(odd_rows_share_their_weight_and_bias)
+{
+    const cktile_dtype type = _i ? CKTILE_F32 : CKTILE_BF16;
+    const int64_t length = _i ? 1001 : 167;
+    const shape of = SHAPE(sized(4800000, 540000) / length + 1, length);
+    const layout shifted = {RESIDENT, .before = 3};
+    check_arrays((request){_i ? RMS : LAYER, 1e-2, array_random(type, SHAPE(length), shifted, NORMAL),
+                           _i ? NULL : array_random(type, SHAPE(length), AT(RESIDENT), NORMAL)},
+                 array_around(type, of, AT(RESIDENT), 3, 2), array_new(type, of, AT(RESIDENT)));
+}
+END_TEST
+
 START_TEST(any_types_and_any_shape_of_weight_hold)
 {
     const cktile_dtype from =
@@ -284,5 +297,8 @@ void add_norms(Suite *suite)
     tcase_add_loop_test(tcase, masks_and_non_finite_rows_are_as_in_pytorch, 0, 3);
     tcase_add_test(tcase, bad_norms_are_refused);
     ADD_TABLE_TEST(session_case(suite, "long-norms"), long_rows_hold, long_rows);
-    ADD_TABLE_TEST(session_case(suite, "many-norms"), many_rows_hold, many_rows);
+
+    tcase = session_case(suite, "many-norms");
+    ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);
+    tcase_add_loop_test(tcase, odd_rows_share_their_weight_and_bias, 0, 2);
 }

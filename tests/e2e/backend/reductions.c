@@ -105,12 +105,12 @@ START_TEST(rows_may_start_at_any_alignment)
 END_TEST
 
 /* With many rows, a GPU's threads each take more of one. */
-static const int64_t many_rows[] = {8, 13, 32, 77, 256};
+static const int64_t many_rows[] = {8, 13, 32, 77, 21, 256};
 
 START_TEST(many_short_rows_hold)
 {
     check_reductions(SHAPE(sized(1200000, 30000) / many_rows[_i] + 1, many_rows[_i]), 1,
-                     _i % 4 == 1 ? CKTILE_F32 : CKTILE_BF16, AT(RESIDENT));
+                     _i == 1 ? CKTILE_F32 : CKTILE_BF16, AT(RESIDENT));
 }
 END_TEST
 
