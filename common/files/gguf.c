@@ -108,9 +108,9 @@ static bool read_tensor(gguf_cursor *c, ck_gguf_tensor *tensor, cktile_error *er
 static bool place_tensors(ck_gguf_tensor *tensors, size_t count, uint64_t start, uint64_t file_size,
                           cktile_error *error)
 {
-    const uint64_t room = file_size > start ? file_size - start : 0;
+    const uint64_t room = file_size - start;
     for (ck_gguf_tensor *t = tensors; t < tensors + count; t++) {
-        if (t->offset > room || (uint64_t)t->count * sizeof(float) > room - t->offset)
+        if (start > file_size || t->offset > room || (uint64_t)t->count * sizeof(float) > room - t->offset)
             return ck_refuse(error, "it is cut short: its tensors pass the end of the file");
         t->offset += start;
     }

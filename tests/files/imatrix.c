@@ -352,6 +352,20 @@ START_TEST(damaged_files_are_refused)
 }
 END_TEST
 
+START_TEST(an_empty_tensor_past_the_end_of_a_gguf_file_is_refused)
+{
+    put_weights("m.safetensors");
+    entry empty = entry_named(model[0].theirs);
+    empty.experts = 0;
+    put_gguf((entry[]){empty, {0}});
+    size_t size;
+    uint8_t *header = get_file("stats", &size);
+    memset(header + size - sizeof(uint64_t), 0, sizeof(uint64_t)); /* the last tensor's offset */
+    put_file("stats", header, size);
+    expect_failure(LINE "mxfp4", 1, "its tensors pass the end of the file");
+}
+END_TEST
+
 START_TEST(other_files_and_options_are_refused)
 {
     put_weights("m.safetensors");
@@ -386,5 +400,6 @@ void add_imatrix_tests(Suite *suite)
     ADD_TABLE_TEST(tests, a_file_for_another_model_is_refused, kinds);
     tcase_add_test(tests, our_file_tells_models_of_one_shape_apart);
     ADD_TABLE_TEST(tests, damaged_files_are_refused, kinds);
+    tcase_add_test(tests, an_empty_tensor_past_the_end_of_a_gguf_file_is_refused);
     tcase_add_test(tests, other_files_and_options_are_refused);
 }
