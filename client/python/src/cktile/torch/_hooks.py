@@ -95,7 +95,8 @@ def _attention(
     unknown = [
         name
         for name, each in others.items()
-        if isinstance(each, Tensor) and not name.endswith(("position_ids", "cache_position"))
+        if isinstance(each, Tensor)
+        and not name.endswith(("position_ids", "cache_position", "logits_to_keep"))
     ]
     if dropout or unknown or not isinstance(attention_mask, _Causal):
         what = (
