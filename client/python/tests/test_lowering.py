@@ -50,6 +50,7 @@ def normalised(x):
 
 CASES = {
     "views": lambda x: [x.permute(2, 0, 1, 3).reshape(-1, 8), x.flip(1, 3)[:, ::2], x.unfold(3, 3, 2), x[0, None, -1], x.repeat(2, 1, 1, 2), *x.chunk(3, -1), *x.unbind(0), x.narrow(2, 1, 3), x.roll(3, -1), x.mT.flatten(1), x],
+    "the broadcast of PyTorch's references": lambda x: torch.ops.prims.broadcast_in_dim(x[:, 0, :1], (2, 3, 5, 8), (0, 2, 3)),
     "arithmetic": lambda x: [(x * 3 - 1) / (x.abs() + 2), 2 - x, x.clamp(-0.5, 0.3), (x * 4) % 3, x.div(0.3, rounding_mode="trunc"), x.ceil(), x.sign(), x**3, 2**x, torch.add(x, x[0], alpha=2), x.abs().log1p(), x.expm1(), torch.maximum(x, x[:, :1])],
     "activations": lambda x: [F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.leaky_relu(x), F.elu(x), F.softplus(x), F.hardswish(x), F.relu6(x), F.mish(x), F.glu(x), x * torch.sigmoid(1.702 * x)],
     "integers and truth": lambda x: [(x * 5).long() // 2, (x * 5).int() % 3, (x > 0) & ~(x > 1), torch.where(x > 0, x, 0.5), x.masked_fill(x < 0, -torch.inf), (x > 0).sum(-1), (x > 0).cumsum(1), (x > 2).any(), (x > -2).all(1), (x * 5).long().float() / 2, (x > 0).long() * 2**30 + 1],

@@ -166,30 +166,28 @@ static bool are_alike(const ck_normalize_args *args)
 
 /* So that every row finds whole, aligned runs, the copies start at each place in a piece, with room around.
  */
-static void copy_term(ck_launcher *launcher, const ck_view *view, const ck_normalize_args *args,
-                      ck_rows_operand *term)
+static void copy_term(ck_launcher *launcher, const ck_normalize_args *args, ck_rows_operand *term)
 {
-    const int64_t lengths[] = {CK_ROWS_PIECE / ck_dtype_bytes(view->dtype, 1), args->plan.length};
-    void *const copies =
-        launcher->scratch(launcher, ck_dtype_bytes(view->dtype, lengths[0] * args->copy_pitch));
+    const int64_t lengths[] = {CK_ROWS_PIECE / term->size, args->plan.length};
+    void *const copies = launcher->scratch(launcher, (int64_t)CK_ROWS_PIECE * args->copy_pitch);
     ck_view from, to;
-    ck_view_of_memory(&from, view->dtype, (char *)term->data + ck_dtype_bytes(view->dtype, term->offset), 2,
-                      lengths, (int64_t[]){0, 1});
-    ck_view_of_memory(&to, view->dtype, copies, 2, lengths, (int64_t[]){args->copy_pitch, 1});
+    ck_view_of_memory(&from, term->dtype, (char *)term->data + term->offset * term->size, 2, lengths,
+                      (int64_t[]){0, 1});
+    ck_view_of_memory(&to, term->dtype, copies, 2, lengths, (int64_t[]){args->copy_pitch, 1});
     ck_plan_copy(launcher, &from, &to);
     term->data = copies;
     term->offset = 0;
 }
 
 /* Whether the weight and the bias are aligned as the target is, if need be by copies. */
-static bool align_terms(ck_launcher *launcher, const ck_view *const *views, ck_normalize_args *args)
+static bool align_terms(ck_launcher *launcher, ck_normalize_args *args)
 {
     const ck_normalize_plan *plan = &args->plan;
     const int64_t pitch = ck_round_up(plan->length + CK_ROWS_RUN - 1, CK_ROWS_RUN) + 1;
     int64_t bytes = 0;
     bool shared_by_rows = true;
     for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++) {
-        bytes += views[role]->dtype != CK_NONE ? CK_ROWS_PIECE * pitch : 0;
+        bytes += args->operands[role].dtype != CK_NONE ? CK_ROWS_PIECE * pitch : 0;
         for (int dim = 1; dim < args->rank; dim++)
             shared_by_rows &= args->operands[role].strides[dim] == 0;
     }
@@ -200,8 +198,8 @@ static bool align_terms(ck_launcher *launcher, const ck_view *const *views, ck_n
         return false;
     args->copy_pitch = (int32_t)pitch;
     for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
-        if (views[role]->dtype != CK_NONE)
-            copy_term(launcher, views[role], args, &args->operands[role]);
+        if (args->operands[role].dtype != CK_NONE)
+            copy_term(launcher, args, &args->operands[role]);
     return true;
 }
 
@@ -300,6 +298,6 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
-    args.is_plain = are_alike(&args) && !args.stages_terms && align_terms(launcher, views, &args);
+    args.is_plain = are_alike(&args) && !args.stages_terms && align_terms(launcher, &args);
     launch(launcher, views, &args.plan, sizeof args, g);
 }

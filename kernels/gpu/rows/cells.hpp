@@ -68,20 +68,13 @@ template <int Threads> struct Cells {
         }
     }
 
-    /* Of a contiguous and aligned run. */
-    template <class T> CK_DEVICE void stage(const T *run) const
+    /* Of a run whose pieces are aligned, and lie so many elements apart. */
+    template <class T> CK_DEVICE void stage(const T *run, int pitch = CK_ROWS_PIECE / sizeof(T)) const
     {
         constexpr int bytes = sizeof(T) * run_length / cells_of_run(sizeof(T));
         CK_UNROLL
         for (int i = 0; i < cells_of_run(sizeof(T)); i++)
-            stage_piece<bytes>(from(i).first, run + i * bytes / sizeof(T));
-    }
-
-    template <class T> CK_DEVICE void stage(Pieces<T> run) const
-    {
-        CK_UNROLL
-        for (int i = 0; i < run.count; i++)
-            stage_piece(from(i).first, run.first + i * run.pitch);
+            stage_piece<bytes>(from(i).first, run + i * pitch);
     }
 };
 

@@ -108,8 +108,10 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
                 Own to = cells_of(role);
                 CK_NO_UNROLL
                 for (int column = begin; column < end;
-                     column += seat.team * run_length, to = to.template of_run<Bits>(1))
-                    to.stage(pieces_at(first, column));
+                     column += seat.team * run_length, to = to.template of_run<Bits>(1)) {
+                    const Pieces<const Bits> run = pieces_at(first, column);
+                    to.stage(run.first, run.pitch);
+                }
                 return;
             }
             for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {

@@ -11,7 +11,7 @@ import numpy as np
 from . import _c, _host
 from ._future import Future
 from ._types import BLOCK, Type, of_sums
-from ._view import Shape, View
+from ._view import Shape, View, without_repeats
 
 if TYPE_CHECKING:
     from ._operations import Operations, _Argument
@@ -33,7 +33,7 @@ def as_indices(operations: Operations, value: Any) -> _Argument:
         value = array
         if array.dtype != np.int32:
             # Where it repeats, it goes on repeating: whole rows move faster than their elements.
-            once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+            once = array[without_repeats(array.strides)]
             fitting = np.where((once >= 0) & (once < 2**31), once.astype(np.int32), np.int32(-1))
             value = np.broadcast_to(fitting, array.shape)
     return operations._argument(value)

@@ -26,6 +26,11 @@ def padded(length: int, kind: Type) -> int:
     return length + -length % BLOCK.get(kind, 1)
 
 
+def without_repeats(strides: Iterable[int]) -> tuple[slice, ...]:
+    """The index that keeps one element of each dimension with a stride of 0."""
+    return tuple(slice(None if stride else 1) for stride in strides)
+
+
 def _position(key: Any, length: int, axis: int) -> int:
     if isinstance(key, bool | np.bool_) or np.ndim(key) or not hasattr(key, "__index__"):
         raise IndexError("only integers, slices, `...` and None are valid indices of a cktile tensor")

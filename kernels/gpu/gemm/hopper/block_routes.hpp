@@ -54,7 +54,7 @@ template <int TileRows> class BlockRouter
             const uint32_t rows = bits[word];
             standing.count += __popc(rows);
             standing.rank += word < warp ? __popc(rows) : 0;
-            standing.first_row = rows ? word * wave_size + __ffs(rows) - 1 : standing.first_row;
+            standing.first_row = rows ? word * wave_size + lowest_bit(rows) : standing.first_row;
         }
         return standing;
     }
@@ -76,7 +76,7 @@ template <int TileRows> class BlockRouter
             atomic_add(args.bad_indices, static_cast<uint64_t>(__popc(lanes)));
         CK_NO_UNROLL
         for (; lanes; lanes &= lanes - 1, warp_barrier()) {
-            uint16_t *const row = static_cast<uint16_t *>(args.d.data) + shuffle(d_offset, __ffs(lanes) - 1);
+            uint16_t *const row = static_cast<uint16_t *>(args.d.data) + shuffle(d_offset, lowest_bit(lanes));
             CK_NO_UNROLL
             for (int64_t column = 8 * lane_id(); column < args.n; column += 8 * wave_size)
                 store(row + column, Vec<uint32_t, 4>{});

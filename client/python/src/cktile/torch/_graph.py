@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._errors import Error
-from .._view import Layout, Shape
+from .._view import Layout, Shape, without_repeats
 
 LEAVES = ("weight", "constant", "input", "state")
 CAST = "{0}"
@@ -172,7 +172,7 @@ class Graph:
         if isinstance(value, Ref):
             return value
         value = torch.as_tensor(value)
-        once = value[tuple(slice(None if stride else 1) for stride in value.stride())].contiguous()
+        once = value[without_repeats(value.stride())].contiguous()
         return self.add("constant", once.shape, value.dtype, {"value": once}).expand(value.shape)
 
     def map(

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..._view import without_repeats
 from .._graph import Graph, LoweringError, Ref
 from .registry import ADD, MAX, MIN, MUL, NEG, RSQRT, RULES, SUB, Type, rule
 
@@ -86,10 +87,6 @@ def _is_signs(x: Ref) -> bool:
     return x.node.op == "constant" and bool((x.node.args["value"].abs() == 1).all())
 
 
-def _once(x: Ref) -> Ref:
-    return x.select(*(slice(None if stride else 1) for stride in x.layout.strides))
-
-
 def _with_signs_moved(g: Graph, dtype: Type, x: Any, y: Any) -> Ref | None:
     """(a * b) * y as a * (b * y), which is exact if b or y has only signs. All layers' RoPE then shares b * y."""
     if not isinstance(x, Ref) or not isinstance(y, Ref) or not x.dtype == y.dtype == dtype:
@@ -101,7 +98,7 @@ def _with_signs_moved(g: Graph, dtype: Type, x: Any, y: Any) -> Ref | None:
     (a, b), last = factors, y.expand(x.shape).view(product.shape)
     if not (last and all(isinstance(it, Ref) and it.dtype == dtype for it in factors)):
         return None
-    b, last = _once(b), _once(last)
+    b, last = (each.select(*without_repeats(each.layout.strides)) for each in (b, last))
     if not (_is_signs(b) or _is_signs(last)) or torch.broadcast_shapes(b.shape, last.shape) == product.shape:
         return None
     return g.map(MUL, dtype, a, g.map(MUL, dtype, b, last)).view(x.shape)
