@@ -179,6 +179,10 @@ def test_large_tensors_pass_through_shared_memory_that_is_used_again(c):
     torch.testing.assert_close([first, second], [(x[0].T * 2, i + 1), (x[1].T * 2, 1 - i)], rtol=0, atol=0)
 
 
+def fail_silently(_):
+    raise NotImplementedError
+
+
 @pytest.mark.parametrize(
     ("part", "message"),
     [
@@ -189,7 +193,9 @@ def test_large_tensors_pass_through_shared_memory_that_is_used_again(c):
         (Calling(torch.fft.fft), r"fft.* in parts\.0"),
         (Calling(lambda x: x[x > 0]), "depends on the data"),
         (Calling(lambda x: x.index_put([x > 0], x[0, 0, 0])), "depends on the data"),
-        (Calling(lambda x: x if x.sum() > 0 else -x), "torch.export cannot capture"),
+        (Calling(lambda x: x if x.sum() > 0 else -x), r"torch.export cannot capture parts\.0 \(Calling\)"),
+        (nn.Sequential(nn.ReLU(), nn.Linear(7, 7)), r"cannot capture parts\.0\.1 \(Linear\)"),
+        (Calling(fail_silently), r"parts\.0 \(Calling\): NotImplementedError"),
         (Calling(lambda x: x.add_(1)), "writes to"),
         (Calling(lambda x: x.long() * 2**40), "does not fit the 32 bits"),
         (Calling(lambda x: x.abs().byte() + 255), "wrap around in torch.uint8"),

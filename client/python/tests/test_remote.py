@@ -199,6 +199,25 @@ def test_another_kind_of_mask_is_refused(c):
         remote(build("llama4_text", **sizes))(**prompts())
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("doge", {}, r"layers\.0\.self_attn \(DogeAttention\): it reads the dtype of its mask"),
+        (
+            "lfm2_moe",
+            {"layer_types": ["conv", "full_attention"]},
+            r"layers\.0\.conv .* more in the cache than keys",
+        ),
+    ],
+)
+def test_a_model_that_cannot_use_the_cache_is_told_why_and_runs_without(c, name, changes, message):
+    model = build(name, **SHARED_HEADS, **changes)
+    stand_in, ids = remote(model), prompts([6])["input_ids"]
+    with pytest.raises(LoweringError, match=message):
+        stand_in(ids, use_cache=True)
+    assert error(stand_in(ids, use_cache=False).logits, model(ids, use_cache=False).logits) < 1e-5
+
+
 def test_indices_out_of_range_raise(pair):
     _, stand_in = pair("gpt2")
     for ids in [[1, 96]], [[-1]], [[2**32 + 1]], [[1] * 301]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
+import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -106,10 +107,26 @@ def _drop_unused_items(module: GraphModule) -> None:
         module.graph.eliminate_dead_code()
 
 
-def _origin(node: torch.fx.Node) -> str:
-    path, kind = ([("", "")] + list(node.meta.get("nn_module_stack", {}).values()))[-1]
+def _innermost(modules: Iterable[tuple[str, str]]) -> str:
+    """Names the last of these paths and classes, as the user's model knows it."""
+    path, kind = [("", ""), *modules][-1]
     path, kind = path.removeprefix("model").lstrip("."), str(kind).rsplit(".")[-1]
-    return f"{node.target} in {path or 'the model'}" + (f" ({kind})" if kind else "")
+    return (path or "the model") + (f" ({kind})" if kind else "")
+
+
+def _origin(node: torch.fx.Node) -> str:
+    return f"{node.target} in {_innermost(node.meta.get('nn_module_stack', {}).values())}"
+
+
+def _refusal(module: torch.nn.Module, error: Exception) -> LoweringError:
+    """Of an error in tracing, with the module that was running."""
+    inside = {id(each): (path, type(each).__name__) for path, each in module.named_modules() if path}
+    running = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    place = _innermost(inside[each] for each in running if each in inside)
+    if isinstance(error, LoweringError):
+        return LoweringError(f"cannot lower {place}: {error}")
+    first_line = str(error).strip().partition("\n")[0]
+    return LoweringError(f"torch.export cannot capture {place}: {first_line or type(error).__name__}")
 
 
 def _open_dims(x: torch.Tensor) -> list[int]:
@@ -129,12 +146,8 @@ class Capture:
                     module, (tuple(inputs),), dynamic_shapes=(shapes,), strict=False
                 )
                 exported = _decomposed(exported)
-        except LoweringError:
-            raise
         except Exception as error:
-            raise LoweringError(
-                f"torch.export cannot capture the model: {str(error).strip().splitlines()[0]}"
-            ) from error
+            raise _refusal(module, error) from error
         for spec in exported.graph_signature.output_specs:
             if spec.kind != OutputKind.USER_OUTPUT:
                 raise LoweringError(

@@ -101,7 +101,7 @@ class _Traced(torch.nn.Module):
         }
         logits = self.model(input_ids=tokens, use_cache=True, return_dict=True, **options).logits
         if not cache.entries:
-            raise LoweringError(f"{type(self.model).__name__} keeps no keys in its cache")
+            raise LoweringError("it keeps no keys in its cache")
         return [logits if "logits_to_keep" in takes else logits[:, kept]]
 
 

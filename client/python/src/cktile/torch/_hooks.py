@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import transformers
@@ -31,13 +31,20 @@ _LIBRARY.impl(
 _LIBRARY.impl("attend", lambda q, _, v, *__: q.new_empty((*q.shape[:3], v.shape[3])), "Meta")
 
 
+class _NoLayers(list[Any]):
+    """A model reaches for a cache's layers to keep something there that `update` does not."""
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise LoweringError("it keeps more in the cache than keys and values")
+
+
 class TracedCache(transformers.Cache):
     """`span` has the cache's capacity as its length. The keys that count are from `begin` to `end`."""
 
     is_compileable = False
 
     def __init__(self, slots: Tensor, span: Tensor, begin: Tensor, end: Tensor) -> None:
-        super().__init__(layers=[])
+        super().__init__(layers=_NoLayers())
         self.slots, self.span, self.begin, self.end = slots, span, begin, end
         self.entries = 0
 
@@ -62,6 +69,9 @@ class _Causal:
 
     def __init__(self, window: int | None) -> None:
         self.window = window
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"it reads the {name} of its mask, but with a key cache the mask is no tensor")
 
 
 def _is_causal(mask_function: Callable[..., Tensor], window: int | None) -> bool:
@@ -106,7 +116,7 @@ def _attention(
             if unknown
             else "a mask that is neither causal nor a window"
         )
-        raise LoweringError(f"cannot lower the attention of {type(module).__name__}: it has {what}")
+        raise LoweringError(f"its attention has {what}")
     cache = TRACED.get()
     options = (scaling, True, attention_mask.window, softcap)
     result = torch.ops.cktile.attend(q, k, v, None, s_aux, cache.begin, cache.end, *options)
@@ -121,7 +131,7 @@ def _experts(module: Any, x: Tensor, top_k_index: Tensor, top_k_weights: Tensor)
         )
 
     if getattr(module, "has_post_expert_norm", False):
-        raise LoweringError(f"cannot lower {type(module).__name__}: it has a norm for each expert")
+        raise LoweringError("it has a norm for each expert")
     hidden = (
         module._apply_gate(layer("gate_up_proj", x))
         if module.has_gate
