@@ -296,11 +296,12 @@ static void check_merging(const ck_dtype types[2], int64_t n, int64_t k)
  * Few tiles and a long K, which the planner spreads over the device. Launches on other streams then take
  * multiprocessors from each other and share the mailboxes, but none may hang or change its bits.
  */
-static void check_sharing_the_device(const ck_dtype types[2], int64_t m, int64_t n, int64_t k)
+static void check_sharing_the_device(const ck_dtype types[2], int64_t m, int64_t n, int parts)
 {
     const ck_device_info *info = &rig.backend->info;
-    test_problem problem = plain_problem(types, m, n, k);
+    test_problem problem = plain_problem(types, m, n, 6400);
     ck_error refusal;
+    problem.split_k = parts;
     problem_create(&problem, &dice);
     problem_upload(&rig, &problem);
     for (size_t i = 0; i < info->kernel_count; i++) {
@@ -317,13 +318,25 @@ static void check_sharing_the_device(const ck_dtype types[2], int64_t m, int64_t
 }
 
 /* The FP4 kernels mark parts that are yet to come with a NaN. One in a part must not be taken for that. */
-static void check_nan_in_a_part(const ck_dtype types[2])
+static void check_nan_in_a_part(const ck_dtype types[2], int64_t m)
 {
-    const int64_t m = 5, k = 4096;
+    const int64_t k = 4096;
     test_problem problem = plain_problem(types, m, 136, k);
     problem.split_k = 4;
     problem_create(&problem, &dice);
     memset(problem.a.bytes + ck_dtype_bytes(types[0], 2 * k - 1), 0xFF, ck_dtype_bytes(types[0], 1));
+    check_every_kernel(&problem);
+}
+
+/* The blocks of a wide FP4 tile each finish some of its rows. The last tile ends inside or before those. */
+static void check_slices(const ck_dtype types[2], int parts)
+{
+    test_problem problem = plain_problem(types, random_between(&dice, 257, 380), 136, 2080);
+    problem.d.type = one_in(3) ? CK_F32 : types[0];
+    problem.split_k = parts;
+    if (one_in(2))
+        add_epilogue(&problem);
+    problem_create(&problem, &dice);
     check_every_kernel(&problem);
 }
 
@@ -400,7 +413,10 @@ int main(int argc, char **argv)
         check_layer(types, 270, CK_ACT_NONE, true);
         check_layer(types, 13, CK_ACT_SILU, true);
         if (ck_has_block_scales(types[1])) {
-            check_nan_in_a_part(types);
+            check_nan_in_a_part(types, 5);
+            check_nan_in_a_part(types, 70);
+            for (int parts = 2; parts <= 8; parts++)
+                check_slices(types, parts);
             check_scale_bytes(types, 0, 8);
             check_scale_bytes(types, 128, 19);
             check_scale_bytes(types, 128, 270);
@@ -416,8 +432,9 @@ int main(int argc, char **argv)
             check_merging(types, 1104, 3360);
         }
         if (!small && (i == 0 || types[1] == CK_MXFP4 || types[1] == CK_I8)) {
-            check_sharing_the_device(types, 7, 2500, 6400);
-            check_sharing_the_device(types, 130, 1100, 6400);
+            check_sharing_the_device(types, 7, 2500, 0);
+            check_sharing_the_device(types, 130, 1100, 0);
+            check_sharing_the_device(types, 130, 900, 8);
         }
     }
     for (int middle = 2; middle >= -3; middle--) {

@@ -92,6 +92,7 @@ typedef struct ck_hopper_work {
     int32_t tile_bytes;         /* of a block's accumulators */
     int32_t tile_rows;          /* of a cluster */
     bool may_split, may_stream;
+    bool may_slice; /* as in ck_hopper_parts */
     bool across;    /* as in ck_hopper_schedule */
     bool may_layer; /* the kernel's fix-up heeds the schedule's `layer` */
     bool pingpong;  /* a job is stored while the next one runs */
@@ -151,5 +152,7 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
 
 bool ck_hopper_fp4_is_narrow(int tile_m);
 ck_hopper_work ck_hopper_fp4_work(const ck_gpu *gpu, const ck_gemm_args *args, int tile_m, int tile_n);
+/* Whether the blocks of a tile each finish a slice of it. */
+bool ck_hopper_fp4_slices(const ck_hopper_work *work, const ck_hopper_cut *cut);
 
 #endif

@@ -203,7 +203,7 @@ static ck_hopper_parts parts_of(const ck_hopper_schedule *schedule)
     if (schedule->routes || schedule->batch > 1 || schedule->split.count > 1 ||
         count * tiles != schedule->clusters || !(whole || streamed))
         return (ck_hopper_parts){0};
-    return (ck_hopper_parts){count, ck_magic32_make(count), ck_magic32_make(schedule->rows)};
+    return (ck_hopper_parts){count, ck_magic32_make(count), .per_rows = ck_magic32_make(schedule->rows)};
 }
 
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,
@@ -234,6 +234,8 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         .scale_rows = ck_hopper_columns_of(scales),
     };
     launch.parts = parts_of(&launch.schedule);
+    if (ck_hopper_fp4_slices(&work, &cut))
+        launch.parts.slice_rows = tile_m / launch.parts.count;
     if (hints->route) {
         launch.route = *hints->route;
         launch.a_matrix = hints->route->a;

@@ -28,6 +28,7 @@
 #define RECEIVE_CLOCKS 0.0619
 
 #define FIX_UP_CLOCKS 789.0
+#define EXCHANGE_CLOCKS 2400.0
 #define REDUCE_CLOCKS 1330.0
 #define PART_TRIPS 1.33     /* partial sums are written and read back, partly within L2 */
 #define MEMORY_SHARE 0.9    /* of the nominal rate */
@@ -36,6 +37,18 @@
 static uint32_t share_of(uint32_t count, uint32_t takers)
 {
     return (count + takers - 1) / takers;
+}
+
+/*
+ * Such blocks also wait for later ones. Blocks start in order, so a launch has one tile at most that has
+ * started in part, and those of all launches must leave a multiprocessor free.
+ */
+bool ck_hopper_fp4_slices(const ck_hopper_work *work, const ck_hopper_cut *cut)
+{
+    const uint32_t tiles = work->rows * work->columns, parts = cut->stream_clusters / tiles;
+    return work->may_slice && cut->stream_tiles == tiles && parts * tiles == cut->stream_clusters &&
+           CK_HOPPER_CAN_SLICE(work->tile_rows, parts) &&
+           (parts - 1) * CK_HOPPER_STREAM_LAUNCHES < work->clusters;
 }
 
 /* Of the jobs that stream-K shares out. */
@@ -49,6 +62,9 @@ static double stream_clocks(const ck_hopper_work *work, const ck_hopper_cut *cut
         even ? fmin(share_of(work->steps, parts), work->depth)
              : (share_of(steps, cut->stream_clusters) + (double)steps / cut->stream_clusters) / 2 *
                    work->depth / work->steps * (1 + UNEVEN_ROW_LOSS * work->tile_rows);
+    if (ck_hopper_fp4_slices(work, cut))
+        return share * step + work->store / parts + JOB_CLOCKS + EXCHANGE_CLOCKS +
+               work->tile_elements * (SEND_CLOCKS + RECEIVE_CLOCKS) * peers / parts;
     return share * step + share_of(cut->stream_tiles, cut->stream_clusters) * (work->store + JOB_CLOCKS) +
            FIX_UP_CLOCKS +
            work->tile_elements * (SEND_CLOCKS + peers * RECEIVE_CLOCKS + (even ? 0 : UNEVEN_SEND_CLOCKS));
@@ -98,6 +114,7 @@ ck_hopper_work ck_hopper_fp4_work(const ck_gpu *gpu, const ck_gemm_args *args, i
         .depth = (double)ck_round_up(args->k, grain) / CK_HOPPER_FP4_STEP,
         .clusters = gpu->units,
         .cluster = 1,
+        .may_slice = !narrow && args->batch == 1 && !args->routes.tiles,
         .tile_bytes = tile_m * tile_n * (int)sizeof(float),
         .start = START_CLOCKS + START_ROW_CLOCKS * tile_m,
         .step = step * tile_n / 128,

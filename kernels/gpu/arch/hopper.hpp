@@ -50,6 +50,13 @@ template <int Tag = 0> CK_DEVICE float copy_apart(float value)
     return copy;
 }
 
+/* In one instruction. nvcc would take two for some limits. */
+template <uint32_t Limit> CK_DEVICE uint32_t at_most(uint32_t value)
+{
+    asm("min.u32 %0, %0, %1;" : "+r"(value) : "n"(Limit));
+    return value;
+}
+
 /*
  * Registers cannot be indexed, so this calls take(constant) in a branch for each index. The assembly differs
  * from branch to branch, which keeps the compiler from merging them into one that indexes after all.
@@ -367,16 +374,15 @@ CK_DEVICE void wait_for_copies()
 
 /* ---- Flags in global memory, between blocks ---- */
 
-/* By a whole warp, one lane of which fills the word if it is 0. That publishes the stores that came before.
- */
-CK_DEVICE bool release_if_clear(uint64_t *word, uint64_t value)
+/* Fills the word if it is 0, which publishes the stores that came before. False if the lane acts in vain. */
+CK_DEVICE bool release_if_clear(uint64_t *word, uint64_t value, bool acts)
 {
-    uint64_t old = 1;
-    asm volatile("{ .reg .pred p; elect.sync _|p, ~0; @p atom.release.gpu.global.cas.b64 %0, [%1], 0, %2; }"
+    uint64_t old = 0;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p atom.release.gpu.global.cas.b64 %0, [%1], 0, %2; }"
                  : "+l"(old)
-                 : "l"(word), "l"(value)
+                 : "l"(word), "l"(value), "r"(uint32_t{acts})
                  : "memory");
-    return any_lane(old == 0);
+    return old == 0;
 }
 
 CK_DEVICE Vec<uint64_t, 2> acquire_pair(const uint64_t *words)

@@ -189,7 +189,13 @@ typedef struct ck_hopper_direct_args {
 typedef struct ck_hopper_parts {
     uint32_t count; /* to a tile. 0: the schedule is not of this kind */
     ck_magic32 per_count, per_rows;
+    uint32_t slice_rows; /* unless 0, a tile's blocks exchange their sums, and each finishes so many rows */
 } ck_hopper_parts;
+
+/* Whether so many parts of a wide kernel's tile can exchange. A warp stores 16 rows at a time. */
+#define CK_HOPPER_MOST_SLICES 8
+#define CK_HOPPER_CAN_SLICE(tile_rows, parts)                                                                \
+    ((parts) > 1 && (parts) <= CK_HOPPER_MOST_SLICES && (tile_rows) % (16 * (parts)) == 0)
 
 /* 16-bit activations times FP4 weights. */
 typedef struct ck_hopper_fp4_args {

@@ -105,7 +105,9 @@ CK_DEVICE void dispatch(const ck_hopper_fp4_args &args, const Job &only, const c
     };
     if (args.parts.count > 0) {
         queue.put(only);
-        if (hands_on(only))
+        if (args.parts.slice_rows)
+            Handover::prepare_to_exchange(args.schedule, args.parts);
+        else if (hands_on(only))
             Handover::prepare_to_send(args.schedule);
         else
             peers = only.shared;

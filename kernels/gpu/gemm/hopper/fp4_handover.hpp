@@ -4,6 +4,9 @@
  *
  * Instead, while the main loop runs, a spare warp marks the block's scratch as empty and raises the flag. The
  * block that finishes the tile sees the flag early, and then reads the scratch until no word is empty.
+ *
+ * One multiprocessor reads large parts slowly. So where each block has one even part, a tile's blocks may
+ * exchange their sums, as in a reduce-scatter: each finishes one slice of the rows.
  */
 #ifndef CK_GPU_GEMM_HOPPER_FP4_HANDOVER_HPP
 #define CK_GPU_GEMM_HOPPER_FP4_HANDOVER_HPP
@@ -13,6 +16,12 @@
 
 namespace ck::hopper
 {
+
+/* Of a tile's even parts, in the order of K. The blocks before this one have the later parts. */
+CK_DEVICE int place_among(const ck_hopper_parts &parts)
+{
+    return (ck_magic32_divide(parts.per_count, block_id()) + 1) * parts.count - 1 - block_id();
+}
 
 /* For `Warps` warps, with `Count` accumulators in each lane and registers for `Room` more. */
 template <int Count, int Warps, int Room> class Handover
@@ -38,16 +47,65 @@ template <int Count, int Warps, int Room> class Handover
         return static_cast<Piece *>(schedule.partials) + block * block_pieces;
     }
 
+    static CK_DEVICE Piece *partials_of_lane(const ck_hopper_schedule &schedule, int warp)
+    {
+        return partials_of(schedule, block_id()) + (here(warp) * pieces * wave_size + lane_id());
+    }
+
+    static CK_DEVICE Piece piece_of(const float (&acc)[Count], int i)
+    {
+        Piece piece;
+        CK_UNROLL
+        for (int j = 0; j < length; j++)
+            piece[j] = at_most<empty - 1>(bit_cast<uint32_t>(acc[i * length + j]));
+        return piece;
+    }
+
     static CK_DEVICE void send(const float (&acc)[Count], Piece *to)
     {
         barrier_wait(JobQueue::spare_barrier(may_send), 0);
         CK_UNROLL
-        for (int i = 0; i < pieces; i++) {
-            Piece piece;
+        for (int i = 0; i < pieces; i++)
+            store_relaxed(to + i * wave_size, piece_of(acc, i));
+    }
+
+    /* Each slice that goes to another block leaves its registers to what comes from there. */
+    template <int Slices> static CK_DEVICE void exchange_slices(float (&acc)[Count], Piece *own, int place)
+    {
+        constexpr int each = pieces / Slices;
+        Piece parts[pieces];
+        barrier_wait(JobQueue::spare_barrier(may_send), 0);
+        CK_UNROLL
+        for (int i = 0; i < pieces; i++)
+            parts[i] = piece_of(acc, i);
+        const auto for_each_foreign = [&](auto visit) {
             CK_UNROLL
-            for (int j = 0; j < length; j++)
-                piece[j] = min(bit_cast<uint32_t>(acc[i * length + j]), empty - 1);
-            store_relaxed(to + i * wave_size, piece);
+            for (int slice = 0; slice < Slices; slice++) {
+                if (slice == place)
+                    continue;
+                CK_UNROLL
+                for (int i = 0; i < each; i++)
+                    visit(slice, i, parts[slice * each + i]);
+            }
+        };
+        for_each_foreign([&](int slice, int i, const Piece &part) {
+            store_relaxed(own + (slice * each + i) * wave_size, part);
+        });
+        const Piece *const first = own + place * (block_pieces + each * wave_size);
+        barrier_wait(JobQueue::spare_barrier(may_receive), 0);
+        for (uint32_t most = empty; any_lane(most == empty);) {
+            for_each_foreign([&](int slice, int i, Piece &part) {
+                part = load_relaxed<length>(first - slice * block_pieces + i * wave_size);
+            });
+            most = 0;
+            CK_UNROLL
+            for (int i = 0; i < Count; i++)
+                most = max(most, parts[i / length][i % length]);
+        }
+        CK_UNROLL
+        for (int i = 0; i < Count; i++) {
+            acc[i] = 0;
+            acc[i % (Count / Slices)] += bit_cast<float>(parts[i / length][i % length]);
         }
     }
 
@@ -97,8 +155,8 @@ template <int Count, int Warps, int Room> class Handover
         barrier_arrive_warp(JobQueue::spare_barrier(may_mark));
     }
 
-    /* These two are for the spare warp. */
-    static CK_DEVICE void prepare_to_send(const ck_hopper_schedule &schedule)
+    /* These three are for the spare warp. Each reader has a mailbox of its own. */
+    static CK_DEVICE void prepare_to_send(const ck_hopper_schedule &schedule, uint32_t readers = 1)
     {
         char *const first = reinterpret_cast<char *>(partials_of(schedule, block_id()));
         await_earlier_kernels();
@@ -106,7 +164,8 @@ template <int Count, int Warps, int Room> class Handover
             barrier_wait(JobQueue::spare_barrier(may_mark), 0);
         _Pragma("unroll 8") for (int at = 0; at < bytes; at += 16 * wave_size)
             store_relaxed<4>(first + at + 16 * lane_id(), {{empty, empty, empty, empty}});
-        raise_flag(mailboxes[block_id()][0].v, first);
+        raise_flags(mailboxes[block_id()][lane_id() % CK_HOPPER_MOST_SLICES].v, first,
+                    readers >> lane_id() & 1);
         barrier_arrive_warp(JobQueue::spare_barrier(may_send));
     }
 
@@ -119,6 +178,30 @@ template <int Count, int Warps, int Room> class Handover
         barrier_arrive_warp(JobQueue::spare_barrier(may_receive));
     }
 
+    static CK_DEVICE void prepare_to_exchange(const ck_hopper_schedule &schedule,
+                                              const ck_hopper_parts &parts)
+    {
+        const int place = place_among(parts);
+        const auto block_of = [&](int peer) { return block_id() + place - peer + (peer <= place); };
+        prepare_to_send(schedule, (1U << parts.count) - 1 - (1U << place));
+        await_flags(
+            parts.count - 1, [&](int peer) { return mailboxes[block_of(peer)][place].v; },
+            [&](int peer) { return partials_of(schedule, block_of(peer)); });
+        barrier_arrive_warp(JobQueue::spare_barrier(may_receive));
+    }
+
+    /* The first accumulators become this block's slice, whole. All of a tile's blocks call it, or none. */
+    static CK_DEVICE void exchange(float (&acc)[Count], const ck_hopper_schedule &schedule,
+                                   const ck_hopper_parts &parts, int warp)
+    {
+        Piece *const own = partials_of_lane(schedule, warp);
+        const int place = here(place_among(parts));
+        with_constant<CK_HOPPER_MOST_SLICES + 1, 2>(parts.count, [&](auto slices) {
+            if constexpr (CK_HOPPER_CAN_SLICE(2 * Count, slices.value))
+                exchange_slices<slices.value>(acc, own, place);
+        });
+    }
+
     /* Whether the accumulators are now whole, and this warp's to store. All of a tile's blocks call it, or
      * none. */
     static CK_DEVICE bool complete(float (&acc)[Count], const ck_hopper_schedule &schedule, const Job &job,
@@ -126,7 +209,7 @@ template <int Count, int Warps, int Room> class Handover
     {
         if (!job.shared)
             return true;
-        Piece *const own = partials_of(schedule, block_id()) + (here(warp) * pieces * wave_size + lane_id());
+        Piece *const own = partials_of_lane(schedule, warp);
         if (hands_on(job))
             send(acc, own);
         else

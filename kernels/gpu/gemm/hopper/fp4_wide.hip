@@ -195,25 +195,32 @@ template <int TileM, int TileN> class Fp4Wide
         JobQueue jobs;
         bool first_job = true;
         for (Job job; jobs.next(job); first_job = false) {
-            const Coordinate at = {job.column * TileN + warp / 4 * 64, job.first_row, job.output_batch};
+            /* The rows that this block stores, if any. */
+            const int slice = args.parts.slice_rows, top = job.first_row + place_among(args.parts) * slice;
+            const int end_row = min(job.end_row, top + (slice ? slice : TileM));
+            const bool stores = slice ? top < end_row : !hands_on(job);
+            const Coordinate at = {job.column * TileN + warp / 4 * 64, top, job.output_batch};
             Accumulators acc = {};
             await_earlier_kernels();
             Scatter<TileM> scatter(args.output);
-            if (!hands_on(job) && scatters)
-                scatter.begin(at, job.end_row,
-                              {{job.column * TileN + rows[0], job.column * TileN + rows[1]}});
-            else if (!hands_on(job))
-                epilogue.begin(at, min(job.end_row, job.first_row + TileM));
+            if (stores && scatters)
+                scatter.begin(at, end_row, {{job.column * TileN + rows[0], job.column * TileN + rows[1]}});
+            else if (stores)
+                epilogue.begin(at, end_row);
             if (first_job && warp == 0)
                 Parts::allow_after(rings.a);
             multiply_fp4<TileN>(acc, args, job, rows, ~0U, nullptr, [&](auto type, auto format) {
                 return multiply<type.value, format.value>(acc, rings, args, job, rows);
             });
-            if (at.inner >= args.output.n || !Parts::complete(acc, args.schedule, job, warp))
+            if (at.inner >= args.output.n)
                 continue;
-            if (scatters)
-                scatter.write(acc, at, job.end_row, rings.a.rest(), warp);
-            else
+            if (slice)
+                Parts::exchange(acc, args.schedule, args.parts, warp);
+            else if (!Parts::complete(acc, args.schedule, job, warp))
+                continue;
+            if (stores && scatters)
+                scatter.write(acc, at, end_row, rings.a.rest(), warp);
+            else if (stores)
                 write(epilogue, acc, at);
         }
         epilogue.drain();

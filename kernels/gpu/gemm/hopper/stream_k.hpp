@@ -39,12 +39,15 @@ CK_DEVICE int count_peers(const ck_hopper_shares &stream, uint32_t share, uint32
     return peers;
 }
 
-/* By a whole warp. It publishes the warp's stores. */
-CK_DEVICE void raise_flag(uint64_t *mailbox, const void *partials)
+/* By a whole warp, of which each lane that `raises` has a mailbox. It publishes the warp's stores. */
+CK_DEVICE void raise_flags(uint64_t *mailbox, const void *partials, bool raises)
 {
+    unsigned word = 0;
     warp_barrier();
-    for (unsigned word = 0; !release_if_clear(mailbox + word, reinterpret_cast<uint64_t>(partials));)
+    do {
+        raises = !release_if_clear(mailbox + word, reinterpret_cast<uint64_t>(partials), raises);
         word = (word + 1) % CK_HOPPER_STREAM_LAUNCHES;
+    } while (any_lane(raises));
     warp_barrier();
 }
 
@@ -107,7 +110,7 @@ template <class Acc, int Count, int Warps, int Cluster = 1> class FixUp
             if (i < used_pieces)
                 store(to + i * wave_size,
                       Vec<Acc, 4>{{acc[4 * i], acc[4 * i + 1], acc[4 * i + 2], acc[4 * i + 3]}});
-        raise_flag(mailbox_of(0), first);
+        raise_flags(mailbox_of(0), first, elect_one());
     }
 
     /* The time is mostly latency, so as many pieces come at once as there are registers for. */
