@@ -13,7 +13,7 @@
 /* Up to so many comparisons, one launch that looks ahead is faster than the three that claim places. */
 #define WAVE_LOOKS (1 << 23)
 /* A row's threads take at least so many runs that are neighbours, where it has them. */
-#define LEAST_SPREAD 2
+#define LEAST_SPREAD 4
 #define LEAST_REALIGNED_BYTES 128 /* of a row */
 /* The places of a huge target are claimed in turns, which each look at every index. */
 #define MOST_TURNS 64
