@@ -6,7 +6,6 @@
  *          wide accesses. In a reduction they may interleave instead, so that threads touch neighbours
  *   piece  16 aligned bytes, the widest access
  *   cell   room for a piece in shared memory, which only one thread uses
- *   tile   the consecutive runs of a map that one block takes
  *   walk   the dimensions that all operands share, the fastest first. One of them may count runs
  *   guard  a sum over the index, which is below a limit where the element is no padding
  *   team   the threads that share a row or an output: a power of two
@@ -23,8 +22,9 @@
 #define CK_ROWS_THREADS 256
 #define CK_ROWS_PIECE 16
 #define CK_ROWS_SHARED (64 << 10) /* the most that a block takes on every target */
-/* How far ahead of its loads a long launch asks the last cache for a packed operand. */
+/* How many bytes ahead of its loads a long launch asks the last cache for an operand. */
 #define CK_ROWS_AHEAD (2 << 20)
+#define CK_MAP_AHEAD (5 << 18)
 
 typedef struct ck_rows_walk {
     uint32_t lengths[CK_ROWS_RANK];
@@ -59,11 +59,11 @@ typedef struct ck_rows_operand {
  * runs a program on all of them at once, for a machine with one accumulator. Each instance has so many
  * threads in a block, and so many runs for a thread.
  */
-#define CK_MAP_SIDE 64 /* of a square tile */
 #define CK_MAP_F32 128, 4
 #define CK_MAP_F32_NARROW 128, 1
-#define CK_MAP_I32 64, 2
+#define CK_MAP_I32 128, 1
 #define CK_MAP_F64 64, 1
+#define CK_MAP_FIRST_DIMS 4 /* that most maps stay within */
 #define CK_MAP_INSTRUCTIONS (4 * CK_MAP_STEPS + 1)
 
 /* Beside the functions, of which `where` puts its operand in the places that the last test found zero. */
@@ -87,10 +87,10 @@ typedef struct __attribute__((aligned(4))) ck_map_instruction {
 
 /*
  * A sum over the index, which wraps. From one element to the next it grows by steps[n], where n dimensions
- * start over. After the last element all do.
+ * start over. After the last element all do. From one run of a thread to the next it grows by `leap`.
  */
 typedef struct ck_map_sum {
-    uint32_t factors[CK_ROWS_RANK], steps[CK_ROWS_RANK + 1];
+    uint32_t leap, factors[CK_ROWS_RANK], steps[CK_ROWS_RANK + 1];
 } ck_map_sum;
 
 typedef struct ck_map_guard {
@@ -100,12 +100,11 @@ typedef struct ck_map_guard {
 
 typedef struct ck_map_operand {
     void *data; /* where the sum is 0 */
-    uint8_t dtype, size;
-    uint8_t place;        /* an input's first cell */
+    int32_t dtype, size;
+    int32_t place;        /* an input's first cell */
     uint8_t guards;       /* a bit for each */
     bool vector;          /* every run is contiguous and aligned */
-    bool packed;          /* its offset is the element's number, too */
-    bool turns_whole;     /* every run along a tile's columns is whole and aligned */
+    bool turned;          /* it is contiguous from strip to strip, and runs start in any column */
     uint32_t begin, span; /* without guards, all of these offsets may be read */
     ck_map_sum offset;
 } ck_map_operand;
@@ -117,20 +116,37 @@ typedef struct ck_map_dim {
     uint32_t repeats; /* has a 1 in hexadecimal digit i where the period divides i */
 } ck_map_dim;
 
+/*
+ * Which runs a thread takes. They differ in the index of one dimension alone, by equal leaps, so it works out
+ * one index for all. A sheet is what that dimension spans. It is cut into strips, and a run belongs to the
+ * strip in which it starts. Neighbouring threads take a patch, of so many runs from each of so many strips.
+ * Patches are one strip high, unless an input is transposed: then they are tiles, which suit both orders.
+ */
+typedef struct ck_map_deal {
+    uint32_t sheet, strip, leap; /* in elements. A leap is the height of a patch */
+    uint32_t across, down;       /* the patches that threads start in, along a strip and down a sheet */
+    ck_magic32 by_across, by_down;
+    int32_t width_shift, height_shift;
+    uint32_t is_plain; /* there is one sheet, and a strip has a run for each thread of a block */
+} ck_map_deal;
+
 typedef struct ck_map_args {
     uint32_t count; /* of elements */
     uint32_t head;  /* runs start at this one, where the output is aligned. Those before it follow the last */
-    uint32_t whole_tiles; /* so many of the first have no run that is cut short or goes on to the head */
-    bool is_short, prefetches;
-    bool is_dense;                /* all inputs are dense, and have no guards */
-    uint8_t vectors;              /* a bit for each input that is `vector`, and has no guards */
-    uint8_t shifted;              /* for each whose rows are contiguous, but not aligned */
-    uint8_t turned;               /* and for each that is read along the columns of square tiles */
-    uint8_t first_edge, end_edge; /* guards for all operands, which cut no run */
-    bool wraps;                   /* a row may end inside a run */
+    ck_map_deal deal;
+    /* Flags are words, which a GPU tests in fewer instructions. */
+    uint32_t is_short;
+    uint32_t is_dense;       /* all inputs are dense, and have no guards */
+    uint32_t stores_vectors; /* the output is a `vector` of 16 bits or more, and has no guards */
+    uint32_t wraps;          /* a row may end inside a run */
+    /* A bit for some inputs without guards. The first two need no more than CK_MAP_FIRST_DIMS. */
+    uint32_t copied;     /* each `vector` */
+    uint32_t prefetched; /* each whose runs `leaps_ahead` the last cache is asked for */
+    uint32_t shifted;    /* each whose rows are contiguous, but not aligned */
+    uint32_t leaps_ahead;
     int32_t rank, input_count, instruction_count;
     ck_map_dim dims[CK_ROWS_RANK];
-    ck_map_instruction program[CK_MAP_INSTRUCTIONS + 1]; /* the machine reads one ahead */
+    ck_map_instruction program[CK_MAP_INSTRUCTIONS + 1]; /* a load ends it */
     uint64_t constants[CK_MAP_CONSTANTS];
     ck_map_operand output, inputs[CK_MAP_INPUTS];
     ck_map_guard guards[CK_ROWS_GUARDS];
@@ -200,6 +216,7 @@ typedef struct ck_normalize_plan {
     bool measures;
     int32_t team_shift, depth; /* a thread has so many runs */
     int32_t length, chunks;    /* of a row */
+    int32_t chunk_length;      /* of all but the last */
     uint32_t rows;
     double parameter;
     float narrow_parameter, reciprocal_length;

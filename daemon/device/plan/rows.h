@@ -58,6 +58,12 @@ static inline bool ck_goes_with(ck_dtype type, ck_dtype arithmetic)
                                 : type == CK_F64 && arithmetic == CK_F64;
 }
 
+/*
+ * Fills in which runs each thread of a map takes, given its dimensions and operands. Returns the blocks, or 0
+ * if too many of those runs would lie outside the map. With one run for a thread, there is always a way.
+ */
+int64_t ck_deal_map(ck_map_args *args, int threads, int runs);
+
 #define CK_LINEAR_RANK 12
 #define CK_LINEAR_VIEWS (CK_MAP_INPUTS + 1)
 

@@ -1,6 +1,4 @@
 /* Plans a map, and translates its steps for the machine of kernels/gpu/rows/map.hip. */
-#include <stdlib.h>
-
 #include "daemon/device/plan/rows.h"
 #include "kernels/tile/number.h"
 
@@ -11,7 +9,6 @@
 /* With shorter rows or fewer elements, too many of an input's shifted runs would need mending. */
 #define LEAST_SHIFTED_LENGTH 32
 #define LEAST_SHIFTED_SPAN 4096
-#define MOST_PREFETCHED_BYTES 64 /* of a thread */
 /* Of a thread, for an element: with one operand, guard or addition, and with a step of the general kernel. */
 #define OPERAND_CLOCKS 40.0
 #define GATHERED_CLOCKS 200.0
@@ -144,6 +141,7 @@ static int64_t translate(const ck_map *map, instance in, ck_map_args *args)
         if (t.last_uses[ck_first_step(expression) + i] != NOTHING)
             translate_step(&t, i);
     bring(&t, expression->result);
+    args->program[args->instruction_count].function = CK_MAP_LOAD;
     return (int64_t)t.cells * in.threads * CK_ROWS_PIECE;
 }
 
@@ -176,73 +174,17 @@ static int find_head(const ck_linear *linear)
     return best;
 }
 
-/* Lengthens a dimension to a multiple, with a guard for all views. False if there is no room for that. */
-static bool pad(ck_linear *linear, int dim, int64_t multiple)
+/* Lengthens a dimension to a multiple, with a guard for all views, if there is room for that. */
+static void pad(ck_linear *linear, int dim, int64_t multiple)
 {
     const int64_t length = linear->dims[dim].length;
     if (length % multiple == 0 || linear->guard_count == CK_ROWS_GUARDS)
-        return length % multiple == 0;
+        return;
     ck_linear_sum *guard = &linear->sums[CK_LINEAR_VIEWS + linear->guard_count];
     *guard = (ck_linear_sum){0};
     guard->factors[dim] = 1;
     linear->limits[linear->guard_count++] = length;
     linear->dims[dim].length = ck_round_up(length, multiple);
-    return true;
-}
-
-/* The dimension along which some input is contiguous, although it is not so along the output's rows. */
-static int transposed_dim(const ck_linear *linear)
-{
-    for (int view = 1; view < linear->view_count; view++)
-        for (int dim = 1; dim < linear->rank && llabs(linear->sums[view].factors[0]) > CK_ROWS_RUN; dim++)
-            if (llabs(linear->sums[view].factors[dim]) == 1 && linear->dims[dim].length >= CK_ROWS_RUN)
-                return dim;
-    return NOTHING;
-}
-
-/* Whether tiles would mostly lie inside it. */
-static bool suits_tiles(int64_t length)
-{
-    return 3 * ck_round_up(length, CK_MAP_SIDE) <= 4 * length;
-}
-
-/* Leaves a dimension the side of a tile, and puts the tiles last. */
-static void cut(ck_linear *linear, int dim)
-{
-    pad(linear, dim, CK_MAP_SIDE);
-    ck_linear_split(linear, dim, CK_MAP_SIDE);
-}
-
-/*
- * Goes through square tiles if an input is transposed, so that neighbouring threads can read neighbours in it
- * too. Returns whether it does, and then the guards that it adds are edges.
- */
-static bool arrange(ck_linear *linear)
-{
-    const int across = transposed_dim(linear), rank = linear->rank;
-    const int64_t length = linear->dims[0].length;
-    if (across != NOTHING && rank + 2 <= CK_ROWS_RANK && linear->guard_count + 2 <= CK_ROWS_GUARDS &&
-        length % CK_ROWS_RUN == 0 && suits_tiles(length) && suits_tiles(linear->dims[across].length)) {
-        cut(linear, 0);
-        cut(linear, across);
-        ck_linear_promote(linear, rank);
-        ck_linear_promote(linear, across + 1);
-        ck_linear_promote(linear, 2);
-        return true;
-    }
-    /* Unless the output goes on from one row to the next, a run that stays in its row is cheaper to store. */
-    if (length >= 4L * CK_ROWS_RUN && find_head(linear) == NOTHING)
-        pad(linear, 0, CK_ROWS_RUN);
-    return false;
-}
-
-/* Whether a view's runs along the columns of a tile are whole and aligned. */
-static bool has_aligned_columns(const ck_linear *linear, int view, const ck_map_args *args)
-{
-    for (int edge = args->first_edge; edge < args->end_edge; edge++)
-        if (linear->limits[edge] % CK_ROWS_RUN != 0)
-            return false;
-    return ck_linear_allows_vectors(linear, view, 1);
 }
 
 /* Before any dimension is lengthened. */
@@ -256,22 +198,17 @@ static void place_bounds(const ck_linear *linear, int view, ck_map_operand *inpu
     input->span = (uint32_t)(end - begin);
 }
 
-/* The widest way that it allows: as vectors, turned, shifted, or else element by element. */
-static void choose_reading(const ck_linear *linear, int view, bool tiled, ck_map_args *args)
+/* The widest way that it allows: as vectors, shifted, or else element by element. */
+static void choose_reading(const ck_linear *linear, int view, ck_map_args *args)
 {
     ck_map_operand *input = &args->inputs[view - 1];
-    const int64_t *strides = linear->sums[view].factors;
-    const bool may_shift = input->span >= LEAST_SHIFTED_SPAN;
-    if (input->vector && !input->guards)
-        args->vectors |= 1 << (view - 1);
-    if (input->vector || input->guards || (input->size != 2 && input->size != 4))
+    if (input->guards)
         return;
-    if (strides[0] == 1) {
-        args->shifted |= (may_shift && linear->dims[0].length >= LEAST_SHIFTED_LENGTH) << (view - 1);
-    } else if (tiled && !args->wraps && strides[1] == 1) {
-        input->turns_whole = has_aligned_columns(linear, view, args);
-        args->turned |= (input->turns_whole || may_shift) << (view - 1);
-    }
+    if (input->vector)
+        args->copied |= 1 << (view - 1);
+    else if ((input->size == 2 || input->size == 4) && linear->sums[view].factors[0] == 1 &&
+             input->span >= LEAST_SHIFTED_SPAN && linear->dims[0].length >= LEAST_SHIFTED_LENGTH)
+        args->shifted |= 1 << (view - 1);
 }
 
 static bool place_sum(const ck_linear *linear, const ck_linear_sum *from, ck_map_sum *sum)
@@ -290,17 +227,15 @@ static bool place_operand(const ck_linear *linear, int view, const ck_map_args *
 {
     const ck_view *of = linear->views[view];
     ck_linear_sum offset = linear->sums[view];
-    operand->dtype = (uint8_t)of->dtype;
-    operand->size = (uint8_t)ck_dtype_bytes(of->dtype, 1);
+    operand->dtype = of->dtype;
+    operand->size = (int32_t)ck_dtype_bytes(of->dtype, 1);
     /* With padding it may lie outside the tensor. */
     operand->data = (char *)of->data + ck_wrapping_mad(offset.constant, operand->size, 0);
     operand->vector =
         is_packed(linear, view, args->head) || (!args->wraps && ck_linear_allows_vectors(linear, view, 0));
-    for (int guard = view > 0 ? linear->guard_ends[view - 1] : 0; guard < args->first_edge; guard++)
+    for (int guard = view > 0 ? linear->guard_ends[view - 1] : 0; guard < linear->guard_count; guard++)
         if (guard < linear->guard_ends[view] || guard >= linear->guard_ends[linear->view_count - 1])
             operand->guards |= 1 << guard;
-    operand->packed =
-        is_packed(linear, view, args->head) && !operand->guards && args->first_edge == args->end_edge;
     offset.constant = 0;
     return place_sum(linear, &offset, &operand->offset);
 }
@@ -318,6 +253,8 @@ static bool place_dims(const ck_linear *linear, ck_map_args *args)
         for (int64_t i = 0; i < CK_ROWS_RUN; i += count)
             args->dims[dim].repeats |= UINT32_C(1) << 4 * i;
     }
+    for (int dim = linear->rank; dim < CK_ROWS_RANK; dim++)
+        args->dims[dim] = (ck_map_dim){1, .by_length = ck_magic32_make(1)};
     args->count = (uint32_t)count;
     args->rank = linear->rank;
     /* Rows of whole runs keep them, if the output allows. */
@@ -354,10 +291,9 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
         linear.dims[linear.rank++].length = 1;
     for (int view = 1; view < linear.view_count; view++)
         place_bounds(&linear, view, &args->inputs[view - 1]);
-    const int own_guards = linear.guard_count;
-    const bool tiled = arrange(&linear);
-    args->first_edge = (uint8_t)(tiled ? own_guards : linear.guard_count);
-    args->end_edge = (uint8_t)linear.guard_count;
+    /* Unless the output goes on from one row to the next, a run that stays in its row is cheaper to store. */
+    if (linear.dims[0].length >= 4L * CK_ROWS_RUN && find_head(&linear) == NOTHING)
+        pad(&linear, 0, CK_ROWS_RUN);
     if (!place_dims(&linear, args))
         return false;
     args->input_count = expression->input_count;
@@ -365,10 +301,12 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
         ck_map_operand *operand = view > 0 ? &args->inputs[view - 1] : &args->output;
         fits &= place_operand(&linear, view, args, operand);
         if (view > 0)
-            choose_reading(&linear, view, tiled, args);
+            choose_reading(&linear, view, args);
     }
     args->is_dense =
-        args->count % CK_ROWS_RUN == 0 && args->head == 0 && args->vectors == (1 << args->input_count) - 1;
+        args->count % CK_ROWS_RUN == 0 && args->head == 0 && args->copied == (1U << args->input_count) - 1;
+    args->copied = linear.rank <= CK_MAP_FIRST_DIMS ? args->copied : 0;
+    args->stores_vectors = args->output.vector && !args->output.guards && args->output.size > 1;
     for (int i = 0; i < linear.guard_count; i++) {
         const ck_linear_sum *sum = ck_linear_guard(&linear, i);
         args->guards[i].constant = (uint32_t)sum->constant;
@@ -435,27 +373,43 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
     price_views(launcher, map, last);
 }
 
-/* Where a thread's own loads are many, they keep the memory busy, and asking for more only gets in their way.
- */
-static bool prefetches(const ck_map_args *args, instance in)
+static const char *first_byte_of(const ck_map_operand *input)
 {
-    int bytes = 0;
-    for (int i = 0; i < args->input_count; i++)
-        bytes += args->inputs[i].packed ? args->inputs[i].size * in.runs * CK_ROWS_RUN : 0;
-    return !args->is_short && bytes <= MOST_PREFETCHED_BYTES;
+    return (const char *)input->data + (int64_t)(int32_t)input->begin * input->size;
 }
 
-/* False if a block has no room for the expression's values. */
+/* Not one that is read again and again, whose runs are not contiguous, or whose memory an earlier input has.
+ */
+static bool is_worth_prefetching(const ck_map_args *args, const ck_map_operand *input)
+{
+    for (const ck_map_operand *earlier = args->inputs; earlier < input; earlier++)
+        if (first_byte_of(earlier) == first_byte_of(input) && earlier->span == input->span)
+            return false;
+    return !input->guards && input->offset.leap != 0 && input->offset.steps[0] <= 1;
+}
+
+static void plan_prefetching(ck_map_args *args, instance in)
+{
+    const bool pays = !args->is_short && args->rank <= CK_MAP_FIRST_DIMS && args->deal.height_shift == 0;
+    int64_t widest = 2;
+    args->prefetched = 0;
+    for (int i = 0; i < args->input_count && pays; i++) {
+        if (!is_worth_prefetching(args, &args->inputs[i]))
+            continue;
+        args->prefetched |= 1 << i;
+        widest = ck_max(widest, args->inputs[i].size);
+    }
+    args->leaps_ahead = (uint32_t)(CK_MAP_AHEAD / (widest * in.runs * args->deal.leap) * in.runs);
+}
+
+/* False if the map's shape does not suit the instance, or a block has no room for the expression's values. */
 static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_args *args, instance in)
 {
-    const int64_t shared_bytes = translate(map, in, args), tile = (int64_t)in.threads * in.runs * CK_ROWS_RUN;
-    const int64_t blocks = ck_ceil_div(args->count, tile);
-    if (shared_bytes > CK_ROWS_SHARED)
+    const int64_t shared_bytes = translate(map, in, args), blocks = ck_deal_map(args, in.threads, in.runs);
+    if (shared_bytes > CK_ROWS_SHARED || blocks == 0)
         return false;
-    const bool all_whole = args->count % CK_ROWS_RUN == 0 && args->head == 0;
-    args->whole_tiles = (uint32_t)(all_whole ? blocks : (args->count - args->head) / tile);
     args->is_short = ck_is_short_launch(launcher, blocks);
-    args->prefetches = prefetches(args, in);
+    plan_prefetching(args, in);
     ck_launch_rows_kernel(launcher, in.kernel, blocks, shared_bytes, args, sizeof *args);
     price_walk(launcher, map, args, in);
     return true;

@@ -8,8 +8,9 @@
 /* The most runs of a thread where rows are so few that latency counts. */
 #define FEW_ROWS_DEPTH 4
 /* With more than this in one block, too few would load while the others sum. */
-#define BLOCK_BYTES (40 << 10)
-#define CHUNK_BYTES (32 << 10)
+#define BLOCK_BYTES (48 << 10)
+#define CHUNK_BYTES (44 << 10)
+#define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
 #define SECTOR_BYTES 32
@@ -68,6 +69,8 @@ static void cut_rows(ck_normalize_plan *plan, grid *g, int64_t runs, int team_sh
     plan->team_shift = team_shift;
     plan->chunks = (int32_t)chunks;
     plan->depth = (int32_t)ck_ceil_div(runs, chunks << team_shift);
+    const int64_t even = ck_round_up(ck_ceil_div(runs, chunks), CHUNK_GRAIN);
+    plan->chunk_length = (int32_t)(ck_min(even, (int64_t)plan->depth << team_shift) * CK_ROWS_RUN);
     g->blocks = ck_ceil_div(plan->rows * chunks, CK_ROWS_THREADS >> team_shift);
 }
 

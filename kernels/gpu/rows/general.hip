@@ -146,7 +146,8 @@ struct GeneralRun {
     const ck_normalize_general_args &args;
     const Seat seat{args.plan};
     const int column = seat.start_of(seat.chunk) + seat.member * run_length;
-    const uint32_t mask = seat.row < args.plan.rows && column < args.plan.length ? seat.mask_at(column) : 0;
+    const int end = minimum(seat.start_of(seat.chunk + 1), args.plan.length);
+    const uint32_t mask = seat.row < args.plan.rows && column < end ? seat.mask_at(column) : 0;
     RunOf<double> source = read(CK_NORMALIZE_SOURCE);
 
     CK_DEVICE RunOf<double> read(int role) const

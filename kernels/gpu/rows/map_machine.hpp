@@ -18,8 +18,12 @@ template <class Value, class Visit> CK_DEVICE void with_map_type(int type, Visit
             return visit(TypeTag<CK_F32, float, uint32_t>{});
     }
     if constexpr (std::is_same_v<Value, float>) {
-        if (type <= CK_BF16)
-            return with_float_type<float>(type, visit);
+        if (type == CK_BF16)
+            return visit(TypeTag<CK_BF16, uint16_t>{});
+        if (type == CK_F32)
+            return visit(TypeTag<CK_F32, float, uint32_t>{});
+        if (type == CK_F16)
+            return visit(TypeTag<CK_F16, uint16_t>{});
         if (type == CK_F8E4M3)
             return visit(TypeTag<CK_F8E4M3, uint8_t>{});
         if (type == CK_F8E5M2)
@@ -135,25 +139,32 @@ template <class Value, int Threads, int Runs> struct Machine {
         }
     }
 
+    /* Each load starts a chain of steps. One more follows the program, and is not run. */
     CK_DEVICE void run()
     {
-        uint32_t next = load<uint32_t>(args.program);
         int at = 0;
-        CK_NO_UNROLL
-        do {
+        uint32_t next = load<uint32_t>(args.program);
+        const auto execute = [&](auto work) CK_LAMBDA {
             const Instruction instruction = {next & 255, next >> 8 & 255, next >> 16 & 255, next >> 24};
             next = load<uint32_t>(&args.program[++at]);
-            if (instruction.function == CK_MAP_LOAD)
-                fetch(instruction, x);
-            else if (instruction.place != CK_MAP_NO_CELL)
-                run_binary(instruction);
-            else
-                run_unary(instruction);
+            work(instruction);
             if (instruction.keep == CK_MAP_NO_CELL)
-                continue;
+                return;
             CK_UNROLL
             for (int k = 0; k < Runs; k++)
                 cells.from(instruction.keep).template of_run<Value>(k).put(run_of(x, k));
+        };
+        CK_NO_UNROLL
+        do {
+            execute([&](Instruction instruction) CK_LAMBDA { fetch(instruction, x); });
+            CK_NO_UNROLL
+            while ((next & 255) != CK_MAP_LOAD)
+                execute([&](Instruction instruction) CK_LAMBDA {
+                    if (instruction.place != CK_MAP_NO_CELL)
+                        run_binary(instruction);
+                    else
+                        run_unary(instruction);
+                });
         } while (at < args.instruction_count);
     }
 };

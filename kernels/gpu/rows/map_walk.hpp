@@ -2,6 +2,7 @@
 #ifndef CK_GPU_ROWS_MAP_WALK_HPP
 #define CK_GPU_ROWS_MAP_WALK_HPP
 
+#include "kernels/gpu/rows/functions.hpp"
 #include "kernels/gpu/rows/strided.hpp"
 
 namespace ck
@@ -16,105 +17,127 @@ CK_DEVICE uint32_t computed_here(uint32_t value)
     return value;
 }
 
+/* The same place in shared memory. nvcc would otherwise read a slow register for its base at every use. */
+CK_DEVICE char *kept_in_register(char *shared)
+{
+#if defined(CK_ARCH_NVIDIA)
+    shared = static_cast<char *>(__cvta_shared_to_generic(computed_here(__cvta_generic_to_shared(shared))));
+#endif
+    return shared;
+}
+
 /* A run, as one sum sees it. Hexadecimal digit i of `carries` says how many dimensions start over at i. */
 struct Track {
     uint32_t first, carries;
 
-    template <bool Wraps = true, class Visit>
-    CK_DEVICE void for_each(const ck_map_sum &sum, Visit visit) const
+    template <class Visit> CK_DEVICE void for_each(const ck_map_sum &sum, Visit visit) const
     {
         uint32_t value = first;
         CK_UNROLL
         for (int i = 0; i < run_length; i++) {
-            value += i == 0 ? 0 : sum.steps[Wraps ? carries >> 4 * i & 7 : 0];
+            value += i == 0 ? 0 : sum.steps[carries >> 4 * i & 7];
             visit(i, value);
         }
     }
 };
 
 /*
- * The indices at which so many runs start. Dimensions are used in groups, as a test of the rank costs about
- * as much as a dimension that is not there. Later groups are not set.
+ * The index at which a run starts. A test of the rank costs more than a dimension of length 1, so there is
+ * only one, after CK_MAP_FIRST_DIMS.
  */
-template <int Runs> struct RunIndices {
-    using Words = Vec<uint32_t, Runs>;
-    Words at[CK_ROWS_RANK], carries;
+struct RunIndex {
+    uint32_t at[CK_ROWS_RANK] = {}, carries = 0;
 
-    static constexpr int end_of_group(int dim)
+    template <int Begin, int End>
+    CK_DEVICE uint32_t set(const ck_map_args &args, uint32_t element, uint32_t rest)
     {
-        return dim < 2 ? dim + 1 : dim < 4 ? 4 : CK_ROWS_RANK;
-    }
-
-    template <int D = 0> CK_DEVICE void set(const ck_map_args &args, const Words &elements, Words rest)
-    {
-        const ck_map_dim &dim = args.dims[D];
-        const bool is_last = D + 1 >= args.rank;
-        if constexpr (D == 0)
-            carries = {};
-        at[D] = rest;
-        if (!is_last || args.wraps) {
-            CK_UNROLL
-            for (int k = 0; k < Runs; k++) {
-                rest[k] = quotient_of(rest[k], dim.by_length);
-                at[D][k] -= rest[k] * dim.length;
-            }
+        uint32_t rests[CK_ROWS_RANK];
+        CK_UNROLL
+        for (int d = Begin; d < End; d++) {
+            rests[d] = quotient_of(rest, args.dims[d].by_length);
+            at[d] = rest - rests[d] * args.dims[d].length;
+            rest = rests[d];
         }
         if (args.wraps) {
             CK_UNROLL
-            for (int k = 0; k < Runs; k++) {
-                const uint32_t left = (rest[k] + 1) * dim.period - elements[k];
-                carries[k] += left < run_length ? dim.repeats << 4 * left : 0;
+            for (int d = Begin; d < End; d++) {
+                const uint32_t left = (rests[d] + 1) * args.dims[d].period - element;
+                carries += left < run_length ? args.dims[d].repeats << 4 * left : 0;
             }
         }
-        if constexpr (D + 1 < CK_ROWS_RANK)
-            if (!is_last)
-                return set<D + 1>(args, elements, rest);
-        CK_UNROLL
-        for (int d = D + 1; d < end_of_group(D); d++)
-            at[d] = {};
+        return rest;
     }
 
-    template <int Begin = 0>
-    CK_DEVICE Words sums(const ck_map_args &args, const ck_map_sum &sum, Words values = {}) const
+    CK_DEVICE RunIndex(const ck_map_args &args, uint32_t element)
     {
-        constexpr int end = end_of_group(Begin);
+        const uint32_t rest = set<0, CK_MAP_FIRST_DIMS>(args, element, element);
+        if (args.rank > CK_MAP_FIRST_DIMS)
+            set<CK_MAP_FIRST_DIMS, CK_ROWS_RANK>(args, element, rest);
+    }
+
+    template <int Begin = 0, int End = CK_MAP_FIRST_DIMS>
+    CK_DEVICE uint32_t partial_sum(const ck_map_sum &of, uint32_t value = 0) const
+    {
         CK_UNROLL
-        for (int d = Begin; d < end; d++) {
-            CK_UNROLL
-            for (int k = 0; k < Runs; k++)
-                values[k] += at[d][k] * sum.factors[d];
-        }
-        if constexpr (end < CK_ROWS_RANK)
-            if (end < args.rank)
-                return sums<end>(args, sum, values);
-        return values;
+        for (int d = Begin; d < End; d++)
+            value += at[d] * of.factors[d];
+        return value;
+    }
+
+    CK_DEVICE uint32_t sum(const ck_map_args &args, const ck_map_sum &of) const
+    {
+        const uint32_t value = partial_sum(of);
+        return args.rank > CK_MAP_FIRST_DIMS ? partial_sum<CK_MAP_FIRST_DIMS, CK_ROWS_RANK>(of, value)
+                                             : value;
     }
 };
 
-/* The same, where some may lie outside the map: past its end, or past an edge. They go where the first run
- * does. */
-template <int Runs> struct BoundedIndices : RunIndices<Runs> {
-    uint32_t inside = (1U << Runs) - 1; /* a bit for each */
+/* The runs that one thread of the block is dealt. */
+template <int Threads, int Runs> struct Hand {
+    const ck_map_deal &deal;
+    uint32_t first;      /* the element at which the first starts */
+    uint32_t column = 0; /* and where that is in its strip */
+    int32_t room;        /* from there to the end of its sheet */
+    int last = -1;       /* of the runs that are there */
 
-    CK_DEVICE BoundedIndices(const ck_map_args &args, Vec<uint32_t, Runs> elements)
+    CK_DEVICE Hand(const ck_map_args &args, uint32_t member) : deal(args.deal)
     {
-        const auto leave_out = [&](Vec<uint32_t, Runs> places, uint32_t limit) CK_LAMBDA {
-            CK_UNROLL
-            for (int k = 0; k < Runs; k++) {
-                inside &= places[k] < limit ? ~0U : ~(1U << k);
-                elements[k] = places[k] < limit ? uint32_t{elements[k]} : uint32_t{args.head};
-            }
-        };
-        leave_out(elements, args.count + args.head);
-        uint32_t before;
-        CK_NO_UNROLL
-        do {
-            before = inside;
-            this->set(args, elements, elements);
-            CK_NO_UNROLL
-            for (int g = args.first_edge; g < args.end_edge; g++)
-                leave_out(this->sums(args, args.guards[g].sum), args.guards[g].limit);
-        } while (inside != before);
+        uint32_t end = args.count;
+        first = (block_id() * Threads * Runs + member) * run_length;
+        if (!deal.is_plain) {
+            const uint32_t thread = block_id() * Threads + member;
+            const uint32_t line = thread >> deal.width_shift, patch = line >> deal.height_shift;
+            const uint32_t band = quotient_of(patch, deal.by_across), sheet = quotient_of(band, deal.by_down);
+            const uint32_t strip = sheet * deal.sheet + (band - sheet * deal.down) * (Runs * deal.leap) +
+                                   (line - (patch << deal.height_shift)) * deal.strip;
+            const uint32_t run = thread + ((patch - band * deal.across - line) << deal.width_shift);
+            column = -strip % run_length + run * run_length;
+            first = strip + column;
+            end = column < deal.strip ? minimum((sheet + 1) * deal.sheet, end) : 0;
+        }
+        CK_UNROLL
+        for (int k = 0; k < Runs; k++)
+            last += first + k * deal.leap < end;
+        first += args.head;
+        room = static_cast<int32_t>(end - first);
+    }
+
+    /* Whether a run so many leaps from the first is whole, and in the same sheet. */
+    CK_DEVICE bool reaches(uint32_t leaps) const
+    {
+        return static_cast<int32_t>(leaps * deal.leap + run_length) <= room;
+    }
+
+    /* Then rows end at the same places in all of its runs. */
+    CK_DEVICE bool is_regular() const
+    {
+        return reaches(Runs > 1 ? last : 0);
+    }
+
+    /* Where run k of an operand lies, from its first. The last stands in for those that are not there. */
+    CK_DEVICE int32_t distance_of(int k, const ck_map_operand &operand) const
+    {
+        return static_cast<int32_t>((k == 0 ? 0 : minimum(k, last)) * operand.offset.leap);
     }
 };
 
@@ -126,9 +149,8 @@ struct GuardedRun {
 
     CK_DEVICE GuardedRun(const ck_map_args &args, const ck_map_operand &operand, uint32_t element)
     {
-        RunIndices<1> index;
-        index.set(args, {{element}}, {{element}});
-        track = {index.sums(args, operand.offset)[0], index.carries[0]};
+        const RunIndex index(args, element);
+        track = {index.sum(args, operand.offset), index.carries};
         const uint32_t left = args.count + args.head - element;
         mask = left < run_length ? (1U << left) - 1 : whole_run;
         CK_NO_UNROLL
@@ -136,7 +158,7 @@ struct GuardedRun {
             const ck_map_guard &guard = args.guards[g];
             if (!(operand.guards >> g & 1))
                 continue;
-            const uint32_t first = guard.constant + index.sums(args, guard.sum)[0];
+            const uint32_t first = guard.constant + index.sum(args, guard.sum);
             if (!track.carries && first < guard.limit &&
                 first + (run_length - 1) * guard.sum.steps[0] < guard.limit)
                 continue;
@@ -153,12 +175,17 @@ template <class T> CK_DEVICE T *address_in(const ck_map_operand &operand, uint32
     return static_cast<T *>(operand.data) + static_cast<int32_t>(offset);
 }
 
+CK_DEVICE const char *byte_in(const ck_map_operand &operand, uint32_t offset)
+{
+    return static_cast<const char *>(operand.data) + int64_t{static_cast<int32_t>(offset)} * operand.size;
+}
+
 /* Zeros stand for what the mask leaves out. */
-template <class T, bool Wraps = true>
+template <class T>
 CK_DEVICE Packed<T, run_length> gather(const ck_map_operand &input, Track track, uint32_t mask)
 {
     Packed<T, run_length> stored = {};
-    track.for_each<Wraps>(input.offset, [&](int i, uint32_t offset) CK_LAMBDA {
+    track.for_each(input.offset, [&](int i, uint32_t offset) CK_LAMBDA {
         stored.put(i, mask >> i & 1 ? *address_in<const T>(input, offset) : T{});
     });
     return stored;

@@ -268,10 +268,10 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
                 biases = pieces_at(bias, column).load();
             RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
             change(run);
-            if (Weighs)
-                apply_term(CK_NORMALIZE_WEIGHT, run, widen<T>(tag, weights));
-            if (Adds)
-                apply_term(CK_NORMALIZE_BIAS, run, widen<T>(tag, biases));
+            const RunOf<T> factors = widen<T>(tag, weights), addends = widen<T>(tag, biases);
+            CK_UNROLL
+            for (int i = 0; i < run_length && Weighs; i++)
+                run[i] = Adds ? fused(run[i], factors[i], addends[i]) : run[i] * factors[i];
             const Pieces<Bits> to = pieces_at(reinterpret_cast<Bits *>(row), column);
             const StoredRun<Tag> stored = narrow(tag, run);
             if (Dense || (column >= 0 && column + run_length <= args.plan.length))

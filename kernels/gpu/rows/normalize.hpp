@@ -44,7 +44,7 @@ struct Seat {
     /* If the row had no lead. */
     CK_DEVICE int start_of(int which) const
     {
-        return which * plan.depth * team * run_length;
+        return which * plan.chunk_length;
     }
 
     CK_DEVICE uint32_t mask_at(int column) const

@@ -197,9 +197,15 @@ template <class T> struct ShiftedRun {
 
     static CK_DEVICE ShiftedRun request(const T *run)
     {
+        const uint32_t shift = reinterpret_cast<uintptr_t>(run);
+        return request(reinterpret_cast<const char *>(run) - shift % CK_ROWS_PIECE, shift);
+    }
+
+    static CK_DEVICE ShiftedRun request(const void *first_piece, uint32_t shift)
+    {
         ShiftedRun found;
-        found.shift = reinterpret_cast<uintptr_t>(run);
-        const char *from = reinterpret_cast<const char *>(run) - found.shift % CK_ROWS_PIECE;
+        found.shift = shift;
+        const char *from = static_cast<const char *>(first_piece);
         CK_UNROLL
         for (int at = 0; at <= word_count; at += piece_words) {
             const Piece piece = load<Piece>(from + 4 * at);

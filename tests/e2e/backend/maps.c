@@ -486,6 +486,45 @@ START_TEST(unaligned_rows_are_read_forwards_and_backwards)
 }
 END_TEST
 
+/* Any one axis is the long one. The others are short or middling, and often odd. */
+static shape draw_large_shape(void)
+{
+    shape of = {.rank = (int)random_between(randomness, 2, 4)};
+    const int64_t longest = random_between(randomness, 0, of.rank - 1);
+    for (int64_t dim = 0, count = 1; dim < of.rank; count *= of.lengths[dim++]) {
+        const int64_t most = count < 200 && random_between(randomness, 0, 1) ? 150 : 9;
+        of.lengths[dim] = dim == longest ? 1 : random_between(randomness, 2, most);
+    }
+    of.lengths[longest] = sized(1200000, 68000) / shape_count(of) + random_between(randomness, 1, 2);
+    return of;
+}
+
+/* A GPU's thread takes runs at equal leaps along some axis, which may be any, and need not divide evenly. */
+START_TEST(large_maps_may_have_any_proportions)
+{
+    static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F16, CKTILE_F32, CKTILE_I8};
+    randomness->state += _i;
+    const shape of = draw_large_shape();
+    array *inputs[2];
+    for (int i = 0; i < 2; i++) {
+        const shape own = i ? draw_shape(of) : of;
+        const int64_t oddity = own.rank > 1 ? random_between(randomness, 0, 3) : 3;
+        const layout as = {RESIDENT, oddity == 0, oddity == 1, .after = oddity == 2 ? 3 : 0};
+        inputs[i] = array_random(types[random_between(randomness, 0, 3)], own, as, SMALL_INTEGERS);
+    }
+    const seen output =
+        seen_under(array_new(_i % 2 ? CKTILE_F32 : CKTILE_BF16, SHAPE(shape_count(of)),
+                             (layout){RESIDENT, .before = _i % 3}),
+                   THROUGH({CKTILE_UNMERGE, LOWER(0), .lengths = of.lengths, .length_count = of.rank}));
+    EXPECT_OK(cktile_map(client, "a + 8 * b", INPUTS(operand(inputs[0]), operand(inputs[1])), &output.operand,
+                         NULL, NULL));
+    const values a = array_values(inputs[0]), b = values_stretch(array_values(inputs[1]), of);
+    for (int64_t i = 0; i < shape_count(of); i++)
+        a.at[i] += 8 * b.at[i];
+    expect_numbers(output.base, a.at);
+}
+END_TEST
+
 START_TEST(an_input_may_be_the_output)
 {
     const seen x =
@@ -576,6 +615,7 @@ void add_maps(Suite *suite)
 
     tcase = session_case(suite, "map-layouts");
     ADD_TABLE_TEST(tcase, large_maps_are_exact, large_shapes);
+    tcase_add_loop_test(tcase, large_maps_may_have_any_proportions, 0, (int)sized(6, 12));
     ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_tiles, tiled_shapes);
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
