@@ -152,7 +152,7 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
 
 bool ck_hopper_fp4_is_narrow(int tile_m);
 ck_hopper_work ck_hopper_fp4_work(const ck_gpu *gpu, const ck_gemm_args *args, int tile_m, int tile_n);
-/* Whether the blocks of a tile each finish a slice of it. */
-bool ck_hopper_fp4_slices(const ck_hopper_work *work, const ck_hopper_cut *cut);
+/* As in ck_hopper_parts. */
+uint32_t ck_hopper_fp4_slice_rows(const ck_hopper_work *work, const ck_hopper_cut *cut);
 
 #endif

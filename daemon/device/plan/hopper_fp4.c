@@ -234,8 +234,7 @@ static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm
         .scale_rows = ck_hopper_columns_of(scales),
     };
     launch.parts = parts_of(&launch.schedule);
-    if (ck_hopper_fp4_slices(&work, &cut))
-        launch.parts.slice_rows = tile_m / launch.parts.count;
+    launch.parts.slice_rows = ck_hopper_fp4_slice_rows(&work, &cut);
     if (hints->route) {
         launch.route = *hints->route;
         launch.a_matrix = hints->route->a;

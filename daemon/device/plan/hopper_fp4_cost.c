@@ -40,15 +40,17 @@ static uint32_t share_of(uint32_t count, uint32_t takers)
 }
 
 /*
- * Such blocks also wait for later ones. Blocks start in order, so a launch has one tile at most that has
- * started in part, and those of all launches must leave a multiprocessor free.
+ * Blocks that exchange also wait for later ones. Blocks start in order, so a launch has one tile at most that
+ * has started in part, and those of all launches must leave a multiprocessor free.
  */
-bool ck_hopper_fp4_slices(const ck_hopper_work *work, const ck_hopper_cut *cut)
+uint32_t ck_hopper_fp4_slice_rows(const ck_hopper_work *work, const ck_hopper_cut *cut)
 {
     const uint32_t tiles = work->rows * work->columns, parts = cut->stream_clusters / tiles;
-    return work->may_slice && cut->stream_tiles == tiles && parts * tiles == cut->stream_clusters &&
-           CK_HOPPER_CAN_SLICE(work->tile_rows, parts) &&
-           (parts - 1) * CK_HOPPER_STREAM_LAUNCHES < work->clusters;
+    const bool exchanges = work->may_slice && cut->stream_tiles == tiles &&
+                           parts * tiles == cut->stream_clusters &&
+                           CK_HOPPER_CAN_SLICE(work->tile_rows, parts) &&
+                           (parts - 1) * CK_HOPPER_STREAM_LAUNCHES < work->clusters;
+    return exchanges ? work->tile_rows / parts : 0;
 }
 
 /* Of the jobs that stream-K shares out. */
@@ -62,7 +64,7 @@ static double stream_clocks(const ck_hopper_work *work, const ck_hopper_cut *cut
         even ? fmin(share_of(work->steps, parts), work->depth)
              : (share_of(steps, cut->stream_clusters) + (double)steps / cut->stream_clusters) / 2 *
                    work->depth / work->steps * (1 + UNEVEN_ROW_LOSS * work->tile_rows);
-    if (ck_hopper_fp4_slices(work, cut))
+    if (ck_hopper_fp4_slice_rows(work, cut))
         return share * step + work->store / parts + JOB_CLOCKS + EXCHANGE_CLOCKS +
                work->tile_elements * (SEND_CLOCKS + RECEIVE_CLOCKS) * peers / parts;
     return share * step + share_of(cut->stream_tiles, cut->stream_clusters) * (work->store + JOB_CLOCKS) +
