@@ -1,4 +1,4 @@
-/* What the planner asks of Hopper's kernels for 16-bit products. It needs no device. */
+/* What the planner asks of Hopper's kernels for products. It needs no device. */
 #include <string.h>
 
 #include "daemon/device/plan/gemm_families.h"
@@ -17,11 +17,14 @@ static const ck_gemm_hints hints = {.scratch_limit = 1 << 30};
 /* What the last plan launched. */
 static ck_hopper_dense_args dense, members[2];
 static ck_hopper_group_args group;
+static ck_hopper_fp4_args fp4;
+static int64_t most_scratch;
 
 static void *count_scratch(ck_launcher *launcher, int64_t bytes)
 {
     static _Alignas(CK_MEMORY_ALIGNMENT) char never_read[1];
     launcher->scratch_used += bytes;
+    most_scratch = ck_max(most_scratch, launcher->scratch_used);
     return never_read;
 }
 
@@ -43,19 +46,30 @@ static void keep_launch(ck_launcher *launcher, const ck_kernel *kernel, int64_t 
     (void)launcher, (void)blocks;
     if (strstr(kernel->info.name, "_grouped"))
         memcpy(&group, args, sizeof group);
+    else if (strstr(kernel->symbol, "hopper_fp4"))
+        memcpy(&fp4, args, sizeof fp4);
     else if (bytes == sizeof dense)
         memcpy(&dense, args, sizeof dense);
+}
+
+static void keep_sized_launch(ck_launcher *launcher, const ck_kernel *kernel, int64_t blocks,
+                              int32_t shared_bytes, const void *args, size_t bytes)
+{
+    (void)shared_bytes;
+    keep_launch(launcher, kernel, blocks, args, bytes);
 }
 
 static ck_launcher launcher_of(const ck_gpu *gpu)
 {
     memset(&dense, 0, sizeof dense);
+    most_scratch = 0;
     return (ck_launcher){gpu,
                          hints.scratch_limit,
                          .scratch = count_scratch,
                          .table = keep_table,
                          .tensor_map = skip_map,
-                         .launch = keep_launch};
+                         .launch = keep_launch,
+                         .launch_with_shared = keep_sized_launch};
 }
 
 /* Gives the scratch that it takes. */
@@ -154,6 +168,40 @@ START_TEST(the_shallow_kernel_is_priced_at_seconds_on_a_deep_transposed_b)
 }
 END_TEST
 
+/* test_hopper relies on this, to reach each way of slicing a tile. */
+START_TEST(even_parts_of_a_wide_fp4_tile_exchange)
+{
+    const ck_gemm_args args = ck_typical_product(CK_BF16, CK_MXFP4, 1, 300, 136, 2080);
+    const ck_gemm_hints split = {.split_k = _i, .scratch_limit = hints.scratch_limit};
+    const ck_choice choice =
+        ck_choose_by_name(cards, _i == 8 ? "wgmma_bf16_mxfp4_128x128" : "wgmma_bf16_mxfp4_192x128");
+    ck_launcher launcher = launcher_of(cards);
+    choice.family->launch(&launcher, choice.kernel, &args, &split);
+    ck_assert_uint_eq(fp4.parts.slice_rows, ((uint32_t[]){[2] = 96, 64, 48, 0, 32, 0, 16})[_i]);
+}
+END_TEST
+
+/* TMA reads neither TF32 across K, nor rows of codes that start off 16 bytes. */
+START_TEST(copies_of_b_keep_to_the_scratch_limit)
+{
+    static _Alignas(CK_MEMORY_ALIGNMENT) char never_read[1];
+    const int64_t m = _i ? 16 : 512, n = 32768, k = 8208;
+    ck_product p = {0};
+    ck_view_of_memory(&p.a, _i ? CK_BF16 : CK_F32, never_read, 2, (int64_t[]){m, k}, NULL);
+    ck_view_of_memory(&p.b, _i ? CK_NVFP4 : CK_F32, never_read, 2, (int64_t[]){k, n},
+                      _i ? (int64_t[]){1, k} : NULL);
+    ck_view_of_memory(&p.d, CK_F32, never_read, 2, (int64_t[]){m, n}, NULL);
+    p.b.scales = (void *)never_read;
+    p.b.tensor_scales = (void *)never_read;
+    ck_launcher launcher = launcher_of(cards);
+    launcher.scratch_limit = 64 << 20;
+    ck_plan_gemm(&launcher, &(ck_gemm){&p, 1, .alpha = 1, .allow_tf32 = true});
+    ck_assert_int_eq(launcher.error.status, CK_OK);
+    ck_assert_ptr_nonnull(strstr(launcher.kernel, "wgmma"));
+    ck_assert_int_le(most_scratch, launcher.scratch_limit);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("Hopper's plans");
@@ -164,5 +212,7 @@ Suite *test_suite(void)
     tcase_add_test(tcase, pairs_that_share_b_take_their_tiles_across);
     tcase_add_loop_test(tcase, every_member_of_a_group_fits_shared_memory, 0, 2);
     tcase_add_test(tcase, the_shallow_kernel_is_priced_at_seconds_on_a_deep_transposed_b);
+    tcase_add_loop_test(tcase, even_parts_of_a_wide_fp4_tile_exchange, 2, 9);
+    tcase_add_loop_test(tcase, copies_of_b_keep_to_the_scratch_limit, 0, 2);
     return suite;
 }

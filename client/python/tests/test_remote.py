@@ -215,7 +215,9 @@ def test_a_model_that_cannot_use_the_cache_is_told_why_and_runs_without(c, name,
     stand_in, ids = remote(model), prompts([6])["input_ids"]
     with pytest.raises(LoweringError, match=message):
         stand_in(ids, use_cache=True)
-    assert error(stand_in(ids, use_cache=False).logits, model(ids, use_cache=False).logits) < 1e-5
+    logits = stand_in(ids, use_cache=False).logits
+    model.set_attn_implementation("eager")  # in transformers 5.17, Doge's default attention is not causal
+    assert error(logits, model(ids, use_cache=False).logits) < 1e-5
 
 
 def test_indices_out_of_range_raise(pair):

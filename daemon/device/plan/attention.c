@@ -100,17 +100,13 @@ static bool is_in_runs(const ck_view *view, ck_dtype type, int64_t run)
            ck_desc_vector_length(&view->desc, 3, run) == run;
 }
 
-static bool is_plain(const ck_view *view)
-{
-    return view->dtype == CK_NONE || view->desc.affine;
-}
-
 static bool suits_matrices(const ck_attention *op)
 {
     const ck_dtype type = op->q.dtype, bias = op->bias.dtype;
     return is_in_runs(&op->q, type, 8) && is_in_runs(&op->k, type, 8) && is_in_runs(&op->v, type, 8) &&
-           is_in_runs(&op->output, type, 8) && is_plain(&op->bias) && is_plain(&op->sinks) &&
-           is_plain(&op->begin) && is_plain(&op->end) && (bias == CK_NONE || bias == CK_F32 || bias == type);
+           is_in_runs(&op->output, type, 8) && ck_is_affine_or_absent(&op->bias) &&
+           ck_is_affine_or_absent(&op->sinks) && ck_is_affine_or_absent(&op->begin) &&
+           ck_is_affine_or_absent(&op->end) && (bias == CK_NONE || bias == CK_F32 || bias == type);
 }
 
 static bool suits_tma(const ck_view *view)

@@ -17,8 +17,6 @@
 #define LEAST_TILE_M 16
 #define LEAST_TILE_N 32
 #define MOST_TILES (INT64_C(1) << 23)
-/* Pieces are not made smaller than this, whatever the limit. */
-#define LEAST_BUDGET (INT64_C(16) << 10)
 /* Batches that no one stride describes get a launch each if they are few or large, and are staged if not. */
 #define FEW_LAUNCHES 16
 #define LARGE_PRODUCT 1e8 /* multiplications */
@@ -111,14 +109,11 @@ static cut cut_for_batches(const ck_gemm_job *job)
 }
 
 /* What it takes if it is staged here, or may take if a family repacks it. */
-static int64_t scratch_for(const ck_gemm_job *job, ck_role role)
+static int64_t scratch_for(const planner *p, const ck_gemm_job *job, ck_role role)
 {
-    return !ck_job_is_direct(job, role) || ck_job_is_awkward(job, role) ? ck_job_staged_bytes(job, role) : 0;
-}
-
-static double budget_of(int64_t bytes)
-{
-    return (double)ck_max(bytes, LEAST_BUDGET);
+    const bool is_copied =
+        !ck_job_is_direct(job, role) || ck_job_is_awkward(p->launcher->gpu, job, role, p->hints.allow_tf32);
+    return is_copied ? ck_job_staged_bytes(job, role) : 0;
 }
 
 /* B may take half of the scratch. */
@@ -126,7 +121,7 @@ static cut cut_for_b(const planner *p, const ck_gemm_job *job)
 {
     const bool shared = ck_view_is_shared_by_batches(&job->views[CK_ROLE_B]);
     return cut_to_fit(job, shared ? cols_dim(job) : batch_dim_or(job, cols_dim(job)),
-                      (double)scratch_for(job, CK_ROLE_B), budget_of(p->launcher->scratch_limit / 2));
+                      (double)scratch_for(p, job, CK_ROLE_B), (double)ck_scratch_share(p->launcher, 2));
 }
 
 /* All that grows with M may take a third. The rest is for a split that a family chooses. */
@@ -138,13 +133,13 @@ static cut cut_for_rows(const planner *p, const ck_gemm_job *job, bool windowed)
     double need = 0;
     for (int role = 0; role < CK_ROLES; role++)
         if (role != CK_ROLE_B && !(windowed && role == CK_ROLE_A))
-            need += (double)scratch_for(job, role);
+            need += (double)scratch_for(p, job, role);
     if (requested_splits(p, shape) > 1) {
         const ck_dtype type = ck_accumulator_type(job->types[CK_ROLE_A], job->types[CK_ROLE_B]);
         need += (double)requested_splits(p, shape) *
                 (double)ck_dtype_bytes(type, shape.batch * shape.m * ck_round_up(shape.n, CK_REDUCE_RUN));
     }
-    return cut_to_fit(job, batch_dim_or(job, rows_dim(job)), need, budget_of(p->launcher->scratch_limit / 3));
+    return cut_to_fit(job, batch_dim_or(job, rows_dim(job)), need, (double)ck_scratch_share(p->launcher, 3));
 }
 
 /* Where M is small enough to merge, the family is the one for that B, whether it reads the window or not. */
@@ -346,13 +341,12 @@ static bool is_faster_alone(const planner *p, const ck_gemm_job *job)
 /* False for a product that gets launches of its own. */
 static bool join_group(const planner *p, group *waiting, ck_gemm_job *job)
 {
-    const double tiles = tile_bound(ck_job_shape(job)), budget = budget_of(p->launcher->scratch_limit / 2);
+    const double tiles = tile_bound(ck_job_shape(job)), budget = (double)ck_scratch_share(p->launcher, 2);
     double need = 0;
     for (int role = 0; role < CK_ROLES; role++)
         need += ck_job_is_direct(job, role) ? 0 : (double)ck_job_staged_bytes(job, role);
-    const bool checked = job->views[CK_ROLE_B].dtype == CK_MXFP4 && job->types[CK_ROLE_B] == CK_F16;
-    if (!ck_job_is_direct(job, CK_ROLE_D) || checked || tiles > MOST_TILES || need > budget ||
-        is_faster_alone(p, job))
+    if (!ck_job_is_direct(job, CK_ROLE_D) || ck_job_is_checked(job, CK_ROLE_B) || tiles > MOST_TILES ||
+        need > budget || is_faster_alone(p, job))
         return false;
     if (!has_types_of(waiting, job) || waiting->tiles + tiles > MOST_TILES ||
         (double)(p->launcher->scratch_used - waiting->mark) + need > budget)

@@ -13,7 +13,6 @@
 #include <math.h>
 
 /* Pieces are not made smaller than this, whatever the limit. */
-#define LEAST_BUDGET (INT64_C(16) << 10)
 /* These keep a launch under 2^32 threads. */
 #define MOST_ROUTED_COLUMNS 32768
 #define MOST_FINISHED_ELEMENTS 0x1p31
@@ -212,7 +211,8 @@ static bool try_fused_gate(const extended_planner *p, const ck_product *product)
 {
     ck_gemm_job job;
     begin_job(p, product, 0, &job);
-    if (!is_direct(&job) || ck_job_is_awkward(&job, CK_ROLE_A) || p->hints->split_k > 1)
+    if (!is_direct(&job) || ck_job_is_awkward(p->launcher->gpu, &job, CK_ROLE_A, p->hints->allow_tf32) ||
+        p->hints->split_k > 1)
         return false;
     ck_gemm_args args = ck_job_args(&job);
     const ck_choice choice = join_ups(p, product, &job, &args) ? choose(p, &args) : (ck_choice){0};
@@ -396,10 +396,11 @@ static void stage_by_expert(ck_launcher *launcher, ck_view *view)
 }
 
 /* B goes a few columns at a time if it passes through scratch, of which it may take half. */
-static int64_t columns_at_once(const ck_launcher *launcher, const ck_gemm_job *job)
+static int64_t columns_at_once(const extended_planner *p, const ck_gemm_job *job)
 {
-    const int64_t n = ck_job_shape(job).n, budget = ck_max(launcher->scratch_limit / 2, LEAST_BUDGET);
-    const bool in_place = ck_job_is_direct(job, CK_ROLE_B) && !ck_job_is_awkward(job, CK_ROLE_B);
+    const int64_t n = ck_job_shape(job).n, budget = ck_scratch_share(p->launcher, 2);
+    const bool in_place = ck_job_is_direct(job, CK_ROLE_B) &&
+                          !ck_job_is_awkward(p->launcher->gpu, job, CK_ROLE_B, p->hints->allow_tf32);
     const int64_t fitting = in_place ? n : n / ck_ceil_div(ck_job_staged_bytes(job, CK_ROLE_B) + 1, budget);
     return ck_min(ck_round_up(ck_max(fitting, 1), CK_REDUCE_RUN), MOST_ROUTED_COLUMNS);
 }
@@ -408,8 +409,7 @@ static int64_t columns_at_once(const ck_launcher *launcher, const ck_gemm_job *j
 static void multiply_routed(const extended_planner *p, const ck_gemm_job *job, ck_route_args *route)
 {
     ck_launcher *launcher = p->launcher;
-    const int64_t n = ck_job_shape(job).n, step = columns_at_once(launcher, job),
-                  mark = launcher->scratch_used;
+    const int64_t n = ck_job_shape(job).n, step = columns_at_once(p, job), mark = launcher->scratch_used;
     for (int64_t begin = 0; begin < n && launcher->error.status == CK_OK; begin += step) {
         ck_gemm_job piece = *job;
         ck_job_narrow(&piece, 2, begin, ck_min(step, n - begin));
@@ -478,7 +478,7 @@ static double excess_of(const extended_planner *p, const ck_product *product, bo
     const double n_bytes =
         (double)(with_sums ? ck_dtype_bytes(sum_type(product), halves_of(p)) : 0) +
         (double)(ck_view_has_batch_stride(&product->d) ? 0 : ck_dtype_bytes(product->d.dtype, 1));
-    const int64_t budget = ck_max(p->launcher->scratch_limit / (is_routed(product) ? 2 : 6), LEAST_BUDGET);
+    const int64_t budget = ck_scratch_share(p->launcher, is_routed(product) ? 2 : 6);
     const double counted = is_routed(product) ? rows / CK_ROUTE_MOST_ROWS : 0;
     return fmax(rows * (k * a_bytes + n * n_bytes) / (double)budget,
                 fmax(counted, rows * n / MOST_FINISHED_ELEMENTS));

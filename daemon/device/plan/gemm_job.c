@@ -257,14 +257,19 @@ bool ck_job_is_direct(const ck_gemm_job *job, ck_role role)
     return type == job->types[role] && ck_job_is_readable(job, role);
 }
 
-bool ck_job_is_awkward(const ck_gemm_job *job, ck_role role)
+/* Only the portable kernels read FP4 at any alignment, and TF32 across K. Hopper's would rather copy those.
+ */
+bool ck_job_is_awkward(const ck_gpu *gpu, const ck_gemm_job *job, ck_role role, bool allow_tf32)
 {
     const ck_dtype type = job->views[role].dtype;
-    if (role > CK_ROLE_B || ck_is_fp4(type) || ck_job_shape(job).k == 0 || !ck_job_is_direct(job, role))
+    if (role > CK_ROLE_B || ck_job_shape(job).k == 0 || !ck_job_is_direct(job, role))
         return false;
     const ck_matrix along = matrix_of(job, role), across = ck_matrix_transposed(along);
-    return !ck_rows_are_aligned(&along, CK_CHUNK_BYTES) &&
-           !(ck_dtype_bits(type) > 8 && ck_rows_are_aligned(&across, CK_CHUNK_BYTES));
+    if (ck_rows_are_aligned(&along, CK_CHUNK_BYTES))
+        return false;
+    if (gpu->target == CK_SM90A && (ck_is_fp4(type) || (type == CK_F32 && allow_tf32)))
+        return true;
+    return !ck_is_fp4(type) && !(ck_dtype_bits(type) > 8 && ck_rows_are_aligned(&across, CK_CHUNK_BYTES));
 }
 
 bool ck_job_find_window(const ck_gemm_job *job, ck_gemm_window *window)
@@ -301,14 +306,14 @@ int64_t ck_job_staged_bytes(const ck_gemm_job *job, ck_role role)
                           staged_batches(job, role) * rows_of(job, role) * staged_pitch(job, role));
 }
 
-static bool is_checked(const ck_gemm_job *job, ck_role role)
+bool ck_job_is_checked(const ck_gemm_job *job, ck_role role)
 {
     return job->views[role].dtype == CK_MXFP4 && job->types[role] == CK_F16;
 }
 
 static float decode_factor(const ck_gemm_job *job, ck_role role)
 {
-    return job->views[role].dtype == CK_MXFP4 && !is_checked(job, role) ? MXFP4_DECODE_FACTOR : 1;
+    return job->views[role].dtype == CK_MXFP4 && !ck_job_is_checked(job, role) ? MXFP4_DECODE_FACTOR : 1;
 }
 
 static void decode(ck_launcher *launcher, const ck_gemm_job *job, ck_role role, const ck_view *source,
@@ -319,7 +324,7 @@ static void decode(ck_launcher *launcher, const ck_gemm_job *job, ck_role role, 
         .target = target,
         .type = job->types[role],
         .factor = decode_factor(job, role),
-        .inexact = is_checked(job, role) ? job->inexact : NULL,
+        .inexact = ck_job_is_checked(job, role) ? job->inexact : NULL,
         .runs = staged_batches(job, role) * rows * runs_per_row,
         .rows = rows,
         .k = cols_of(job, role),
@@ -370,7 +375,7 @@ void ck_job_stage(ck_launcher *launcher, ck_gemm_job *job, ck_role role)
     copy.dst.data = launcher->scratch(launcher, ck_job_staged_bytes(job, role));
     describe(&copy.dst.desc, rank, copy.src.desc.lengths, strides, 0);
 
-    if (is_checked(job, role)) {
+    if (ck_job_is_checked(job, role)) {
         job->packed_b = *view;
         job->inexact = launcher->scratch(launcher, sizeof *job->inexact);
         launcher->zero(launcher, job->inexact, sizeof *job->inexact);

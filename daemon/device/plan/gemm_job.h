@@ -60,8 +60,10 @@ bool ck_job_is_readable(const ck_gemm_job *job, ck_role role);
 bool ck_job_is_direct(const ck_gemm_job *job, ck_role role);
 /* Whether an MXFP4 B can be staged with a check that it fits f16. */
 bool ck_job_can_check_b(const ck_gemm_job *job);
+/* Whether it is staged with that check. */
+bool ck_job_is_checked(const ck_gemm_job *job, ck_role role);
 /* Whether A or B is direct, but laid out so that a kernel may want a copy. */
-bool ck_job_is_awkward(const ck_gemm_job *job, ck_role role);
+bool ck_job_is_awkward(const ck_gpu *gpu, const ck_gemm_job *job, ck_role role, bool allow_tf32);
 /* Whether A can be read through a window, which is then filled in. */
 bool ck_job_find_window(const ck_gemm_job *job, ck_gemm_window *window);
 

@@ -217,7 +217,6 @@ static void launch_product(ck_launcher *launcher, const ck_kernel *kernel, ck_pi
     }
     launcher->launch(launcher, kernel, ck_tile_count(kernel, parts) * splits, args, sizeof *args);
     ck_split_finish(launcher, &whole, parts, splits);
-    launcher->kernel = kernel->info.name;
 }
 
 static void launch(ck_launcher *launcher, const ck_kernel *kernel, const ck_gemm_args *args,

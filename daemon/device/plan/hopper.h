@@ -117,6 +117,11 @@ typedef struct ck_hopper_work {
  * of tiles. Where that leaves many of them unused, the scheduler could not share them out evenly by stream-K.
  */
 void ck_hopper_count_rows(ck_hopper_work *work, const ck_gemm_args *args);
+/* In 32 bits, which divide faster: every product is planned with hundreds of these. */
+static inline uint32_t ck_share_of(uint32_t count, uint32_t takers)
+{
+    return (count + takers - 1) / takers;
+}
 /* The rows of A that meet one matrix of B, on average. */
 double ck_hopper_rows_per_matrix(const ck_gemm_args *args);
 

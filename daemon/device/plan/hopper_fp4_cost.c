@@ -27,6 +27,8 @@
 #define UNEVEN_SEND_CLOCKS 0.0181 /* more */
 #define RECEIVE_CLOCKS 0.0619
 
+#define STORED_ROWS 64 /* at a time */
+
 #define FIX_UP_CLOCKS 789.0
 #define EXCHANGE_CLOCKS 2400.0
 #define REDUCE_CLOCKS 1330.0
@@ -34,14 +36,10 @@
 #define MEMORY_SHARE 0.9    /* of the nominal rate */
 #define SHORTFALL_SHARE 0.8 /* that shows, of what memory needs beyond the multiprocessors' time */
 
-static uint32_t share_of(uint32_t count, uint32_t takers)
-{
-    return (count + takers - 1) / takers;
-}
-
 /*
- * Blocks that exchange also wait for later ones. Blocks start in order, so a launch has one tile at most that
- * has started in part, and those of all launches must leave a multiprocessor free.
+ * Blocks that exchange wait for later ones, and would deadlock if they filled the device. Blocks start in
+ * order, so each launch has one tile at most that has started in part. All of those must leave a
+ * multiprocessor free.
  */
 uint32_t ck_hopper_fp4_slice_rows(const ck_hopper_work *work, const ck_hopper_cut *cut)
 {
@@ -57,17 +55,19 @@ uint32_t ck_hopper_fp4_slice_rows(const ck_hopper_work *work, const ck_hopper_cu
 static double stream_clocks(const ck_hopper_work *work, const ck_hopper_cut *cut, double step)
 {
     const bool even = cut->stream_clusters % cut->stream_tiles == 0;
-    const uint32_t parts = share_of(cut->stream_clusters, cut->stream_tiles), peers = parts - even;
+    const uint32_t parts = ck_share_of(cut->stream_clusters, cut->stream_tiles), peers = parts - even;
     const uint32_t steps = cut->stream_tiles * work->steps;
     /* Blocks with a shorter share send their parts while the longer ones still multiply. */
     const double share =
-        even ? fmin(share_of(work->steps, parts), work->depth)
-             : (share_of(steps, cut->stream_clusters) + (double)steps / cut->stream_clusters) / 2 *
+        even ? fmin(ck_share_of(work->steps, parts), work->depth)
+             : (ck_share_of(steps, cut->stream_clusters) + (double)steps / cut->stream_clusters) / 2 *
                    work->depth / work->steps * (1 + UNEVEN_ROW_LOSS * work->tile_rows);
-    if (ck_hopper_fp4_slice_rows(work, cut))
-        return share * step + work->store / parts + JOB_CLOCKS + EXCHANGE_CLOCKS +
+    const double stored =
+        (double)ck_round_up(ck_hopper_fp4_slice_rows(work, cut), STORED_ROWS) / work->tile_rows;
+    if (stored > 0)
+        return share * step + work->store * stored + JOB_CLOCKS + EXCHANGE_CLOCKS +
                work->tile_elements * (SEND_CLOCKS + RECEIVE_CLOCKS) * peers / parts;
-    return share * step + share_of(cut->stream_tiles, cut->stream_clusters) * (work->store + JOB_CLOCKS) +
+    return share * step + ck_share_of(cut->stream_tiles, cut->stream_clusters) * (work->store + JOB_CLOCKS) +
            FIX_UP_CLOCKS +
            work->tile_elements * (SEND_CLOCKS + peers * RECEIVE_CLOCKS + (even ? 0 : UNEVEN_SEND_CLOCKS));
 }
@@ -75,14 +75,15 @@ static double stream_clocks(const ck_hopper_work *work, const ck_hopper_cut *cut
 static double seconds_of(const ck_gpu *gpu, const ck_hopper_work *work, const ck_hopper_cut *cut)
 {
     const uint32_t jobs = (work->batch * work->rows * work->columns - cut->stream_tiles) * cut->splits;
-    const uint32_t rounds = share_of(jobs, work->clusters);
+    const uint32_t rounds = ck_share_of(jobs, work->clusters);
     const bool streams = cut->stream_tiles > 0 && cut->stream_clusters > 0, splits = cut->splits > 1;
     const bool even_parts =
         streams ? jobs == 0 && cut->stream_clusters % cut->stream_tiles == 0 : rounds == 1 && !splits;
     const double busy = fmax(jobs ? (double)jobs / rounds : 0, cut->stream_clusters) / work->clusters;
     const double step = work->step * (1 - IDLE_GAIN * (1 - busy));
-    const double job = splits ? share_of(work->steps, cut->splits) * step + work->tile_elements * PART_CLOCKS
-                              : work->depth * step + work->store;
+    const double job = splits
+                           ? ck_share_of(work->steps, cut->splits) * step + work->tile_elements * PART_CLOCKS
+                           : work->depth * step + work->store;
     const double clocks =
         rounds * (job + JOB_CLOCKS) + (streams ? stream_clocks(work, cut, step) : 0) - JOB_CLOCKS;
     const double fixed = work->start + (even_parts ? 0 : SCHEDULER_CLOCKS) + (splits ? REDUCE_CLOCKS : 0);

@@ -43,12 +43,6 @@ static uint32_t tiles_of(const ck_hopper_work *work)
     return work->batch * work->rows * work->columns;
 }
 
-/* In 32 bits, which divide faster: every product is planned with hundreds of these. */
-static uint32_t share_of(uint32_t count, uint32_t takers)
-{
-    return (count + takers - 1) / takers;
-}
-
 double ck_hopper_rows_per_matrix(const ck_gemm_args *args)
 {
     return (double)args->m / (args->routes.tiles ? ck_usual_routed_tiles(args, args->m) : 1);
@@ -113,10 +107,10 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
         return cut;
     }
     const uint32_t jobs = (tiles_of(work) - cut.stream_tiles) * cut.splits,
-                   rounds = share_of(jobs, work->clusters);
+                   rounds = ck_share_of(jobs, work->clusters);
     const double store =
         (cut.splits > 1 ? work->part_store : work->store) * (work->pingpong ? TURN_STORE : 1);
-    const double steps_of_job = share_of(work->steps, ck_max(cut.splits, 1));
+    const double steps_of_job = ck_share_of(work->steps, ck_max(cut.splits, 1));
     const double gap = work->pingpong ? fmax(TURN_CLOCKS, store + TURN_JOB_CLOCKS - steps_of_job * work->step)
                                       : store + JOB_CLOCKS;
     double busy = -gap, tail = work->start + store;
@@ -124,13 +118,13 @@ ck_hopper_cut ck_hopper_timed(const ck_gpu *gpu, const ck_hopper_work *work, ck_
         busy += rounds * (steps_of_job * step_clocks(work, (double)jobs / rounds) + gap);
     if (cut.stream_tiles > 0 && cut.stream_clusters > 0) {
         const bool even = is_even(cut);
-        const uint32_t peers = share_of(cut.stream_clusters, cut.stream_tiles) - even;
-        const uint32_t finished = share_of(cut.stream_tiles, cut.stream_clusters);
+        const uint32_t peers = ck_share_of(cut.stream_clusters, cut.stream_tiles) - even;
+        const uint32_t finished = ck_share_of(cut.stream_tiles, cut.stream_clusters);
         const double step =
             even ? step_clocks(work, cut.stream_clusters) : uneven_step_clocks(gpu, work, cut);
         /* Blocks with a shorter share send their parts while the longer ones still multiply. */
         const uint32_t steps = cut.stream_tiles * work->steps;
-        busy += (share_of(steps, cut.stream_clusters) + (double)steps / cut.stream_clusters) / 2 * step +
+        busy += (ck_share_of(steps, cut.stream_clusters) + (double)steps / cut.stream_clusters) / 2 * step +
                 finished * gap + (even ? 0 : JOB_CLOCKS);
         const uint32_t senders = (cut.stream_clusters - (even ? cut.stream_tiles : 0)) * work->cluster;
         tail += (FIX_UP_CLOCKS + work->tile_elements * (SEND_CLOCKS + peers * RECEIVE_CLOCKS) +
@@ -259,7 +253,7 @@ ck_hopper_schedule ck_hopper_schedule_of(ck_launcher *launcher, const ck_gemm_ar
     const uint32_t clusters =
         !work->may_stream
             ? ck_min(jobs, work->clusters)
-            : ck_max(jobs ? share_of(jobs, share_of(jobs, work->clusters)) : 0, cut.stream_clusters);
+            : ck_max(jobs ? ck_share_of(jobs, ck_share_of(jobs, work->clusters)) : 0, cut.stream_clusters);
     band = ck_min(band, work->rows);
     const uint32_t layer = work->may_layer && is_even(cut) ? cut.stream_tiles : 1;
     return (ck_hopper_schedule){

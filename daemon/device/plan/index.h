@@ -15,9 +15,6 @@ extern const ck_kernel_table ck_indexing_table, ck_ranking_table, ck_search_tabl
 
 /* ---- The steps of a top_k, which a search takes too ---- */
 
-/* The same for every slice of a request, so that they agree on the form of the carry. */
-bool ck_rank_is_wide(const ck_top_k *op);
-
 /* Of one list for each row. */
 int64_t ck_rank_list_bytes(const ck_top_k *op);
 

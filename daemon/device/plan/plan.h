@@ -106,6 +106,17 @@ struct ck_launcher {
                                const void *args, size_t size);
 };
 
+/* One of so many shares of the scratch. Pieces are not made tiny, whatever the limit. */
+static inline int64_t ck_scratch_share(const ck_launcher *launcher, int shares)
+{
+    return ck_max(launcher->scratch_limit / shares, 16 << 10);
+}
+
+static inline bool ck_is_affine_or_absent(const ck_view *view)
+{
+    return view->dtype == CK_NONE || view->desc.affine;
+}
+
 /* The scratch that is left; it may be negative. */
 static inline int64_t ck_scratch_room(const ck_launcher *launcher)
 {

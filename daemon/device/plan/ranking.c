@@ -38,7 +38,8 @@ static const ck_kernel kernels[] = {
 };
 const ck_kernel_table ck_ranking_table = {kernels, CK_COUNT(kernels)};
 
-bool ck_rank_is_wide(const ck_top_k *op)
+/* The same for every slice of a request, so that they agree on the form of the carry. */
+static bool is_wide(const ck_top_k *op)
 {
     return !ck_has_narrow_keys(op->source.dtype) || !op->source.desc.affine ||
            (op->values.dtype && !op->values.desc.affine) || (op->indices.dtype && !op->indices.desc.affine);
@@ -46,7 +47,7 @@ bool ck_rank_is_wide(const ck_top_k *op)
 
 static int64_t tile_of(const ck_top_k *op)
 {
-    return CK_INDEX_THREADS * (ck_rank_is_wide(op) ? CK_WIDE_RUN : CK_NARROW_RUN);
+    return CK_INDEX_THREADS * (is_wide(op) ? CK_WIDE_RUN : CK_NARROW_RUN);
 }
 
 static int64_t row_length(const ck_top_k *op)
@@ -61,7 +62,7 @@ static int64_t row_count(const ck_top_k *op)
 
 int64_t ck_rank_list_bytes(const ck_top_k *op)
 {
-    return row_count(op) * op->part.k * (int64_t)(ck_rank_is_wide(op) ? sizeof(ck_entry) : sizeof(uint64_t));
+    return row_count(op) * op->part.k * (int64_t)(is_wide(op) ? sizeof(ck_entry) : sizeof(uint64_t));
 }
 
 static ck_rank_side side_of(const ck_view *view)
@@ -83,7 +84,7 @@ ck_rank_args ck_rank_describe(ck_launcher *launcher, const ck_top_k *op)
                          .parts = 1,
                          .k = op->part.k,
                          .first_index = op->part.first_index};
-    if (ck_rank_is_wide(op)) {
+    if (is_wide(op)) {
         args.views = launcher->table(launcher, op, sizeof *op);
         return args;
     }
@@ -112,7 +113,7 @@ static void launch(ck_launcher *launcher, int kernel, ck_rank_args *args, int64_
  */
 static void price(ck_launcher *launcher, const ck_top_k *op, const ck_rank_args *args, bool merges)
 {
-    const bool wide = ck_rank_is_wide(op);
+    const bool wide = is_wide(op);
     const double length = (double)ck_min(args->part_length, args->length), k = args->k;
     const double tiles = ceil(length / (double)(merges ? CK_INDEX_THREADS * CK_WIDE_RUN : tile_of(op)));
     const double room =
@@ -147,7 +148,7 @@ void ck_rank_parts(ck_launcher *launcher, const ck_top_k *op, ck_rank_args args,
     args.part_length = ck_round_up(ck_ceil_div(args.length, parts), tile_of(op));
     args.earlier = earlier;
     args.best = best;
-    launch(launcher, PARTS + ck_rank_is_wide(op), &args, args.rows * parts);
+    launch(launcher, PARTS + is_wide(op), &args, args.rows * parts);
     price(launcher, op, &args, false);
 }
 
@@ -158,7 +159,7 @@ void ck_rank_merge(ck_launcher *launcher, const ck_top_k *op, const ck_ranking_p
     args.part_length = args.length = count * args.k;
     args.earlier = whole->first_index > 0 ? op->part.carry : NULL;
     args.best = whole->completes ? NULL : op->part.carry;
-    launch(launcher, MERGE + ck_rank_is_wide(op), &args, args.rows);
+    launch(launcher, MERGE + is_wide(op), &args, args.rows);
     price(launcher, op, &args, true);
 }
 
@@ -169,14 +170,14 @@ void ck_plan_top_k(ck_launcher *launcher, const ck_top_k *op)
     ck_price_view(launcher, &op->source, op->source.desc.rank - 1, false);
     ck_price_view(launcher, &op->values, op->source.desc.rank - 1, true);
     ck_price_view(launcher, &op->indices, op->source.desc.rank - 1, true);
-    if (!ck_rank_is_wide(op) && !part->carry && args.length <= CK_SHORT_ROW && part->k <= CK_SHORT_ROW_K) {
+    if (!is_wide(op) && !part->carry && args.length <= CK_SHORT_ROW && part->k <= CK_SHORT_ROW_K) {
         launcher->kernel = kernels[SHORT].info.name;
         launch(launcher, SHORT, &args, ck_ceil_div(args.rows, CK_INDEX_THREADS / launcher->gpu->wave_size));
         ck_price_items(launcher, (double)args.rows * launcher->gpu->wave_size, 1,
                        PICK_CLOCKS * (double)(part->k + 4));
         return;
     }
-    launcher->kernel = kernels[PARTS + ck_rank_is_wide(op)].info.name;
+    launcher->kernel = kernels[PARTS + is_wide(op)].info.name;
     const int64_t parts = ck_rank_count_parts(launcher, op);
     if (parts == 1) {
         ck_rank_parts(launcher, op, args, 1, part->first_index > 0 ? part->carry : NULL,

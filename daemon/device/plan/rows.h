@@ -103,13 +103,6 @@ static inline const ck_linear_sum *ck_linear_guard(const ck_linear *linear, int 
  */
 bool ck_linear_of(ck_linear *linear, const ck_view *const *views, int count, int inner);
 
-/* Makes a dimension the first of its kind. */
-void ck_linear_promote(ck_linear *linear, int dim);
-
-/* The dimension keeps `length`, which divides it, and a new last one counts such pieces. There must be room.
- */
-void ck_linear_split(ck_linear *linear, int dim, int64_t length);
-
 /* Bounds a sum's magnitude, with each index up to `beyond` past its last. */
 double ck_linear_reach(const ck_linear *linear, const ck_linear_sum *sum, int beyond);
 

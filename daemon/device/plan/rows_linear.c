@@ -33,7 +33,8 @@ double ck_linear_reach(const ck_linear *linear, const ck_linear_sum *sum, int be
     return most;
 }
 
-void ck_linear_split(ck_linear *linear, int dim, int64_t length)
+/* The dimension keeps `length`, which divides it, and a new last one counts such pieces. */
+static void split_dim(ck_linear *linear, int dim, int64_t length)
 {
     const int added = linear->rank++;
     linear->dims[added] = (ck_linear_dim){linear->dims[dim].length / length, linear->dims[dim].inner};
@@ -51,7 +52,7 @@ static bool divide(ck_linear *linear, int64_t divisor, ck_linear_sum *quotient, 
         const int64_t factor = llabs(rest->factors[dim]), length = linear->dims[dim].length;
         const int64_t period = factor && divisor % factor == 0 ? divisor / factor : 1;
         if (period > 1 && period < length && length % period == 0)
-            ck_linear_split(linear, dim, period);
+            split_dim(linear, dim, period);
     }
     int64_t least = rest->constant, most = rest->constant;
     for (int dim = 0; dim < linear->rank; dim++) {
@@ -155,12 +156,6 @@ bool ck_linear_of(ck_linear *linear, const ck_view *const *views, int count, int
     }
     arrange(linear);
     return true;
-}
-
-void ck_linear_promote(ck_linear *linear, int dim)
-{
-    for (const int first = linear->dims[dim].inner ? 0 : linear->inner_rank; dim > first; dim--)
-        swap_with_next(linear, dim - 1);
 }
 
 /* ---- Walks ---- */

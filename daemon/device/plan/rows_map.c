@@ -400,6 +400,8 @@ static void plan_prefetching(ck_map_args *args, instance in)
         widest = ck_max(widest, args->inputs[i].size);
     }
     args->leaps_ahead = (uint32_t)(CK_MAP_AHEAD / (widest * in.runs * args->deal.leap) * in.runs);
+    /* A thread's own runs are worth it only where it loads them one input at a time. */
+    args->prefetched &= args->leaps_ahead ? ~0U : args->shifted;
 }
 
 /* False if the map's shape does not suit the instance, or a block has no room for the expression's values. */

@@ -5,8 +5,9 @@
 #include "daemon/device/plan/rows.h"
 
 #define MOST_LEAP (INT64_C(1) << 27)
-/* Beyond these, the kernel with one run for a thread is faster than strips, and strips are than tiles. */
+/* A cost is a multiple of the least work. Beyond this one, the kernel with one run for a thread is faster. */
 #define MOST_COST 2.0
+/* And beyond this, tiles lose more than they gain. */
 #define MOST_TILED_COST 4.0
 /* For strips that end inside a line of the caches, and for those that leave nothing to prefetch. */
 #define CUT_PENALTY 0.05
@@ -83,8 +84,10 @@ static void consider_strips(dealing *d, int dim, int threads)
 {
     const int64_t line = line_of(d->args, dim), least = least_lines(d->args, dim);
     const int64_t aligned = ck_max(least, LINE_ELEMENTS >> __builtin_ctzll(line | LINE_ELEMENTS));
-    const int64_t share = ck_ceil_div(d->args->dims[dim].length, d->runs);
-    const int64_t choices[] = {ck_round_up(ck_ceil_div((int64_t)threads * CK_ROWS_RUN, line), aligned),
+    const int64_t enough = ck_ceil_div((int64_t)threads * CK_ROWS_RUN, line),
+                  share = ck_ceil_div(d->args->dims[dim].length, d->runs);
+    /* Twice the least has whole sectors. */
+    const int64_t choices[] = {ck_round_up(enough, aligned), ck_round_up(enough, 2 * least),
                                ck_round_up(share, aligned), ck_round_up(share, least)};
     for (size_t i = 0; i < CK_COUNT(choices); i++) {
         const int64_t strip = choices[i] * line;
@@ -117,6 +120,16 @@ static void consider_tiles(dealing *d, int dim)
         consider(d, (option){dim, 1, patches[i].width_shift, patches[i].height_shift}, patches[i].penalty);
 }
 
+/* A plain deal of several dimensions has one run for a thread, so it needs leaps only to prefetch what is
+ * packed. */
+static void set_leap(const ck_map_args *args, ck_map_sum *sum, option o)
+{
+    sum->leap = sum->factors[o.dim] * (uint32_t)(o.lines << o.height_shift);
+    for (int dim = 1; dim < args->rank && args->deal.is_plain; dim++)
+        if (sum->factors[dim] != sum->factors[0] * line_of(args, dim))
+            sum->leap = 0;
+}
+
 int64_t ck_deal_map(ck_map_args *args, int threads, int runs)
 {
     dealing d = {args, runs, .cost = MOST_TILED_COST};
@@ -139,11 +152,9 @@ int64_t ck_deal_map(ck_map_args *args, int threads, int runs)
     deal->by_across = ck_magic32_make(deal->across);
     deal->by_down = ck_magic32_make(deal->down);
     deal->is_plain = is_plain;
-    /* A plain deal of several dimensions has one run for a thread, and no leap that suits them all. */
-    const uint32_t lines = is_plain && args->rank > 1 ? 0 : (uint32_t)(o.lines << o.height_shift);
-    args->output.offset.leap = args->output.offset.factors[o.dim] * lines;
+    set_leap(args, &args->output.offset, o);
     for (int i = 0; i < args->input_count; i++) {
-        args->inputs[i].offset.leap = args->inputs[i].offset.factors[o.dim] * lines;
+        set_leap(args, &args->inputs[i].offset, o);
         args->inputs[i].turned = args->wraps && is_transposed(args, i, o.dim);
     }
     return is_plain ? ck_ceil_div(args->count, o.lines * runs)

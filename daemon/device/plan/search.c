@@ -97,11 +97,6 @@ static bool is_plain_term(const ck_view *term)
     return !term->dtype || (term->dtype == CK_F32 && term->desc.affine);
 }
 
-static bool is_plain_output(const ck_view *output)
-{
-    return !output->dtype || output->desc.affine;
-}
-
 static bool is_for_few(const ck_kernel *kernel)
 {
     return kernel < kernels + 2;
@@ -118,7 +113,7 @@ static const ck_kernel *find_kernel(const ck_launcher *launcher, const ck_search
     if ((type != CK_F16 && type != CK_BF16) || search->queries.dtype != type || queries > CK_SEARCH_QUERIES ||
         !has_aligned_vectors(&search->queries, 1) || !has_aligned_vectors(&search->base, 0) ||
         !is_plain_term(&search->scale) || !is_plain_term(&search->bias) ||
-        !is_plain_output(&search->scores) || !is_plain_output(&search->indices) ||
+        !ck_is_affine_or_absent(&search->scores) || !ck_is_affine_or_absent(&search->indices) ||
         vectors < candidates * VECTORS_PER_CANDIDATE || vectors < (int64_t)gpu->units * CK_SEARCH_THREADS ||
         scratch > launcher->scratch_limit / 2)
         return NULL;

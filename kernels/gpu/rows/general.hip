@@ -182,10 +182,10 @@ struct GeneralRun {
     {
         RunOf<double> run = source;
         change(run);
-        CK_NO_UNROLL
-        for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS && terms; role++)
-            if (args.views[role].dtype != CK_NONE)
-                apply_term(role, run, read(role));
+        if (terms)
+            apply_terms(
+                run, [&](int role) CK_LAMBDA { return args.views[role].dtype != CK_NONE; },
+                [&](int role) CK_LAMBDA { return read(role); });
         const Elements elements = {args.views[CK_NORMALIZE_TARGET], args.rows, args.columns, seat.row};
         const RunOf<double> results = run;
         CK_NO_UNROLL

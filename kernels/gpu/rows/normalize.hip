@@ -268,10 +268,11 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
                 biases = pieces_at(bias, column).load();
             RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
             change(run);
-            const RunOf<T> factors = widen<T>(tag, weights), addends = widen<T>(tag, biases);
-            CK_UNROLL
-            for (int i = 0; i < run_length && Weighs; i++)
-                run[i] = Adds ? fused(run[i], factors[i], addends[i]) : run[i] * factors[i];
+            if (Weighs)
+                apply_terms(
+                    run, [](int role) CK_LAMBDA { return role == CK_NORMALIZE_WEIGHT || Adds; },
+                    [&](int role)
+                        CK_LAMBDA { return widen<T>(tag, role == CK_NORMALIZE_WEIGHT ? weights : biases); });
             const Pieces<Bits> to = pieces_at(reinterpret_cast<Bits *>(row), column);
             const StoredRun<Tag> stored = narrow(tag, run);
             if (Dense || (column >= 0 && column + run_length <= args.plan.length))
@@ -289,10 +290,10 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
         for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
             RunOf<T> run = read(CK_NORMALIZE_SOURCE, k, column, mask);
             change(run);
-            CK_UNROLL
-            for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
-                if (terms && has(role))
-                    apply_term(role, run, read(role, k, column, mask));
+            if (terms)
+                apply_terms(
+                    run, [&](int role) CK_LAMBDA { return has(role); },
+                    [&](int role) CK_LAMBDA { return read(role, k, column, mask); });
             with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
                 auto *const first = reinterpret_cast<typename decltype(tag)::Bits *>(row);
                 if constexpr (Dense)

@@ -204,12 +204,20 @@ template <class Held, bool Softmax> struct Normalizer {
     }
 };
 
-/* Applies a run of the weight or of the bias. */
-template <class T> CK_DEVICE void apply_term(int role, RunOf<T> &run, const RunOf<T> &term)
+/* Times the weight plus the bias, rounded once. read(role) gives a run of either, if has(role). */
+template <class T, class Has, class Read> CK_DEVICE void apply_terms(RunOf<T> &run, Has has, Read read)
 {
+    const auto term_or = [&](int role, T neutral) CK_LAMBDA {
+        RunOf<T> term;
+        CK_UNROLL
+        for (T &value : term.v)
+            value = neutral;
+        return has(role) ? read(role) : term;
+    };
+    const RunOf<T> weights = term_or(CK_NORMALIZE_WEIGHT, 1), biases = term_or(CK_NORMALIZE_BIAS, T(-0.0));
     CK_UNROLL
     for (int i = 0; i < run_length; i++)
-        run[i] = role == CK_NORMALIZE_WEIGHT ? run[i] * term[i] : run[i] + term[i];
+        run[i] = fused(run[i], weights[i], biases[i]);
 }
 
 } // namespace ck

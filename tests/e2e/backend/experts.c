@@ -303,6 +303,7 @@ static void check_kernel(const cktile_kernel_info *kernel)
         {5, 2, 20, depth, 3, .d = CKTILE_F32, .scale_b = true},
         {1, kernel->max_m ? kernel->max_m : 2 * rows + 3, columns + 8, 64, SWIGLU, .bias = true},
         {1, 5, 40, 12 * depth, GPT_OSS},
+        {1, kernel->max_m ? kernel->max_m : rows + 19, 40, 12 * depth, GPT_OSS},
     };
     for (int i = 0; i < sized(COUNT_OF(kinds), 1); i++) {
         experts_case is = kinds[i];

@@ -37,7 +37,7 @@ START_TEST(shapes_that_do_not_fit_are_both_printed)
     REFUSED(cktile_gemm(client, some(CKTILE_F32, SHAPE(2, 2, 3), _i), some(CKTILE_F32, SHAPE(3, 3, 5), _i),
                         some(CKTILE_F32, SHAPE(2, 2, 5), _i), NULL, NULL),
             "[3, 3, 5]");
-    REFUSED(cktile_gemm(client, some(CKTILE_F32, SCALAR, _i), b, d, NULL, NULL), "");
+    REFUSED(cktile_gemm(client, some(CKTILE_F32, SCALAR, _i), b, d, NULL, NULL), "a scalar is no matrix");
     REFUSED(cktile_copy(client, a, d, NULL, NULL), "[2, 3]");
     REFUSED(cktile_convert(client, a, d, NULL, NULL), "[2, 5]");
     if (_i != RESIDENT)
@@ -153,16 +153,18 @@ START_TEST(a_view_may_not_leave_its_buffer)
 
     static const struct {
         int64_t lengths[2], strides[2], offset;
+        const char *reason;
     } bases[] = {
-        {{4, 6}, {7, 1}, 0},         {{4, 6}, {6, 1}, 1},         {{4, 6}, {-6, 1}, 17},
-        {{1, 1}, {6, 1}, -1},        {{65537, 1}, {65536, 1}, 0}, {{3, 1}, {INT64_MIN, 1}, 0},
-        {{INT64_MAX, 2}, {0, 0}, 0}, {{-1, 6}, {6, 1}, 0},
+        {{4, 6}, {7, 1}, 0, "reaches element 26"},        {{4, 6}, {6, 1}, 1, "reaches element 24"},
+        {{4, 6}, {-6, 1}, 17, "reaches element -1"},      {{1, 1}, {6, 1}, -1, "offset -1 is outside"},
+        {{65537, 1}, {65536, 1}, 0, "leaves its buffer"}, {{3, 1}, {INT64_MIN, 1}, 0, "dimension 0"},
+        {{INT64_MAX, 2}, {0, 0}, 0, "limit of 2^48"},     {{-1, 6}, {6, 1}, 0, "negative"},
     };
     for (int i = 0; i < COUNT_OF(bases); i++) {
         cktile_operand bad = *base;
         bad.rank = 2, bad.lengths = bases[i].lengths, bad.strides = bases[i].strides,
         bad.offset = bases[i].offset;
-        REFUSED(cktile_convert(client, &bad, NULL, NULL, NULL), "");
+        REFUSED(cktile_convert(client, &bad, NULL, NULL, NULL), bases[i].reason);
     }
 }
 END_TEST
@@ -246,7 +248,7 @@ START_TEST(a_tensor_past_the_memory_budget_is_refused)
                    CKTILE_RESOURCE_EXHAUSTED, "memory");
     REFUSED(cktile_tensor_create(client, CKTILE_F64, 2, (int64_t[]){INT64_C(1) << 32, INT64_C(1) << 32}, NULL,
                                  &tensor, NULL),
-            "");
+            "limit of 2^48");
     REFUSED(cktile_tensor_create(client, CKTILE_NVFP4, 2, (int64_t[]){4, 16},
                                  OPTIONS(tensor, .tensor_scale_count = 3), &tensor, NULL),
             "tensor scale");
@@ -263,7 +265,8 @@ START_TEST(a_convolution_must_fit)
             "[2, 3, 3, 4]");
     REFUSED(cktile_conv2d(client, x, w, some(CKTILE_F32, SHAPE(1, 4, 1, 2), HOST), NULL, NULL),
             "[1, 2, 2, 2]");
-    REFUSED(cktile_conv2d(client, x, w, y, OPTIONS(conv2d, .dilation = {2, 2}), NULL), "");
+    REFUSED(cktile_conv2d(client, x, w, y, OPTIONS(conv2d, .dilation = {2, 2}), NULL),
+            "shorter than 3 elements");
     REFUSED(cktile_conv2d(client, x, w, y, OPTIONS(conv2d, .stride = {-1, 1}), NULL), "stride");
     REFUSED(cktile_conv2d(client, x, w, y, OPTIONS(conv2d, .pad_after = {INT64_MAX, 0}), NULL), "pad");
 }

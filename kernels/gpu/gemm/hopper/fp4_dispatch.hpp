@@ -91,7 +91,7 @@ class RoutedScheduler
  * Queues the jobs and then an empty one. Only the last can be one that finishes a shared tile. `routes` is
  * NULL, the schedule's or the block's own.
  */
-template <class Handover>
+template <class Handover, bool MayExchange = false>
 CK_DEVICE void dispatch(const ck_hopper_fp4_args &args, const Job &only, const ck_routed_tile *routes)
 {
     JobQueue queue;
@@ -105,7 +105,7 @@ CK_DEVICE void dispatch(const ck_hopper_fp4_args &args, const Job &only, const c
     };
     if (args.parts.count > 0) {
         queue.put(only);
-        if (args.parts.slice_rows)
+        if (MayExchange && args.parts.slice_rows)
             Handover::prepare_to_exchange(args.schedule, args.parts);
         else if (hands_on(only))
             Handover::prepare_to_send(args.schedule);

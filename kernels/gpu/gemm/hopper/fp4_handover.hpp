@@ -17,7 +17,7 @@
 namespace ck::hopper
 {
 
-/* Of a tile's even parts, in the order of K. The blocks before this one have the later parts. */
+/* Of a tile's even parts, in the order of K. Place 0 is the tile's last block. */
 CK_DEVICE int place_among(const ck_hopper_parts &parts)
 {
     return (ck_magic32_divide(parts.per_count, block_id()) + 1) * parts.count - 1 - block_id();

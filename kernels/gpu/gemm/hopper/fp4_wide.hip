@@ -250,7 +250,7 @@ template <int TileM, int TileN> class Fp4Wide
         if (warp < 4) {
             shrink_registers<TileN == 128 ? 40 : 32>();
             if (warp == 3)
-                dispatch<Parts>(args, only, args.schedule.routes);
+                dispatch<Parts, true>(args, only, args.schedule.routes);
             else if (warp < Weights::warps)
                 Weights::run(args, rings.weights, warp);
             else
