@@ -8,12 +8,6 @@
 
 #include "client/lib/recorder.h"
 
-/*
- * Waking from sleep costs as much as a small product, so a wait spins for this long first. It does so only
- * while waits are short: among many clients, or with large requests, the processor is better left to others.
- */
-#define SPIN_NS 100000
-#define SHORT_WAIT_NS 150000
 /* Once its time is up, a wait takes no more turns than this, however much keeps coming. */
 #define LATE_TURNS 64
 
@@ -119,12 +113,23 @@ static bool sleep_until_ready(const cktile_client *client, int64_t timeout_ns)
     return ppoll(&watch, 1, timeout_ns < 0 ? NULL : &timeout, NULL) >= 0 || errno != EINTR;
 }
 
+/* Spins once, or sleeps for `left_ns` at most unless that is negative. False if a signal ended it. */
+static bool pause_waiting(cktile_client *client, int64_t now_ns, int64_t left_ns)
+{
+    const int64_t sleep_ns = ck_pacing_sleep_ns(&client->pacing, now_ns);
+    if (sleep_ns == 0) {
+        sched_yield();
+        return true;
+    }
+    return sleep_until_ready(client, sleep_ns < 0 || left_ns < 0 ? ck_max(sleep_ns, left_ns)
+                                                                 : ck_min(sleep_ns, left_ns));
+}
+
 /* With no request, it stops at the end of any, and for a signal. */
 void ck_client_await(cktile_client *client, const cktile_request *request, int64_t timeout_ms)
 {
     const uint64_t ended_before = client->ended_count;
     const int64_t start = ck_now_ns(), limit = timeout_ms * 1000000;
-    bool waited = false;
     client->busy = true;
     for (int late_turns = 0; client->failure.status == CK_OK && late_turns < LATE_TURNS;) {
         const bool moved = take_turn(client);
@@ -138,14 +143,11 @@ void ck_client_await(cktile_client *client, const cktile_request *request, int64
             continue;
         if (late)
             break;
-        waited = true;
-        if (client->spins && spent < SPIN_NS)
-            sched_yield();
-        else if (!sleep_until_ready(client, limit < 0 ? -1 : limit - spent) && !request)
+        if (!pause_waiting(client, start + spent, limit < 0 ? -1 : limit - spent) && !request)
             break;
     }
-    if (waited)
-        client->spins = ck_now_ns() - start < SHORT_WAIT_NS;
+    if (client->ended_count != ended_before)
+        ck_pacing_end_wait(&client->pacing, ck_now_ns());
     client->busy = false;
     update_watch(client);
 }

@@ -5,6 +5,7 @@
 #include "client/lib/bounce.h"
 #include "client/lib/liveness.h"
 #include "client/lib/operand.h"
+#include "client/lib/pacing.h"
 #include "client/lib/receiver.h"
 #include "client/lib/sender.h"
 #include "client/lib/transport.h"
@@ -26,6 +27,7 @@ struct cktile_client {
 
     uint32_t deadline_ms; /* of requests that have none of their own */
     ck_liveness liveness;
+    ck_pacing pacing;
 
     ck_sender sender;
     ck_receiver receiver;
@@ -40,7 +42,6 @@ struct cktile_client {
     LIST_HEAD(, ck_recorder) recorders;
 
     bool busy;        /* making progress, so any call comes from a callback */
-    bool spins;       /* the last wait was short */
     bool dismissed;   /* the daemon has said why it closes the connection */
     ck_error failure; /* CK_OK while the connection lasts */
     ck_outcome last;
