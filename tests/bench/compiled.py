@@ -153,18 +153,16 @@ def decoder_jobs(model: Any) -> Iterator[Job]:
         yield name, replayed(lambda logits=logits: logits().argmax(-1))
 
 
-def bert_jobs(model: Any) -> Iterator[Job]:
+def encoder_jobs(name: str, batch: int, tokens: int, model: Any) -> Iterator[Job]:
     """The layers alone, without the embeddings and the pooler."""
     run_layer = tuned(lambda layer, x: layer(x))
-    layers = [copy.deepcopy(layer) for layer in model.encoder.layer]
-    x = torch.randn(32, 128, model.config.hidden_size).to(model.device, model.dtype)
-    yield (
-        "32 x 128 tokens",
-        replayed(lambda: functools.reduce(lambda y, layer: run_layer(layer, y), layers, x)),
-    )
+    stack = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    layers = [copy.deepcopy(layer) for layer in stack]
+    x = torch.randn(batch, tokens, model.config.hidden_size).to(model.device, model.dtype)
+    yield name, replayed(lambda: functools.reduce(lambda y, layer: run_layer(layer, y), layers, x))
 
 
-def image_jobs(model: Any) -> Iterator[Job]:
+def resnet_jobs(model: Any) -> Iterator[Job]:
     for each in model.parameters():
         each.data = each.clone(memory_format=torch.channels_last if each.ndim == 4 else torch.preserve_format)
     run = torch.compile(lambda images: model(images).pooler_output, dynamic=False)
@@ -174,10 +172,10 @@ def image_jobs(model: Any) -> Iterator[Job]:
     yield "64 images", timer
 
 
-JOBS = {
+JOBS: dict[str, Callable[[Any], Iterator[Job]]] = {
     "llama": decoder_jobs,
     "qwen3": decoder_jobs,
-    "bert": bert_jobs,
-    "vit": image_jobs,
-    "resnet": image_jobs,
+    "bert": functools.partial(encoder_jobs, "32 x 128 tokens", 32, 128),
+    "vit": functools.partial(encoder_jobs, "64 images", 64, 197),
+    "resnet": resnet_jobs,
 }
