@@ -373,13 +373,12 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
     price_views(launcher, map, last);
 }
 
-static const char *first_byte_of(const ck_map_operand *input)
+static uintptr_t first_byte_of(const ck_map_operand *input)
 {
-    return (const char *)input->data + (int64_t)(int32_t)input->begin * input->size;
+    return (uintptr_t)input->data + (uintptr_t)((int64_t)(int32_t)input->begin * input->size);
 }
 
-/* Not one that is read again and again, whose runs are not contiguous, or whose memory an earlier input has.
- */
+/* Not one that is read again and again, that has scattered runs, or whose memory an earlier input has. */
 static bool is_worth_prefetching(const ck_map_args *args, const ck_map_operand *input)
 {
     for (const ck_map_operand *earlier = args->inputs; earlier < input; earlier++)
