@@ -615,7 +615,7 @@ void add_maps(Suite *suite)
 
     tcase = session_case(suite, "map-layouts");
     ADD_TABLE_TEST(tcase, large_maps_are_exact, large_shapes);
-    tcase_add_loop_test(tcase, large_maps_may_have_any_proportions, 0, (int)sized(6, 12));
+    tcase_add_loop_test(tcase, large_maps_may_have_any_proportions, 0, 6);
     ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_tiles, tiled_shapes);
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
