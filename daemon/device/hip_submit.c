@@ -14,7 +14,7 @@
 #include "daemon/device/hip.h"
 
 #define RING_CALLS 128
-/* Launches with no poll between them: so many wake the thread, and while it is awake, so many use it. */
+/* Launches with no poll between them: every so many wake the thread; while it is awake, so many use it. */
 #define WAKING_BURST 8
 #define USING_BURST 2
 #define SPIN_NS 200000
@@ -36,7 +36,7 @@ typedef struct question {
 struct ck_hip_submitter {
     call ring[RING_CALLS];
     _Alignas(64) atomic_uint_fast64_t given;
-    int burst;
+    uint64_t burst;
     _Alignas(64) atomic_uint_fast64_t done;
     _Alignas(64) atomic_bool awake, closing;
     atomic_int failure; /* the first; nothing is queued after it */
@@ -197,7 +197,7 @@ ck_status ck_hip_submit_launch(ck_hip *hip, const ck_hip_launch *launch, void *a
                                const char *name, ck_error *error)
 {
     ck_hip_submitter *self = hip->submitter;
-    if (self && ++self->burst == WAKING_BURST && !self->awake)
+    if (self && ++self->burst % WAKING_BURST == 0 && !self->awake)
         sem_post(&self->bell);
     if (self && proven && (is_busy(self) || (self->awake && self->burst >= USING_BURST))) {
         give(self, launch, arguments, NULL);

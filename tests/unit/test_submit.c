@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <time.h>
 
 #include "daemon/device/hip.h"
 #include "tests/unit/expect.h"
@@ -9,6 +10,7 @@
 enum {
     ROUNDS = 20,
     BURST = 150, /* more than the ring holds */
+    PAUSE_NS = 50000000,
 };
 
 static ck_hip hip;
@@ -115,6 +117,22 @@ START_TEST(a_lone_launch_stays_on_the_loop_thread)
 }
 END_TEST
 
+/* A kernel's first launch stays on the loop thread, and may take longer than the other thread spins. */
+START_TEST(a_burst_wakes_the_thread_again_after_a_pause)
+{
+    long number = 0;
+    open_submitter();
+    while (number < BURST)
+        EXPECT(launch(number++, false) == CK_OK, "%s", error.message);
+    nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+    while (by_other_thread == 0)
+        EXPECT(launch(number++, true) == CK_OK, "%s", error.message);
+    ck_hip_close_submitter(&hip);
+    ck_assert_int_eq(launches, number);
+    ck_assert_int_eq(out_of_order, 0);
+}
+END_TEST
+
 START_TEST(a_launch_that_fails_late_is_a_fault_and_no_fence_passes)
 {
     bool passed = false;
@@ -135,6 +153,7 @@ Suite *test_suite(void)
     TCase *tcase = test_case(suite, "submit");
     tcase_add_test(tcase, calls_keep_their_order_and_a_fence_passes_only_once_it_is_recorded);
     tcase_add_test(tcase, a_lone_launch_stays_on_the_loop_thread);
+    tcase_add_test(tcase, a_burst_wakes_the_thread_again_after_a_pause);
     tcase_add_test(tcase, a_launch_that_fails_late_is_a_fault_and_no_fence_passes);
     return suite;
 }
