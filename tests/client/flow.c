@@ -148,9 +148,10 @@ START_TEST(a_callback_may_queue_and_free_but_not_block)
     mock m;
     mock_open(&m);
     relay state = {.m = &m};
-    state.request = send_bytes(
-        &m, "a", 1, &(cktile_call_options){sizeof(cktile_call_options), 250, NULL, queue_another, &state});
-    ck_assert_uint_eq(mock_expect(&m, CONVERT)->deadline_ms, 250);
+    state.request =
+        send_bytes(&m, "a", 1,
+                   &(cktile_call_options){sizeof(cktile_call_options), 3600000, NULL, queue_another, &state});
+    ck_assert_uint_eq(mock_expect(&m, CONVERT)->deadline_ms, 3600000);
     ck_assert(cktile_process(m.client, 10) == CKTILE_OK && state.calls == 0);
     mock_done(&m, m.message->id, OK, "");
     ck_assert_int_eq(_i ? cktile_wait(state.request) : cktile_process(m.client, -1), CKTILE_OK);

@@ -13,6 +13,20 @@ eventually() {
     done
 }
 
+# serves OPTION...: a daemon answers. A socket's file is there before anyone listens on it.
+serves() {
+    cli "$@" info >/dev/null 2>&1
+}
+
+# times_out TEXT COMMAND...: it fails with TEXT. --timeout also limits connecting, so that failure is tried again.
+times_out() {
+    text=$1
+    shift
+    ! "$@" >/dev/null 2>stderr || fail "$* did not fail"
+    ! grep -q "no answer within" stderr || return 1
+    grep -qF -- "$text" stderr || fail "$* did not say '$text', but: $(cat stderr)"
+}
+
 # logged TEXT [COUNT]: the daemon's log has so many lines with TEXT, or more.
 logged() {
     [ "$(grep -cF -- "$1" "$daemon_log")" -ge "${2:-1}" ]

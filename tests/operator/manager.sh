@@ -22,7 +22,7 @@ eventually test -S activated
 ! noticed READY=1 || fail "the daemon started before a client came"
 
 export CKTILE_SERVER="unix:$scratch/activated"
-says requests_served info --json
+eventually serves
 eventually noticed READY=1
 eventually noticed WATCHDOG=1 3
 eventually grep -q '^<6>ready' "$daemon_log"

@@ -50,8 +50,7 @@ printf 'memory = 64 MiB\r\n[preload]\r\nq = q.safetensors\r\nh = h.safetensors:h
 printf '\n[daemon]\nlisten = unix:%s/s  # main socket\n' "$scratch" >>good.conf
 "$CKTILE_TEST_BUILD/cktiled" --config good.conf --device cpu 2>>"$daemon_log" &
 daemon_pid=$!
-eventually test -S s
-says requests_served --server "unix:$scratch/s" info
+eventually serves --server "unix:$scratch/s"
 daemon_stop
 daemon_start --set max_requests=11 --config good.conf
 cli info >facts

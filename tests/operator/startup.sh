@@ -54,7 +54,7 @@ kill -HUP "$daemon_pid"
 eventually logged "reloaded the settings"
 ! "$cktiled" --listen "$CKTILE_SERVER" --device cpu 2>stderr || fail "a second daemon started"
 grep -q "in use" stderr || fail "$(cat stderr)"
-refuses 1 "past its deadline" --timeout 1 ls
+eventually times_out "past its deadline" cli --timeout 0.05 ls
 daemon_stop
 
 # Preloads are under no tenant's quotas, and a client that comes early sees all of them.
@@ -81,7 +81,7 @@ mkfifo unread
 exec 3<>unread
 setpriv --pdeathsig KILL "$cktiled" --listen "$CKTILE_SERVER" --device cpu --set log_level=debug 2>unread 3<&- &
 daemon_pid=$!
-eventually test -S socket
+eventually serves
 python3 -c 'import socket
 for _ in range(8000):
     with socket.socket(socket.AF_UNIX) as peer:

@@ -64,8 +64,7 @@ says "ended 1 connection" disconnect bob
 ! wait $! || fail "an endless product ended"
 grep -q "an administrator has ended it" ended || fail "the client was not told why: $(cat ended)"
 eventually runs 0
-! endless --timeout 0.05 2>ended || fail "an endless product ended"
-grep -q deadline ended || fail "--timeout did not end it: $(cat ended)"
+eventually times_out deadline endless --timeout 0.05
 refuses 2 "--timeout" --timeout 0 info
 
 # A reload changes quotas and rights, and keeps what is resident.

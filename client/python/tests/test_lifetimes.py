@@ -119,13 +119,17 @@ def test_close_frees_the_device_while_shared_arrays_live(start_daemon):
 
 def press_ctrl_c_during(call):
     """The timer is a Python thread, so this also shows that a wait lets go of the GIL."""
-    threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
-    previous = signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # background jobs start with it ignored
+    timer = threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT))
+
+    def start_and_call():
+        timer.start()
+        call()
+
+    # Background jobs start with it ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            call()
+            start_and_call()
     finally:
         signal.signal(signal.SIGINT, previous)
 

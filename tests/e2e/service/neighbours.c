@@ -231,6 +231,7 @@ END_TEST
 START_TEST(every_heavy_request_ends_at_its_deadline)
 {
     SERVE("--set", "slice_us=1000");
+    int ended = 0;
     for (int which = 0; which < 2 * HEAVY_REQUESTS; which++) {
         const bool program = which >= HEAVY_REQUESTS;
         cktile_client *own = NULL;
@@ -240,8 +241,10 @@ START_TEST(every_heavy_request_ends_at_its_deadline)
         ck_assert_msg(status == CKTILE_OK || status == CKTILE_DEADLINE_EXCEEDED, "%s on %s: %s",
                       heavy_shape_name(which % HEAVY_REQUESTS), heavy_input_name(which),
                       cktile_last_result(own)->message);
+        ended += status == CKTILE_DEADLINE_EXCEEDED;
         cktile_disconnect(own);
     }
+    ck_assert_int_gt(ended, 0);
 }
 END_TEST
 

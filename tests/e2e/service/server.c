@@ -1,4 +1,5 @@
 #include <dirent.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,12 +90,32 @@ int64_t processor_ns(void)
     return used.tv_sec * INT64_C(1000000000) + used.tv_nsec;
 }
 
+/* Also one that waits for a core, and so uses no time. */
+static bool has_runnable_thread(void)
+{
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", server.pid);
+    glob_t found;
+    ck_assert_int_eq(glob(pattern, 0, NULL, &found), 0);
+    bool runnable = false;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        FILE *file = fopen(found.gl_pathv[i], "r");
+        char state = 0;
+        if (!file)
+            continue; /* it has ended */
+        runnable |= fscanf(file, "%*[^)]) %c", &state) == 1 && state == 'R';
+        fclose(file);
+    }
+    globfree(&found);
+    return runnable;
+}
+
 /* Not quite nothing, because a sanitizer's own thread wakes now and then. */
 static bool rests(void)
 {
     int64_t before = processor_ns();
     usleep(100000);
-    return processor_ns() - before < 300000;
+    return !has_runnable_thread() && processor_ns() - before < 300000;
 }
 
 void await_idle(void)
