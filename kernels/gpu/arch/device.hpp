@@ -277,6 +277,15 @@ CK_DEVICE void device_fence()
 
 #endif
 
+/* The same 32 bits, but nvcc does not hoist what derives from them out of a loop, which spares registers. */
+template <class T> CK_DEVICE T here(T value)
+{
+#if defined(CK_ARCH_NVIDIA)
+    asm volatile("" : "+r"(value));
+#endif
+    return value;
+}
+
 /*
  * A value that the whole wave shares, but what derives from it is not hoisted out of a loop: AMD has too few
  * scalar registers to keep all that.

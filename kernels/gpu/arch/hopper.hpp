@@ -34,14 +34,6 @@ CK_DEVICE int uniform_warp_id()
     return shuffle_word(wave_id(), 0);
 }
 
-/* The same value, but what derives from it is not hoisted out of a loop: accumulators leave no room for that.
- */
-CK_DEVICE int here(int value)
-{
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 /* The same value. The compiler does not see through the copy, nor merge it with one that has another tag. */
 template <int Tag = 0> CK_DEVICE float copy_apart(float value)
 {

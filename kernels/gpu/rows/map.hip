@@ -75,7 +75,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
         CK_NO_UNROLL
         for (; left; left &= left - 1) {
             const int which = lowest_bit(left);
-            const Track track = {index.sum(args, args.inputs[which].offset), computed_here(index.carries)};
+            const Track track = {index.sum(args, args.inputs[which].offset), here<uint32_t>(index.carries)};
             with_input(which, track, [&](const auto &input) CK_LAMBDA {
                 if (!hand.is_regular() || input.operand.guards)
                     input.load_guarded(args);
@@ -115,7 +115,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
         if (vectors)
             return;
         /* Worked out again, to leave the machine its registers. */
-        const Hand<Threads, Runs> again(args, computed_here(thread_id()));
+        const Hand<Threads, Runs> again(args, here<uint32_t>(thread_id()));
         CK_NO_UNROLL
         for (int k = 0; k <= again.last; k++) {
             const GuardedRun run(args, output, again.first + k * args.deal.leap);
@@ -135,7 +135,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
             return;
         const RunIndex index(args, hand.first);
         const uint32_t offset = index.sum(args, args.output.offset);
-        const int vectors = computed_here(args.stores_vectors && hand.is_regular() ? hand.last + 1 : 0);
+        const int vectors = here<uint32_t>(args.stores_vectors && hand.is_regular() ? hand.last + 1 : 0);
         stage_inputs(index);
         await_cells();
         Machine<Value, Threads, Runs> machine = {args, cells};

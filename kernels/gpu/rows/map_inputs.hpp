@@ -57,7 +57,7 @@ template <class T, int Threads, int Runs> struct MapInput {
     {
         CK_NO_UNROLL
         for (int k = 0; k <= hand.last; k++) {
-            const GuardedRun run(args, operand, computed_here(hand.first) + k * args.deal.leap);
+            const GuardedRun run(args, operand, here<uint32_t>(hand.first) + k * args.deal.leap);
             if (operand.vector && run.is_whole)
                 cells_of(k).stage(address_in<const T>(operand, run.track.first));
             else
@@ -130,7 +130,7 @@ template <class T, int Threads, int Runs> struct MapInput {
             if (operand.turned) {
                 CK_UNROLL
                 for (Run &run : runs)
-                    run = rotated(run, computed_here(hand.column));
+                    run = rotated(run, here<uint32_t>(hand.column));
             }
         }
         CK_UNROLL
@@ -147,7 +147,7 @@ template <class T, int Threads, int Runs> struct MapInput {
         Packed<uint32_t, run_length> offsets;
         track.for_each(operand.offset, [&](int i, uint32_t offset) CK_LAMBDA { offsets.words[i] = offset; });
         if (can_shift && operand.turned)
-            offsets = rotated(offsets, -computed_here(hand.column));
+            offsets = rotated(offsets, -here<uint32_t>(hand.column));
         gather_runs(offsets);
     }
 };

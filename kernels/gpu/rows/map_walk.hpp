@@ -8,20 +8,11 @@
 namespace ck
 {
 
-/* The same value, but what derives from it is not hoisted out of a loop in which it is seldom needed. */
-CK_DEVICE uint32_t computed_here(uint32_t value)
-{
-#if defined(CK_ARCH_NVIDIA)
-    asm volatile("" : "+r"(value));
-#endif
-    return value;
-}
-
 /* The same place in shared memory. nvcc would otherwise read a slow register for its base at every use. */
 CK_DEVICE char *kept_in_register(char *shared)
 {
 #if defined(CK_ARCH_NVIDIA)
-    shared = static_cast<char *>(__cvta_shared_to_generic(computed_here(__cvta_generic_to_shared(shared))));
+    shared = static_cast<char *>(__cvta_shared_to_generic(here<uint32_t>(__cvta_generic_to_shared(shared))));
 #endif
     return shared;
 }
