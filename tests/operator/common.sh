@@ -20,10 +20,12 @@ serves() {
 
 # times_out TEXT COMMAND...: it fails with TEXT. --timeout also limits connecting, so that failure is tried again.
 times_out() {
-    text=$1
+    text=$1 status=0
     shift
-    ! "$@" >/dev/null 2>stderr || fail "$* did not fail"
+    "$@" >/dev/null 2>stderr || status=$?
     ! grep -q "no answer within" stderr || return 1
+    [ "$status" -eq 1 ] || fail "$* exited with $status: $(cat stderr)"
+    [ "$(wc -l <stderr)" -eq 1 ] || fail "$* did not print one line: $(cat stderr)"
     grep -qF -- "$text" stderr || fail "$* did not say '$text', but: $(cat stderr)"
 }
 

@@ -18,11 +18,11 @@ setpriv --pdeathsig KILL systemd-socket-activate --listen "$scratch/activated" -
     --setenv WATCHDOG_USEC=30000 --setenv "JOURNAL_STREAM=$journal" --setenv OPENBLAS_CORETYPE \
     "$CKTILE_TEST_BUILD/cktiled" --device cpu --set threads=1 --set slice_us=100000000 2>>"$daemon_log" &
 daemon_pid=$!
-eventually test -S activated
+eventually logged "Listening on $scratch/activated"
 ! noticed READY=1 || fail "the daemon started before a client came"
 
 export CKTILE_SERVER="unix:$scratch/activated"
-eventually serves
+says requests_served info --json
 eventually noticed READY=1
 eventually noticed WATCHDOG=1 3
 eventually grep -q '^<6>ready' "$daemon_log"
