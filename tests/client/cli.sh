@@ -16,13 +16,18 @@ says() {
     grep -qF -- "$text" stdout || fail "cktile-cli $* printed no '$text', but: $(cat stdout)"
 }
 
-# refuses STATUS TEXT ARGUMENT...: it exits so, with one line that has TEXT, and leaves no out.npy.
+# was_refused STATUS WANTED TEXT WHAT: the command exited as wanted, with one line that has TEXT, and left no out.npy.
+was_refused() {
+    [ "$1" -eq "$2" ] || fail "$4 exited with $1, not $2: $(cat stderr)"
+    [ "$(wc -l <stderr)" -eq 1 ] || fail "$4 did not print one line: $(cat stderr)"
+    grep -qF -- "$3" stderr || fail "$4 did not say '$3', but: $(cat stderr)"
+    [ ! -e out.npy ] || fail "$4 left its output"
+}
+
+# refuses STATUS TEXT ARGUMENT...: cktile-cli is refused in that way.
 refuses() {
     wanted=$1 text=$2 status=0
     shift 2
     cli "$@" >stdout 2>stderr || status=$?
-    [ "$status" -eq "$wanted" ] || fail "cktile-cli $* exited with $status, not $wanted: $(cat stderr)"
-    [ "$(wc -l <stderr)" -eq 1 ] || fail "cktile-cli $* did not print one line: $(cat stderr)"
-    grep -qF -- "$text" stderr || fail "cktile-cli $* did not say '$text', but: $(cat stderr)"
-    [ ! -e out.npy ] || fail "cktile-cli $* left its output"
+    was_refused "$status" "$wanted" "$text" "cktile-cli $*"
 }

@@ -15,7 +15,7 @@ eventually() {
 
 # serves OPTION...: a daemon answers. A socket's file is there before anyone listens on it.
 serves() {
-    cli "$@" info >/dev/null 2>&1
+    cli "$@" info >stdout 2>stderr && grep -qF requests_served stdout
 }
 
 # times_out TEXT COMMAND...: it fails with TEXT. --timeout also limits connecting, so that failure is tried again.
@@ -24,9 +24,7 @@ times_out() {
     shift
     "$@" >/dev/null 2>stderr || status=$?
     ! grep -q "no answer within" stderr || return 1
-    [ "$status" -eq 1 ] || fail "$* exited with $status: $(cat stderr)"
-    [ "$(wc -l <stderr)" -eq 1 ] || fail "$* did not print one line: $(cat stderr)"
-    grep -qF -- "$text" stderr || fail "$* did not say '$text', but: $(cat stderr)"
+    was_refused "$status" 1 "$text" "$*"
 }
 
 # logged TEXT [COUNT]: the daemon's log has so many lines with TEXT, or more.
