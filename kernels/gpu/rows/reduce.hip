@@ -192,12 +192,15 @@ template <class T, Layout Is, bool Sums> struct Reducer {
             totals[0] = join_team(Is == Layout::rows ? totals[0] : join_all(totals), 1, high, shared->v,
                                   [](T a, T b) CK_LAMBDA { return join(a, b); });
         } else if (team > 1) {
-            totals = join_team(totals, low, high, shared, [](RunOf<T> a, const RunOf<T> &b) CK_LAMBDA {
-                CK_UNROLL
-                for (int i = 0; i < run_length; i++)
-                    a[i] = join(a[i], b[i]);
-                return a;
-            });
+            totals = join_team(
+                totals, low, high, shared,
+                [](RunOf<T> a, const RunOf<T> &b) CK_LAMBDA {
+                    CK_UNROLL
+                    for (int i = 0; i < run_length; i++)
+                        a[i] = join(a[i], b[i]);
+                    return a;
+                },
+                thread_id() < low);
         }
     }
 

@@ -9,10 +9,11 @@ namespace ck
 
 /*
  * A team is the threads whose ids differ only in the bits from `low` up to `high`, both powers of two. Each
- * gets the same result. Every thread of the block must call, and `shared` has room for a T for each, which is
- * in use until the next barrier.
+ * that `needs` it gets the same result. Every thread of the block must call, and `shared` has room for a T
+ * for each, which is in use until the next barrier.
  */
-template <class T, class Join> CK_DEVICE T join_team(T value, int low, int high, T *shared, Join join)
+template <class T, class Join>
+CK_DEVICE T join_team(T value, int low, int high, T *shared, Join join, bool needs = true)
 {
     const bool whole_waves = low == 1;
     CK_UNROLL
@@ -38,6 +39,8 @@ template <class T, class Join> CK_DEVICE T join_team(T value, int low, int high,
     }
     shared[thread_id()] = value;
     barrier();
+    if (!needs)
+        return value;
     const T *first = shared + (thread_id() & ~(high - low));
     value = *first;
     for (int at = low; at < high; at += low)
