@@ -5,7 +5,7 @@
  *   run    up to CK_ROWS_RUN elements, which a thread takes together. They are neighbours where that allows
  *          wide accesses. In a reduction they may interleave instead, so that threads touch neighbours
  *   piece  16 aligned bytes, the widest access
- *   cell   room for a piece in shared memory, which only one thread uses
+ *   cell   room for a piece in shared memory, which only one thread uses, unless a tile lies there
  *   walk   the dimensions that all operands share, the fastest first. One of them may count runs
  *   guard  a sum over the index, which is below a limit where the element is no padding
  *   team   the threads that share a row or an output: a power of two
@@ -50,6 +50,14 @@ typedef struct ck_rows_operand {
     bool vector; /* whole runs are contiguous and aligned */
     uint8_t first_guard, end_guard;
 } ck_rows_operand;
+
+/* Short rows that follow each other. A block copies so many of them to shared memory, as one image. */
+typedef struct ck_packed_rows {
+    uint32_t rows;
+    int32_t length;
+    int32_t block_rows; /* a multiple of 64, where each has one thread */
+    int32_t image;      /* where that begins */
+} ck_packed_rows;
 
 /* ---- Maps ---- */
 
@@ -98,13 +106,26 @@ typedef struct ck_map_guard {
     ck_map_sum sum;
 } ck_map_guard;
 
+#define CK_MAP_COLUMN_BYTES 8
+
+/*
+ * A copy of a block's patch of a transposed input, in that input's cells and the next. It begins with a table
+ * of where the columns lie.
+ */
+typedef struct ck_map_tile {
+    int32_t cells;
+    int32_t first_piece; /* after the table */
+    int32_t pieces;      /* of a column */
+    ck_magic32 by_pieces;
+} ck_map_tile;
+
 typedef struct ck_map_operand {
     void *data; /* where the sum is 0 */
     int32_t dtype, size;
-    int32_t place;        /* an input's first cell */
-    uint8_t guards;       /* a bit for each */
-    bool vector;          /* every run is contiguous and aligned */
-    bool turned;          /* it is contiguous from strip to strip, and runs start in any column */
+    int32_t place;  /* an input's first cell */
+    uint8_t guards; /* a bit for each */
+    bool vector;    /* every run is contiguous and aligned */
+    bool turned;    /* it has 16 bits, is contiguous from strip to strip, and runs start in any column */
     uint32_t begin, span; /* without guards, all of these offsets may be read */
     ck_map_sum offset;
 } ck_map_operand;
@@ -120,7 +141,7 @@ typedef struct ck_map_dim {
  * Which runs a thread takes. They differ in the index of one dimension alone, by equal leaps, so it works out
  * one index for all. A sheet is what that dimension spans. It is cut into strips, and a run belongs to the
  * strip in which it starts. Neighbouring threads take a patch, of so many runs from each of so many strips.
- * Patches are one strip high, unless an input is transposed: then they are tiles, which suit both orders.
+ * Patches are one strip high, unless an input is transposed: then they are squarer, to suit both orders.
  */
 typedef struct ck_map_deal {
     uint32_t sheet, strip, leap; /* in elements. A leap is the height of a patch */
@@ -151,6 +172,12 @@ typedef struct ck_map_args {
     ck_map_operand output, inputs[CK_MAP_INPUTS];
     ck_map_guard guards[CK_ROWS_GUARDS];
 } ck_map_args;
+
+typedef struct ck_map_tiled_args {
+    ck_map_args map;
+    uint32_t tiled; /* a bit for each input that has a tile */
+    ck_map_tile tiles[CK_MAP_INPUTS];
+} ck_map_tiled_args;
 
 typedef struct ck_map_general_args {
     const ck_view *views; /* the inputs, then the output */
@@ -183,6 +210,23 @@ typedef struct ck_reduction_args {
     ck_rows_guard guards[CK_ROWS_GUARDS];
 } ck_reduction_args;
 
+/*
+ * Down the columns of packed matrices. With more than one column, a team takes each. A small matrix counts as
+ * one of the `rows`. Of a tall one, a block takes a split, so many of its own rows at a time.
+ */
+typedef struct ck_reduction_packed_args {
+    ck_reduction reduction;
+    ck_packed_rows rows;
+    int32_t length, width; /* of a column, and how many there are */
+    ck_magic32 by_width;
+    int32_t team_shift;               /* a wave at most */
+    int32_t splits, split_length;     /* 0 unless they are tall */
+    int32_t matrix_step, column_step; /* in the target */
+    ck_partial *partials;             /* as in ck_reduction_args */
+    int64_t outputs;
+    ck_rows_operand source, target;
+} ck_reduction_packed_args;
+
 /* The items of an output are the source's elements, or else the splits of an earlier launch. */
 typedef struct ck_reduction_general_args {
     ck_reduce reduce;
@@ -203,8 +247,9 @@ typedef struct ck_reduction_general_args {
  */
 #define CK_NORMALIZE_CLUSTER 8
 #define CK_NORMALIZE_CLUSTER_SHARED (112 << 10)
-/* Before the cells: two values for each wave, and the moments of a cluster. */
-#define CK_NORMALIZE_RESERVED 256
+/* Before the cells: two values for each wave, then a cluster's moments and their mailbox. */
+#define CK_NORMALIZE_INBOX 128
+#define CK_NORMALIZE_RESERVED 384
 
 /* Of a chunk: its mean and the sum of squares about that, or its maximum and the sum of exponentials. */
 typedef struct ck_moments {
@@ -247,6 +292,17 @@ typedef struct ck_normalize_args {
     ck_rows_operand operands[CK_NORMALIZE_ROLES];
     ck_rows_walk walk;
 } ck_normalize_args;
+
+/* Two floats for each thread come first in shared memory, then two for each column, then the image. */
+#define CK_NORMALIZE_PACKED_RESERVED (2 * CK_ROWS_THREADS * 4)
+
+/* The source and the target have one type and alignment. All rows share their weight and bias. */
+typedef struct ck_normalize_packed_args {
+    ck_normalize_plan plan;
+    ck_packed_rows rows;
+    int32_t part_length; /* of a row, for each of the threads that share it: whole runs */
+    ck_rows_operand operands[CK_NORMALIZE_ROLES];
+} ck_normalize_packed_args;
 
 /* Its threads have one run each. */
 typedef struct ck_normalize_general_args {

@@ -9,6 +9,7 @@ extern const ck_kernel_table ck_rows_table;
 
 typedef enum ck_rows_kernel {
     CK_KERNEL_MAP_F32,
+    CK_KERNEL_MAP_F32_TILED,
     CK_KERNEL_MAP_F32_NARROW,
     CK_KERNEL_MAP_I32,
     CK_KERNEL_MAP_F64,
@@ -18,11 +19,14 @@ typedef enum ck_rows_kernel {
     CK_KERNEL_REDUCE_ROWS_F64,
     CK_KERNEL_REDUCE_COLUMNS_F64,
     CK_KERNEL_REDUCE_STRIDED,
+    CK_KERNEL_REDUCE_PACKED,
     CK_KERNEL_REDUCE_GENERAL,
     CK_KERNEL_NORM_DENSE,
     CK_KERNEL_SOFTMAX_DENSE,
     CK_KERNEL_NORM_STRIDED,
     CK_KERNEL_SOFTMAX_STRIDED,
+    CK_KERNEL_NORM_PACKED,
+    CK_KERNEL_SOFTMAX_PACKED,
     CK_KERNEL_NORMALIZE_F64,
     CK_KERNEL_NORM_CLUSTER,
     CK_KERNEL_SOFTMAX_CLUSTER,
@@ -38,6 +42,22 @@ static inline bool ck_is_short_launch(const ck_launcher *launcher, int64_t block
 {
     return blocks <= 2 * launcher->gpu->units;
 }
+
+/* Chooses the rows of a block. False unless they are short, and fill the device. */
+bool ck_pack_rows(const ck_launcher *launcher, const ck_rows_operand *source, ck_packed_rows *packed);
+
+static inline int64_t ck_packed_shared_bytes(const ck_packed_rows *packed, const ck_rows_operand *source)
+{
+    return packed->image + CK_ROWS_PIECE + (int64_t)packed->block_rows * packed->length * source->size;
+}
+
+/* A view without data, whose offsets number the outputs as the partials of a split do. */
+ck_view ck_numbered_outputs(const ck_reduce *reduce);
+void ck_join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
+                    int64_t splits);
+
+/* False where the source does not suit it. The target has the source's kept dimensions alone. */
+bool ck_plan_packed_reduction(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target);
 
 /* Puts views on the device, for a general kernel. */
 const ck_view *ck_views_table(ck_launcher *launcher, const ck_view *const *views, int count);
@@ -63,6 +83,9 @@ static inline bool ck_goes_with(ck_dtype type, ck_dtype arithmetic)
  * if too many of those runs would lie outside the map. With one run for a thread, there is always a way.
  */
 int64_t ck_deal_map(ck_map_args *args, int threads, int runs);
+
+/* The same with one patch for each block, and tiles for the transposed inputs. 0 where that does not pay. */
+int64_t ck_deal_tiles(ck_map_tiled_args *with, int threads, int runs);
 
 #define CK_LINEAR_RANK 12
 #define CK_LINEAR_VIEWS (CK_MAP_INPUTS + 1)

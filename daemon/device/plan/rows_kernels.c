@@ -16,6 +16,7 @@
 /* Each launch says how much of the shared memory it needs. */
 static const ck_kernel kernels[] = {
     [CK_KERNEL_MAP_F32] = MAP(map_f32, CK_MAP_F32),
+    [CK_KERNEL_MAP_F32_TILED] = MAP(map_f32_tiled, CK_MAP_F32),
     [CK_KERNEL_MAP_F32_NARROW] = MAP(map_f32_narrow, CK_MAP_F32_NARROW),
     [CK_KERNEL_MAP_I32] = MAP(map_i32, CK_MAP_I32),
     [CK_KERNEL_MAP_F64] = MAP(map_f64, CK_MAP_F64),
@@ -25,11 +26,14 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_REDUCE_ROWS_F64] = KERNEL(reduction_rows_f64, true),
     [CK_KERNEL_REDUCE_COLUMNS_F64] = KERNEL(reduction_columns_f64, true),
     [CK_KERNEL_REDUCE_STRIDED] = KERNEL(reduction_strided, true),
+    [CK_KERNEL_REDUCE_PACKED] = KERNEL(reduction_packed, true),
     [CK_KERNEL_REDUCE_GENERAL] = KERNEL(reduction_general, true),
     [CK_KERNEL_NORM_DENSE] = KERNEL(norm_dense, true),
     [CK_KERNEL_SOFTMAX_DENSE] = KERNEL(softmax_dense, true),
     [CK_KERNEL_NORM_STRIDED] = KERNEL(norm_strided, true),
     [CK_KERNEL_SOFTMAX_STRIDED] = KERNEL(softmax_strided, true),
+    [CK_KERNEL_NORM_PACKED] = KERNEL(norm_packed, true),
+    [CK_KERNEL_SOFTMAX_PACKED] = KERNEL(softmax_packed, true),
     [CK_KERNEL_NORMALIZE_F64] = KERNEL(normalize_f64, true),
     [CK_KERNEL_NORM_CLUSTER] = CLUSTER(norm_cluster),
     [CK_KERNEL_SOFTMAX_CLUSTER] = CLUSTER(softmax_cluster),

@@ -1,4 +1,6 @@
 /* Plans a map, and translates its steps for the machine of kernels/gpu/rows/map.hip. */
+#include <string.h>
+
 #include "daemon/device/plan/rows.h"
 #include "kernels/tile/number.h"
 
@@ -28,6 +30,7 @@ typedef struct instance {
 typedef struct translation {
     const ck_expression *expression;
     ck_map_args *args;
+    const ck_map_tile *tiles;                /* those of no cells are not there */
     ck_map_instruction homes[CK_MAP_VALUES]; /* `source` and `place` say where each value is */
     int last_uses[CK_MAP_VALUES];            /* the step; NOTHING for a value that the result does not need */
     int last_reads[MOST_CELLS];              /* the step, for what each cell was last given */
@@ -69,7 +72,8 @@ static void bring(translation *t, int value)
 /* Gives a value the first cells that step `now` and those after it do not read. */
 static void house(translation *t, int value, ck_dtype type, int now)
 {
-    const int count = t->runs * ck_cells_of_run(type);
+    const int tile = value < t->expression->input_count ? t->tiles[value].cells : 0;
+    const int count = (int)ck_max((int64_t)t->runs * ck_cells_of_run(type), tile);
     int first = 0;
     for (int cell = 0; cell < ck_min(first + count, MOST_CELLS); cell++)
         first = t->last_reads[cell] >= now ? cell + 1 : first;
@@ -112,14 +116,12 @@ static void translate_step(translation *t, int now)
 }
 
 /* Returns the shared memory of a block. */
-static int64_t translate(const ck_map *map, instance in, ck_map_args *args)
+static int64_t translate(const ck_map *map, instance in, ck_map_args *args, const ck_map_tile *tiles)
 {
     const ck_expression *expression = &map->expression;
-    translation t = {expression,
-                     args,
-                     .arithmetic = map->arithmetic,
-                     .runs = in.runs,
-                     .cells = in.runs * ck_cells_of_run(map->output.dtype),
+    translation t = {expression,      args,
+                     tiles,           .arithmetic = map->arithmetic,
+                     .runs = in.runs, .cells = in.runs * ck_cells_of_run(map->output.dtype),
                      .held = NOTHING};
     for (int cell = 0; cell < MOST_CELLS; cell++)
         t.last_reads[cell] = NOTHING;
@@ -404,30 +406,38 @@ static void plan_prefetching(ck_map_args *args, instance in)
 }
 
 /* False if the map's shape does not suit the instance, or a block has no room for the expression's values. */
-static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_args *args, instance in)
+static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_tiled_args *with, instance in)
 {
-    const int64_t shared_bytes = translate(map, in, args), blocks = ck_deal_map(args, in.threads, in.runs);
+    ck_map_args *args = &with->map;
+    const bool has_tiles = in.kernel == CK_KERNEL_MAP_F32_TILED;
+    memset(with->tiles, 0, sizeof with->tiles);
+    const int64_t blocks =
+        has_tiles ? ck_deal_tiles(with, in.threads, in.runs) : ck_deal_map(args, in.threads, in.runs);
+    const int64_t shared_bytes = blocks ? translate(map, in, args, with->tiles) : 0;
     if (shared_bytes > CK_ROWS_SHARED || blocks == 0)
         return false;
     args->is_short = ck_is_short_launch(launcher, blocks);
     plan_prefetching(args, in);
-    ck_launch_rows_kernel(launcher, in.kernel, blocks, shared_bytes, args, sizeof *args);
+    ck_launch_rows_kernel(launcher, in.kernel, blocks, shared_bytes, with,
+                          has_tiles ? sizeof *with : sizeof *args);
     price_walk(launcher, map, args, in);
     return true;
 }
 
 static bool plan_linear(ck_launcher *launcher, const ck_map *map)
 {
-    ck_map_args args = {0};
-    if (!find_walk(map, &args))
+    ck_map_tiled_args args = {.tiled = 0};
+    if (!find_walk(map, &args.map))
         return false;
     if (map->arithmetic == CK_F64)
         return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F64, CK_MAP_F64});
     if (map->arithmetic == CK_I32)
         return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_I32, CK_MAP_I32});
-    const bool is_large = args.count >= LEAST_WIDE_ELEMENTS * launcher->gpu->units;
-    return (is_large && launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32, CK_MAP_F32})) ||
-           launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_NARROW, CK_MAP_F32_NARROW});
+    if (args.map.count >= LEAST_WIDE_ELEMENTS * launcher->gpu->units &&
+        (launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_TILED, CK_MAP_F32}) ||
+         launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32, CK_MAP_F32})))
+        return true;
+    return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_NARROW, CK_MAP_F32_NARROW});
 }
 
 void ck_plan_map(ck_launcher *launcher, const ck_map *map)

@@ -7,8 +7,8 @@
 #define MOST_LEAP (INT64_C(1) << 27)
 /* A cost is a multiple of the least work. Beyond this one, the kernel with one run for a thread is faster. */
 #define MOST_COST 2.0
-/* And beyond this, tiles lose more than they gain. */
-#define MOST_TILED_COST 4.0
+/* And beyond this, patches of several strips lose more than they gain. */
+#define MOST_PATCH_COST 4.0
 /* For strips that end inside a line of the caches, and for those that leave nothing to prefetch. */
 #define CUT_PENALTY 0.05
 #define UNPREFETCHED_PENALTY 0.1
@@ -109,8 +109,14 @@ static bool is_transposed(const ck_map_args *args, int input, int dim)
            args->dims[dim].length >= CK_ROWS_RUN;
 }
 
+static bool can_have_tile(const ck_map_args *args, int input, int dim)
+{
+    return is_transposed(args, input, dim) && args->inputs[input].offset.factors[dim] == 1 &&
+           !args->inputs[input].guards;
+}
+
 /* The penalties are from timings on an H100. */
-static void consider_tiles(dealing *d, int dim)
+static void consider_patches(dealing *d, int dim)
 {
     static const struct {
         int width_shift, height_shift;
@@ -118,6 +124,16 @@ static void consider_tiles(dealing *d, int dim)
     } patches[] = {{2, 4, 1}, {3, 3, 1.02}, {2, 3, 1.05}, {1, 4, 1.1}, {0, 4, 1.3}};
     for (size_t i = 0; i < CK_COUNT(patches); i++)
         consider(d, (option){dim, 1, patches[i].width_shift, patches[i].height_shift}, patches[i].penalty);
+}
+
+/* Narrow elements make more work for each byte, so they cannot afford as many idle threads. */
+static void consider_tiles(dealing *d, int dim, int size, int threads)
+{
+    const int height_shift = __builtin_ctz((unsigned)threads / 8);
+    if (size > 2 || line_of(d->args, dim) > LINE_ELEMENTS)
+        consider(d, (option){dim, 1, 3, height_shift}, 1);
+    if (size <= 2 && line_of(d->args, dim) > LINE_ELEMENTS)
+        consider(d, (option){dim, 1, 2, height_shift + 1}, 1.25);
 }
 
 /* A plain deal of several dimensions has one run for a thread, so it needs leaps only to prefetch what is
@@ -130,33 +146,64 @@ static void set_leap(const ck_map_args *args, ck_map_sum *sum, option o)
             sum->leap = 0;
 }
 
-int64_t ck_deal_map(ck_map_args *args, int threads, int runs)
+/* Fills in the best option, or else a plain deal, and returns the blocks. */
+static int64_t apply(const dealing *d, int threads)
 {
-    dealing d = {args, runs, .cost = MOST_TILED_COST};
-    for (int input = 0; input < args->input_count; input++)
-        for (int dim = 0; dim < args->rank; dim++)
-            if (is_transposed(args, input, dim))
-                consider_tiles(&d, dim);
-    const bool tiled = d.best.lines > 0;
-    if (!tiled && runs > 1 && args->rank > 1) {
-        d.cost = MOST_COST;
-        for (int dim = args->rank - 1; dim >= 0; dim--)
-            consider_strips(&d, dim, threads);
-        if (d.best.lines == 0)
-            return 0;
-    }
-    const bool is_plain = d.best.lines == 0;
-    const option o = is_plain ? (option){.lines = (int64_t)threads * CK_ROWS_RUN} : d.best;
+    ck_map_args *args = d->args;
+    const bool is_plain = d->best.lines == 0;
+    const option o = is_plain ? (option){.lines = (int64_t)threads * CK_ROWS_RUN} : d->best;
     ck_map_deal *deal = &args->deal;
-    *deal = deal_of(&d, o);
+    *deal = deal_of(d, o);
     deal->by_across = ck_magic32_make(deal->across);
     deal->by_down = ck_magic32_make(deal->down);
     deal->is_plain = is_plain;
     set_leap(args, &args->output.offset, o);
     for (int i = 0; i < args->input_count; i++) {
         set_leap(args, &args->inputs[i].offset, o);
-        args->inputs[i].turned = args->wraps && is_transposed(args, i, o.dim);
+        args->inputs[i].turned = args->wraps && args->inputs[i].size == 2 && is_transposed(args, i, o.dim);
     }
-    return is_plain ? ck_ceil_div(args->count, o.lines * runs)
+    return is_plain ? ck_ceil_div(args->count, o.lines * d->runs)
                     : ck_ceil_div(threads_in_sheet(deal) * (args->count / deal->sheet), threads);
+}
+
+int64_t ck_deal_map(ck_map_args *args, int threads, int runs)
+{
+    dealing d = {args, runs, .cost = MOST_PATCH_COST};
+    for (int input = 0; input < args->input_count; input++)
+        for (int dim = 0; dim < args->rank; dim++)
+            if (is_transposed(args, input, dim))
+                consider_patches(&d, dim);
+    if (d.best.lines == 0 && runs > 1 && args->rank > 1) {
+        d.cost = MOST_COST;
+        for (int dim = args->rank - 1; dim >= 0; dim--)
+            consider_strips(&d, dim, threads);
+        if (d.best.lines == 0)
+            return 0;
+    }
+    return apply(&d, threads);
+}
+
+int64_t ck_deal_tiles(ck_map_tiled_args *with, int threads, int runs)
+{
+    ck_map_args *args = &with->map;
+    dealing d = {args, runs, .cost = MOST_COST};
+    for (int input = 0; input < args->input_count; input++)
+        for (int dim = 0; dim < args->rank; dim++)
+            if (can_have_tile(args, input, dim))
+                consider_tiles(&d, dim, args->inputs[input].size, threads);
+    if (d.best.lines == 0)
+        return 0;
+    const int32_t columns = (CK_ROWS_RUN << d.best.width_shift) + CK_ROWS_RUN,
+                  height = runs << d.best.height_shift;
+    const int32_t table = columns * CK_MAP_COLUMN_BYTES / CK_ROWS_PIECE;
+    for (int i = 0; i < args->input_count; i++) {
+        const int32_t pieces = height * args->inputs[i].size / CK_ROWS_PIECE + 1;
+        if (!can_have_tile(args, i, d.best.dim))
+            continue;
+        with->tiled |= 1 << i;
+        with->tiles[i] =
+            (ck_map_tile){(int32_t)ck_ceil_div(table + columns * pieces + columns / CK_ROWS_RUN, threads),
+                          table, pieces, ck_magic32_make((uint32_t)pieces)};
+    }
+    return apply(&d, threads);
 }

@@ -1,5 +1,6 @@
 /* Plans a norm or a softmax. */
 #include <math.h>
+#include <string.h>
 
 #include "daemon/device/plan/rows.h"
 
@@ -8,7 +9,6 @@
 /* The most runs of a thread where rows are so few that latency counts. */
 #define FEW_ROWS_DEPTH 4
 /* With more than this in one block, too few would load while the others sum. */
-#define BLOCK_BYTES (48 << 10)
 #define CHUNK_BYTES (44 << 10)
 #define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
@@ -22,6 +22,7 @@
 #define VECTOR_CLOCKS 250.0
 #define GATHERED_CLOCKS 4000.0
 #define GENERAL_CLOCKS 4000.0
+#define PACKED_CLOCKS 100.0 /* for an element */
 
 typedef struct grid {
     ck_rows_kernel kernel;
@@ -182,21 +183,26 @@ static void copy_term(ck_launcher *launcher, const ck_normalize_args *args, ck_r
     term->offset = 0;
 }
 
+static bool rows_share_terms(const ck_normalize_args *args)
+{
+    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
+        for (int dim = 1; dim < args->rank; dim++)
+            if (args->operands[role].strides[dim] != 0)
+                return false;
+    return true;
+}
+
 /* Whether the weight and the bias are aligned as the target is, if need be by copies. */
 static bool align_terms(ck_launcher *launcher, ck_normalize_args *args)
 {
     const ck_normalize_plan *plan = &args->plan;
     const int64_t pitch = ck_round_up(plan->length + CK_ROWS_RUN - 1, CK_ROWS_RUN) + 1;
     int64_t bytes = 0;
-    bool shared_by_rows = true;
-    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++) {
+    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
         bytes += args->operands[role].dtype != CK_NONE ? CK_ROWS_PIECE * pitch : 0;
-        for (int dim = 1; dim < args->rank; dim++)
-            shared_by_rows &= args->operands[role].strides[dim] == 0;
-    }
     if (args->is_dense || bytes == 0)
         return true;
-    if (!shared_by_rows || plan->rows < LEAST_COPYING_ROWS || 2 * bytes > ck_scratch_room(launcher) ||
+    if (!rows_share_terms(args) || plan->rows < LEAST_COPYING_ROWS || 2 * bytes > ck_scratch_room(launcher) ||
         (int64_t)plan->rows * plan->length < LEAST_COPYING_ELEMENTS * launcher->gpu->units)
         return false;
     args->copy_pitch = (int32_t)pitch;
@@ -237,7 +243,7 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
     cut_rows(plan, &g, runs, team_shift, 1);
     g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
     if (g.shared_bytes <= CK_ROWS_SHARED &&
-        !(clusters && (row_bytes > BLOCK_BYTES || (few && plan->depth > FEW_ROWS_DEPTH))))
+        !(clusters && (row_bytes > CHUNK_BYTES || (few && plan->depth > FEW_ROWS_DEPTH))))
         return g;
 
     int chunks = 2;
@@ -275,6 +281,36 @@ static void add_shared_memory(ck_normalize_args *args, grid *g)
     }
 }
 
+static uintptr_t head_of(const ck_rows_operand *operand)
+{
+    return ((uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size) % CK_ROWS_PIECE;
+}
+
+static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *walked)
+{
+    const ck_rows_operand *source = &walked->operands[CK_NORMALIZE_SOURCE],
+                          *target = &walked->operands[CK_NORMALIZE_TARGET];
+    const int32_t length = walked->plan.length;
+    ck_normalize_packed_args args = {walked->plan, .rows = {walked->plan.rows, .length = length}};
+    if (source->dtype != target->dtype || head_of(source) != head_of(target) ||
+        !is_packed(walked, CK_NORMALIZE_SOURCE) || !is_packed(walked, CK_NORMALIZE_TARGET) ||
+        !rows_share_terms(walked) || !ck_pack_rows(launcher, source, &args.rows))
+        return false;
+    args.rows.image = CK_NORMALIZE_PACKED_RESERVED +
+                      (int32_t)ck_round_up(2L * length * (int64_t)sizeof(float), CK_ROWS_PIECE);
+    args.part_length = (int32_t)ck_round_up(
+        ck_ceil_div(length, ck_max(CK_ROWS_THREADS / args.rows.block_rows, 1)), CK_ROWS_RUN);
+    memcpy(args.operands, walked->operands, sizeof args.operands);
+    ck_launch_rows_kernel(launcher, CK_KERNEL_NORM_PACKED + ck_is_softmax(args.plan.kind),
+                          ck_ceil_div(args.plan.rows, args.rows.block_rows),
+                          ck_packed_shared_bytes(&args.rows, source), &args, sizeof args);
+    ck_price_items(launcher, (double)args.plan.rows * length,
+                   (double)args.rows.block_rows * length / CK_ROWS_THREADS, PACKED_CLOCKS);
+    for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)
+        ck_price_view(launcher, views[role], CK_BEST_ORDER, role == CK_NORMALIZE_TARGET);
+    return true;
+}
+
 void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
 {
     const ck_view *const views[] = {&normalize->src, &normalize->dst, &normalize->weight, &normalize->bias};
@@ -297,6 +333,8 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
         plan_general(launcher, views, &args.plan);
         return;
     }
+    if (plan_packed(launcher, views, &args))
+        return;
     grid g = choose_grid(launcher, &args);
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);

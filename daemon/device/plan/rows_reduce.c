@@ -16,6 +16,10 @@
 /* So many threads read neighbouring outputs, where they can, and so many at least. */
 #define ACROSS_SHIFT 5
 #define LEAST_ACROSS_SHIFT 4
+/* A team across rows joins whole runs, and its splits store them. So it has more items, and grows for longer.
+ */
+#define ACROSS_ITEMS 48
+#define ACROSS_BLOCKS 2
 /* Blocks that do not all fit at once fill the device so many times, so that a thin last fill counts little.
  */
 #define LEAST_FILLS 4
@@ -47,12 +51,16 @@ static int64_t blocks_for(extent e, int team_shift)
 
 static int choose_team_shift(int64_t units, extent e)
 {
-    const int most = THREADS_SHIFT - (e.across ? (int)ck_min(ck_ceil_log2(e.kept), ACROSS_SHIFT) : 0);
-    int shift = (int)ck_min(ck_ceil_log2(ck_ceil_div(e.summed, 4 * CK_REDUCTION_DEPTH)), most);
+    const int kept_shift = e.across ? ck_ceil_log2(e.kept) : 0;
+    const int most = THREADS_SHIFT - (int)ck_min(kept_shift, LEAST_ACROSS_SHIFT);
+    int shift =
+        (int)ck_min(ck_ceil_log2(ck_ceil_div(e.summed, e.across ? ACROSS_ITEMS : 4 * CK_REDUCTION_DEPTH)),
+                    THREADS_SHIFT - ck_min(kept_shift, ACROSS_SHIFT));
     /* A team along a row reads whole sectors. Where the device has room, it grows on. */
     const int least = e.summed > SHORT_ROW_ITEMS ? 2 : e.summed > ck_max(e.lone_items, 2);
     while (shift < most && INT64_C(1) << shift < e.summed &&
-           ((!e.across && shift < least) || e.kept < units * (CK_ROWS_THREADS >> shift)))
+           ((!e.across && shift < least) ||
+            e.kept < (e.across ? ACROSS_BLOCKS : 1) * units * (CK_ROWS_THREADS >> shift)))
         shift++;
     const int64_t fill = units * BLOCKS_PER_UNIT;
     while (shift < THREADS_SHIFT - LEAST_ACROSS_SHIFT && e.summed >> (shift + 1) >= LEAST_ITEMS &&
@@ -106,8 +114,17 @@ static void launch_general(ck_launcher *launcher, ck_reduction_general_args *arg
           RESULT_CLOCKS + ck_element_clocks(&args->reduce.dst));
 }
 
-static void join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
-                        int64_t splits)
+ck_view ck_numbered_outputs(const ck_reduce *reduce)
+{
+    ck_view numbers = {.dtype = CK_F32};
+    ck_error unused;
+    ck_desc_init(&numbers.desc, reduce->src.desc.rank - reduce->count, reduce->src.desc.lengths, NULL, 0, 1,
+                 &unused);
+    return numbers;
+}
+
+void ck_join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
+                    int64_t splits)
 {
     ck_reduction_general_args args = general_args(reduce);
     args.from = partials;
@@ -129,7 +146,7 @@ static void plan_general(ck_launcher *launcher, const ck_reduce *reduce)
     launch_general(launcher, &args, g);
     ck_price_view(launcher, &reduce->src, (args.across ? args.kept.rank : reduce->src.desc.rank) - 1, false);
     if (g.splits > 1)
-        join_splits(launcher, reduce, args.to, g.splits);
+        ck_join_splits(launcher, reduce, args.to, g.splits);
 }
 
 /* The outputs of a run share one count, so the padding of a mean must not vary along it. */
@@ -213,15 +230,14 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         ck_goes_with(reduce->dst.dtype, reduce->arithmetic) && reduce->dst.desc.affine && !reduce->partials;
     ck_view target = reduce->dst;
     target.desc.rank = source->rank - reduce->count;
+    if (direct && ck_plan_packed_reduction(launcher, reduce, &target))
+        return true;
     ck_reduction_args args;
     ck_rows_kernel kernel = CK_KERNEL_REDUCE_GENERAL;
     direct = direct && find_walk(reduce, &target, &args, &kernel) &&
              choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce)).splits == 1;
     if (!direct) {
-        ck_error unused;
-        target.dtype = CK_F32;
-        target.data = NULL;
-        ck_desc_init(&target.desc, target.desc.rank, source->lengths, NULL, 0, 1, &unused);
+        target = ck_numbered_outputs(reduce);
         if (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &target, &args, &kernel))
             return false;
     }
@@ -242,7 +258,7 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
           RESULT_CLOCKS);
     ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
     if (!direct)
-        join_splits(launcher, reduce, args.partials, g.splits);
+        ck_join_splits(launcher, reduce, args.partials, g.splits);
     return true;
 }
 

@@ -77,6 +77,6 @@ enum {
 /* Q and the stages, whose place the waves' sums take at the end. In a cluster, those of its blocks come
  * after. */
 #define CK_MATRIX_ATTENTION_TILES(size, rows, keys, stages) (((rows) + 2 * (keys) * (stages)) * (size)*2)
-#define CK_CLUSTER_ATTENTION_INBOX(size) (16 * (size) / 4 * 24)
+#define CK_CLUSTER_ATTENTION_INBOX(size) (16 * (size) / 4 * 24 + 16)
 
 #endif

@@ -207,26 +207,39 @@ template <ck_dtype Type, Kind Is, int Size, int Rows, int Keys, int Waves, int S
 
 #if defined(CK_ARCH_HOPPER)
     /* Each block gets every eighth item from all of them, and adds those up in the order of the parts. */
+    static constexpr int blocks = CK_ATTENTION_CLUSTER, each = Rows * row_items / blocks;
+
+    struct alignas(16) Inbox {
+        Vec<float, 4> sums[blocks][each];
+        Weights<float> weights[blocks][each];
+        hopper::Mailbox mailbox;
+    };
+
+    static CK_DEVICE Inbox &own_inbox()
+    {
+        static_assert(sizeof(Inbox) == CK_CLUSTER_ATTENTION_INBOX(Size), "the planner's size");
+        static_assert(each <= threads && row_items % blocks == 0, "all blocks get as many, one for a thread");
+        return *reinterpret_cast<Inbox *>(shared_memory() + tile_bytes);
+    }
+
+    static CK_DEVICE void open_inbox(int items)
+    {
+        own_inbox().mailbox.open(items * (sizeof(Item::sums) + sizeof(Item::weights)));
+    }
+
     CK_DEVICE void write_as_cluster(int items) const
     {
-        constexpr int blocks = CK_ATTENTION_CLUSTER, each = Rows * row_items / blocks;
-        struct Inbox {
-            Vec<float, 4> sums[blocks][each];
-            Weights<float> weights[blocks][each];
-        } &inbox = *reinterpret_cast<Inbox *>(shared_memory() + tile_bytes);
-        static_assert(sizeof(Inbox) == CK_CLUSTER_ATTENTION_INBOX(Size) && each <= threads,
-                      "the planner's size");
+        Inbox &inbox = own_inbox();
         const int rank = part % blocks, mine = thread_id() * blocks + rank;
-        hopper::await_cluster(); /* all have started */
+        inbox.mailbox.await_others();
         for (int item = thread_id(); item < items; item += threads) {
             const Item own = pooled(item);
-            store(hopper::in_block(&inbox.sums[rank][item / blocks], item % blocks), own.sums);
-            store(hopper::in_block(&inbox.weights[rank][item / blocks], item % blocks), own.weights);
+            inbox.mailbox.send(&inbox.sums[rank][item / blocks], own.sums, item % blocks);
+            inbox.mailbox.send(&inbox.weights[rank][item / blocks], own.weights, item % blocks);
         }
-        hopper::arrive_in_cluster<true>();
-        hopper::await_cluster();
         if (mine >= items)
             return;
+        inbox.mailbox.await_all_bytes();
         Item all = {inbox.weights[0][thread_id()], inbox.sums[0][thread_id()]};
         CK_UNROLL
         for (int block = 1; block < blocks; block++)
@@ -238,7 +251,8 @@ template <ck_dtype Type, Kind Is, int Size, int Rows, int Keys, int Waves, int S
     CK_DEVICE void attend() const
     {
         admit_next_kernel();
-        CK_ON_SM90A(if constexpr (Is == Kind::cluster) hopper::arrive_in_cluster<false>();)
+        const int rows = lesser(Rows, args.rows - job.first_row);
+        CK_ON_SM90A(if constexpr (Is == Kind::cluster) open_inbox(rows * row_items);)
         await_earlier_kernels();
         fill(Q{0}, args.depth, [&](int line, bool &) {
             return static_cast<const uint16_t *>(args.q.data) + job.row(args, line).offset_in(args.q);
@@ -247,7 +261,6 @@ template <ck_dtype Type, Kind Is, int Size, int Rows, int Keys, int Waves, int S
         Share share(args, job, shares_rows ? 0 : wave_id() * wave_rows, filled,
                     job.keys(args, filled, Rows, part));
         take_steps(share);
-        const int rows = lesser(Rows, args.rows - job.first_row);
         if constexpr (shares_rows)
             pool(share, rows);
         else

@@ -1,4 +1,4 @@
-/* Runs in the cells of kernels/tile/rows_args.h. No barrier guards them, as each has one thread. */
+/* Runs in the cells of kernels/tile/rows_args.h. They need no barrier, as each has one thread. */
 #ifndef CK_GPU_ROWS_CELLS_HPP
 #define CK_GPU_ROWS_CELLS_HPP
 

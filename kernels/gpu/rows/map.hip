@@ -1,6 +1,7 @@
 /* Maps over linear views. kernels/tile/rows_args.h says how they work. */
 #include "kernels/gpu/rows/map_inputs.hpp"
 #include "kernels/gpu/rows/map_machine.hpp"
+#include "kernels/gpu/rows/map_tile.hpp"
 
 namespace ck
 {
@@ -72,6 +73,11 @@ template <class Value, int Threads, int Runs> struct Mapper {
             start_loads(index);
             left &= ~args.copied;
         }
+        stage_rest(index, left);
+    }
+
+    CK_DEVICE void stage_rest(const RunIndex &index, uint32_t left) const
+    {
         CK_NO_UNROLL
         for (; left; left &= left - 1) {
             const int which = lowest_bit(left);
@@ -126,7 +132,20 @@ template <class Value, int Threads, int Runs> struct Mapper {
         }
     }
 
-    CK_DEVICE void run() const
+    CK_DEVICE int count_vectors() const
+    {
+        return here<uint32_t>(args.stores_vectors && hand.is_regular() ? hand.last + 1 : 0);
+    }
+
+    CK_DEVICE void finish(uint32_t offset, int vectors) const
+    {
+        await_cells();
+        Machine<Value, Threads, Runs> machine = {args, cells};
+        machine.run();
+        write(machine.x, offset, vectors);
+    }
+
+    CK_DEVICE void run_plain() const
     {
         admit_next_kernel();
         if (args.is_short)
@@ -135,12 +154,56 @@ template <class Value, int Threads, int Runs> struct Mapper {
             return;
         const RunIndex index(args, hand.first);
         const uint32_t offset = index.sum(args, args.output.offset);
-        const int vectors = here<uint32_t>(args.stores_vectors && hand.is_regular() ? hand.last + 1 : 0);
+        const int vectors = count_vectors();
         stage_inputs(index);
+        finish(offset, vectors);
+    }
+
+    /* Threads without runs also work on the tiles. */
+    CK_DEVICE void run_tiled(const ck_map_tiled_args &with) const
+    {
+        const auto for_each_tile = [&](auto visit) CK_LAMBDA {
+            CK_NO_UNROLL
+            for (uint32_t left = with.tiled; left; left &= left - 1)
+                visit(Tile<Threads, Runs>{with, hand, lowest_bit(left)});
+        };
+        admit_next_kernel();
+        for_each_tile([](const auto &tile) CK_LAMBDA { tile.locate(); });
+        barrier();
+        await_earlier_kernels();
+        for_each_tile([](const auto &tile) CK_LAMBDA { tile.stage(); });
+        const RunIndex index(args, hand.first);
+        const bool is_regular = hand.last >= 0 && hand.is_regular();
+        if (is_regular)
+            start_loads(index);
+        uint32_t offset = here<uint32_t>(index.sum(args, args.output.offset));
         await_cells();
-        Machine<Value, Threads, Runs> machine = {args, cells};
-        machine.run();
-        write(machine.x, offset, vectors);
+        barrier();
+        for_each_tile([&](const auto &tile) CK_LAMBDA {
+            with_map_size<Value>(tile.input.size, [&](auto bits) CK_LAMBDA {
+                tile.template gather<decltype(bits)>(cells.from(tile.input.place), is_regular);
+            });
+        });
+        if (hand.last < 0)
+            return;
+        const uint32_t left = ((1U << args.input_count) - 1) & ~(is_regular ? args.copied | with.tiled : 0);
+        if (left) {
+            /* Worked out again, to leave these loads their registers. */
+            const RunIndex again(args, here<uint32_t>(hand.first));
+            stage_rest(again, left);
+            offset = again.sum(args, args.output.offset);
+        }
+        finish(offset, count_vectors());
+    }
+
+    static CK_DEVICE void run(const ck_map_args &args)
+    {
+        Mapper{args}.run_plain();
+    }
+
+    static CK_DEVICE void run(const ck_map_tiled_args &with)
+    {
+        Mapper{with.map}.run_tiled(with);
     }
 };
 
@@ -152,14 +215,15 @@ template <class Value, int Threads, int Runs> struct Mapper {
 #else
 #define RESIDENT(blocks) 1
 #endif
-#define INSTANCE_WITH(name, Value, blocks, threads, runs)                                                    \
-    CK_KERNEL_RESIDENT(name, threads, RESIDENT(blocks), ck_map_args)                                         \
+#define INSTANCE_WITH(name, Args, Value, blocks, threads, runs)                                              \
+    CK_KERNEL_RESIDENT(name, threads, RESIDENT(blocks), Args)                                                \
     {                                                                                                        \
-        ck::Mapper<Value, threads, runs>{ck::in_place(args)}.run();                                          \
+        ck::Mapper<Value, threads, runs>::run(ck::in_place(args));                                           \
     }
 #define INSTANCE(...) INSTANCE_WITH(__VA_ARGS__)
 
-INSTANCE(ck_map_f32, float, 5, CK_MAP_F32)
-INSTANCE(ck_map_f32_narrow, float, 8, CK_MAP_F32_NARROW)
-INSTANCE(ck_map_i32, int32_t, 8, CK_MAP_I32)
-INSTANCE(ck_map_f64, double, 12, CK_MAP_F64)
+INSTANCE(ck_map_f32, ck_map_args, float, 5, CK_MAP_F32)
+INSTANCE(ck_map_f32_tiled, ck_map_tiled_args, float, 5, CK_MAP_F32)
+INSTANCE(ck_map_f32_narrow, ck_map_args, float, 8, CK_MAP_F32_NARROW)
+INSTANCE(ck_map_i32, ck_map_args, int32_t, 8, CK_MAP_I32)
+INSTANCE(ck_map_f64, ck_map_args, double, 12, CK_MAP_F64)

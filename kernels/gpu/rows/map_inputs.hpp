@@ -126,7 +126,7 @@ template <class T, int Threads, int Runs> struct MapInput {
             for (int i = 0; i < run_length; i++)
                 runs[k].put(i, *address_of(k, offsets[i]));
         }
-        if constexpr (can_shift) {
+        if constexpr (sizeof(T) == 2) {
             if (operand.turned) {
                 CK_UNROLL
                 for (Run &run : runs)
@@ -146,7 +146,7 @@ template <class T, int Threads, int Runs> struct MapInput {
             return load_repeated();
         Packed<uint32_t, run_length> offsets;
         track.for_each(operand.offset, [&](int i, uint32_t offset) CK_LAMBDA { offsets.words[i] = offset; });
-        if (can_shift && operand.turned)
+        if (sizeof(T) == 2 && operand.turned)
             offsets = rotated(offsets, -here<uint32_t>(hand.column));
         gather_runs(offsets);
     }

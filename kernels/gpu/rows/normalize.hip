@@ -1,5 +1,6 @@
 /* Norms and softmax of strided views, whose rows wait in shared memory between the passes. */
 #include "kernels/gpu/rows/cells.hpp"
+#include "kernels/gpu/rows/image.hpp"
 #include "kernels/gpu/rows/normalize.hpp"
 #if defined(CK_ARCH_HOPPER)
 #include "kernels/gpu/arch/cluster.hpp"
@@ -7,6 +8,30 @@
 
 namespace ck
 {
+
+#if defined(CK_ARCH_HOPPER)
+/* Where the moments of a row's chunks reach each of its blocks, which are neighbours in the cluster. */
+struct Inbox {
+    ck_moments moments[CK_NORMALIZE_CLUSTER];
+    hopper::Mailbox mailbox;
+
+    static CK_DEVICE Inbox &own()
+    {
+        static_assert(CK_NORMALIZE_INBOX + sizeof(Inbox) <= CK_NORMALIZE_RESERVED,
+                      "it lies before the cells");
+        return *reinterpret_cast<Inbox *>(shared_memory() + CK_NORMALIZE_INBOX);
+    }
+
+    CK_DEVICE const ck_moments *exchange(ck_moments sent, int chunk, int chunks)
+    {
+        mailbox.await_others();
+        if (thread_id() < chunks)
+            mailbox.send(&moments[chunk], sent, block_id() % CK_NORMALIZE_CLUSTER - chunk + thread_id());
+        mailbox.await_all_bytes();
+        return moments;
+    }
+};
+#endif
 
 /* Without `Dense`, rows may start and end inside a run, and operands may have any strides. */
 template <class T, bool Dense, bool Clustered = false> struct Staged {
@@ -230,23 +255,12 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
         return CK_ROWS_THREADS >> args.plan.team_shift;
     }
 
-    /* The image has the target's alignment. Only its first and last pieces are stored in parts. */
     CK_DEVICE void store_image() const
     {
         const uint32_t rows = minimum<uint32_t>(args.plan.rows - block_id() * block_rows(), block_rows());
-        const int head = image_head();
-        const int tail = head + rows * args.plan.length * args.operands[CK_NORMALIZE_TARGET].size;
-        const char *from = shared_memory() + args.image;
-        char *to = first_result() - head;
-        const int first = head ? CK_ROWS_PIECE : 0, last = tail & -CK_ROWS_PIECE;
+        const int bytes = rows * args.plan.length * args.operands[CK_NORMALIZE_TARGET].size;
         barrier();
-        CK_NO_UNROLL
-        for (int at = first + thread_id() * CK_ROWS_PIECE; at < last; at += CK_ROWS_THREADS * CK_ROWS_PIECE)
-            store(to + at, load<Piece>(from + at));
-        const int part =
-            thread_id() < CK_ROWS_PIECE / 2 ? 2 * thread_id() : last + 2 * thread_id() - CK_ROWS_PIECE;
-        if (part >= head && part < tail && (part < first || thread_id() >= CK_ROWS_PIECE / 2))
-            store(to + part, load<uint16_t>(from + part));
+        Image{shared_memory() + args.image, image_head(), bytes}.store_to(first_result());
     }
 
     /* The usual case chooses its types and accesses once, and not for each run. */
@@ -327,21 +341,11 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
             store_image();
     }
 
-    /* Each block writes its own to all the blocks of its row, which are neighbours in the cluster. */
     CK_DEVICE const ck_moments *share([[maybe_unused]] ck_moments own) const
     {
 #if defined(CK_ARCH_HOPPER)
-        if constexpr (Clustered) {
-            ck_moments *all = reinterpret_cast<ck_moments *>(shared_memory() + CK_NORMALIZE_RESERVED) -
-                              CK_NORMALIZE_CLUSTER;
-            hopper::await_cluster(); /* all have started */
-            if (thread_id() < args.plan.chunks)
-                *hopper::in_block(all + seat.chunk,
-                                  block_id() % CK_NORMALIZE_CLUSTER - seat.chunk + thread_id()) = own;
-            hopper::arrive_in_cluster<true>();
-            hopper::await_cluster();
-            return all;
-        }
+        if constexpr (Clustered)
+            return Inbox::own().exchange(own, seat.chunk, args.plan.chunks);
 #endif
         return nullptr;
     }
@@ -417,7 +421,7 @@ CK_KERNEL_RESIDENT(ck_normalize_f64, CK_ROWS_THREADS, 3, ck_normalize_args)
     extern "C" __global__ void __launch_bounds__(CK_ROWS_THREADS, blocks)                                    \
         __cluster_dims__(CK_NORMALIZE_CLUSTER) name(const __grid_constant__ ck_normalize_args args)          \
     {                                                                                                        \
-        ck::hopper::arrive_in_cluster<false>();                                                              \
+        ck::Inbox::own().mailbox.open(args.plan.chunks * sizeof(ck_moments));                                \
         if (args.is_dense)                                                                                   \
             ck::normalize<ck::Staged<float, true, true>, softmax>(args);                                     \
         else                                                                                                 \

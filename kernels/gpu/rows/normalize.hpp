@@ -3,7 +3,7 @@
  *
  *   Value                   the arithmetic
  *   lead                    so many gaps come before the row's first element
- *   for_each(visit)         calls visit(run) for each
+ *   for_each(visit)         calls visit(run) for each. A run may be shorter than usual
  *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
  *   negate()                changes the sign of each
  *   write(terms, change)    stores each after change(run), times the weight plus the bias if `terms`
@@ -36,6 +36,13 @@ struct Seat {
         chunk = number - row * plan.chunks;
     }
 
+    /* Over so many neighbours. Each round, of two, has shared memory of its own. */
+    template <class T, class Join> static CK_DEVICE T join(T value, int count, int round, Join how)
+    {
+        constexpr int most_waves = CK_ROWS_THREADS / 32;
+        return join_team(value, 1, count, reinterpret_cast<T *>(shared_memory()) + round * most_waves, how);
+    }
+
     CK_DEVICE bool joins_launches() const
     {
         return plan.moments && !plan.measures;
@@ -66,27 +73,20 @@ template <class Held, bool Softmax> struct Normalizer {
     const T scale = magnitude(parameter);
     T centre = Softmax ? lowest : 0, spread = 0;
 
-    /* Each round, of two, has shared memory of its own. */
-    template <class Join> static CK_DEVICE T join(T value, int team, int round, Join how)
+    CK_DEVICE T sum_over(T value, int team, int round) const
     {
-        constexpr int most_waves = CK_ROWS_THREADS / 32;
-        return join_team(value, 1, team, reinterpret_cast<T *>(shared_memory()) + round * most_waves, how);
+        return held.seat.join(value, team, round, [](T a, T b) CK_LAMBDA { return a + b; });
     }
 
-    static CK_DEVICE T sum_over(T value, int team, int round)
+    CK_DEVICE T max_over(T value, int team) const
     {
-        return join(value, team, round, [](T a, T b) CK_LAMBDA { return a + b; });
-    }
-
-    static CK_DEVICE T max_over(T value, int team)
-    {
-        return join(value, team, 0, [](T a, T b) CK_LAMBDA { return larger(a, b); });
+        return held.seat.join(value, team, 0, [](T a, T b) CK_LAMBDA { return larger(a, b); });
     }
 
     /* Runs are summed apart, which keeps the chain of roundings short. */
     template <class Add> CK_DEVICE T sum_of(T total, int round, Add add) const
     {
-        held.for_each([&](const RunOf<T> &run) CK_LAMBDA {
+        held.for_each([&](const auto &run) CK_LAMBDA {
             T sum = T(-0.0);
             CK_UNROLL
             for (const T value : run.v)
@@ -117,7 +117,7 @@ template <class Held, bool Softmax> struct Normalizer {
     {
         held.fill(Softmax ? -infinity<T> : 0);
         if constexpr (Softmax) {
-            held.for_each([&](const RunOf<T> &run) CK_LAMBDA {
+            held.for_each([&](const auto &run) CK_LAMBDA {
                 CK_UNROLL
                 for (const T value : run.v)
                     centre = larger(centre, value);
@@ -162,7 +162,7 @@ template <class Held, bool Softmax> struct Normalizer {
         if constexpr (Softmax) {
             const bool logs = plan.kind == CK_LOG_SOFTMAX;
             const T factor = logs ? logarithm(spread) : quick_reciprocal(spread);
-            held.write(false, [&](RunOf<T> &run) CK_LAMBDA {
+            held.write(false, [&](auto &run) CK_LAMBDA {
                 if (logs) {
                     CK_UNROLL
                     for (T &value : run.v)
@@ -177,12 +177,21 @@ template <class Held, bool Softmax> struct Normalizer {
             const T variance =
                 is_wide<T> ? spread / static_cast<T>(plan.length) : spread * plan.reciprocal_length;
             const T factor = quick_reciprocal(square_root(variance + parameter));
-            held.write(true, [&](RunOf<T> &run) CK_LAMBDA {
+            held.write(true, [&](auto &run) CK_LAMBDA {
                 CK_UNROLL
                 for (T &value : run.v)
                     value = (value - centre) * factor;
             });
         }
+    }
+
+    /* Of a row in one chunk. */
+    CK_DEVICE void run_alone()
+    {
+        if (Softmax && parameter < 0)
+            held.negate();
+        measure();
+        write();
     }
 
     CK_DEVICE void run()

@@ -381,7 +381,8 @@ END_TEST
 
 /* ---- Views ---- */
 
-static void check_sum_of(const seen *a, const seen *b, const seen *output)
+/* Returns the kernel that ran. */
+static const char *check_sum_of(const seen *a, const seen *b, const seen *output)
 {
     const values x = offsets_read(a->table, a->base), y = offsets_read(b->table, b->base);
     long double *reference = NEW(long double, shape_count(x.shape));
@@ -389,7 +390,9 @@ static void check_sum_of(const seen *a, const seen *b, const seen *output)
         reference[i] = x.at[i] + 2 * y.at[i] + 1;
     EXPECT_OK(
         cktile_map(client, "a + 2 * b + 1", INPUTS(&a->operand, &b->operand), &output->operand, NULL, NULL));
+    const char *kernel = last_kernel();
     expect_within(output, reference, NULL);
+    return kernel;
 }
 
 START_TEST(any_view_is_read_and_written)
@@ -423,6 +426,30 @@ START_TEST(transposed_inputs_are_read_in_tiles)
         const seen output = seen_under(array_new(types[i], of, (layout){RESIDENT, .after = i % 2}), NULL);
         check_sum_of(&a, &b, &output);
     }
+}
+END_TEST
+
+/* Batches of matrices, whose edges leave tiles partly empty. The last element of the input ends its tensor.
+ */
+static const struct tiled_map {
+    int64_t rows, columns;
+    cktile_dtype first, second;
+    bool both;
+} tiled_maps[] = {{123, 187, CKTILE_BF16, CKTILE_BF16, false},
+                  {256, 88, CKTILE_F16, CKTILE_F32, true},
+                  {251, 127, CKTILE_I8, CKTILE_BF16, true},
+                  {189, 125, CKTILE_F32, CKTILE_F16, false}};
+
+START_TEST(large_transposed_inputs_pass_through_shared_memory)
+{
+    const struct tiled_map *of = &tiled_maps[_i];
+    const shape all = SHAPE(enough_units() * 8192 / (of->rows * of->columns) + 2, of->rows, of->columns);
+    const layout across = {RESIDENT, .transposed = true},
+                 other = {RESIDENT, .transposed = of->both, .after = _i == 3};
+    const seen a = seen_under(array_random(of->first, all, across, SMALL_INTEGERS), NULL);
+    const seen b = seen_under(array_random(of->second, all, other, SMALL_INTEGERS), NULL);
+    const seen output = seen_under(array_new(CKTILE_BF16, all, AT(RESIDENT)), NULL);
+    expect_gpu_kernel(check_sum_of(&a, &b, &output), "map_f32_tiled");
 }
 END_TEST
 
@@ -617,6 +644,7 @@ void add_maps(Suite *suite)
     ADD_TABLE_TEST(tcase, large_maps_are_exact, large_shapes);
     tcase_add_loop_test(tcase, large_maps_may_have_any_proportions, 0, 6);
     ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_tiles, tiled_shapes);
+    ADD_TABLE_TEST(tcase, large_transposed_inputs_pass_through_shared_memory, tiled_maps);
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
 }

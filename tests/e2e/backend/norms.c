@@ -3,6 +3,7 @@
 
 #include "kernels/tile/portable.h"
 #include "tests/e2e/backend/rows.h"
+#include "tests/e2e/backend/transforms.h"
 
 typedef enum variant {
     RMS,
@@ -73,7 +74,8 @@ static cktile_status submit(const request *asked, const cktile_operand *source, 
                        NULL);
 }
 
-static void check(request asked, const seen *source, const seen *target)
+/* Returns the kernel that ran. */
+static const char *check(request asked, const seen *source, const seen *target)
 {
     const values x = offsets_read(source->table, source->base);
     const double *weight = asked.weight ? values_stretch(array_values(asked.weight), x.shape).at : NULL;
@@ -86,7 +88,9 @@ static void check(request asked, const seen *source, const seen *target)
             &asked, (row){length, x.at + at, weight ? weight + at : NULL, bias ? bias + at : NULL,
                           reference + at, slack + at, u, u * (128 + (u < 0x1p-24 ? (double)length : 0))});
     EXPECT_OK(submit(&asked, &source->operand, &target->operand));
+    const char *kernel = last_kernel();
     expect_within(target, reference, slack);
+    return kernel;
 }
 
 static void check_arrays(request asked, array *source, array *target)
@@ -185,6 +189,36 @@ START_TEST(odd_rows_share_their_weight_and_bias)
     check_arrays((request){_i ? RMS : LAYER, 1e-2, array_random(type, SHAPE(length), shifted, NORMAL),
                            _i ? NULL : array_random(type, SHAPE(length), AT(RESIDENT), NORMAL)},
                  array_around(type, of, AT(RESIDENT), 3, 2), array_new(type, of, AT(RESIDENT)));
+}
+END_TEST
+
+/* On a GPU a thread takes two of the first rows, and one of the next. Several threads share each of the last.
+ */
+static const struct short_rows {
+    int64_t length, for_each_unit;
+    cktile_dtype type;
+} short_rows[] = {{2, 512, CKTILE_F16},  {3, 512, CKTILE_BF16},  {6, 512, CKTILE_BF16}, {9, 256, CKTILE_BF16},
+                  {22, 256, CKTILE_F16}, {24, 256, CKTILE_BF16}, {12, 256, CKTILE_F32}, {15, 256, CKTILE_F32},
+                  {45, 128, CKTILE_F16}, {44, 64, CKTILE_F32},   {83, 64, CKTILE_BF16}};
+
+/* In place, from the second row, which leaves odd rows aligned at neither end. The rows around them must
+ * stay. */
+START_TEST(short_packed_rows_hold)
+{
+    const struct short_rows *of = &short_rows[_i];
+    const int64_t rows = enough_units() * of->for_each_unit + 3;
+    for (variant is = RMS; is < VARIANTS; is++) {
+        array *x = array_around(of->type, SHAPE(rows + 2, of->length), AT(RESIDENT), 3, 2);
+        const double *before = array_values(x).at;
+        const seen inner = seen_under(x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows), VALUES(1, 1)}));
+        request asked = usual(is, x->shape, of->type, RESIDENT);
+        asked.parameter *= is == LOG_SOFTMAX ? -1 : 1;
+        expect_gpu_kernel(check(asked, &inner, &inner), is >= SOFTMAX ? "softmax_packed" : "norm_packed");
+        for (int64_t outer = 0; outer < rows + 2; outer += rows + 1)
+            for (int64_t at = outer * of->length; at < (outer + 1) * of->length; at++)
+                ck_assert_double_eq(array_stored_value(x, at), before[at]);
+        session_tidy();
+    }
 }
 END_TEST
 
@@ -300,5 +334,6 @@ void add_norms(Suite *suite)
 
     tcase = session_case(suite, "many-norms");
     ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);
+    ADD_TABLE_TEST(tcase, short_packed_rows_hold, short_rows);
     tcase_add_loop_test(tcase, odd_rows_share_their_weight_and_bias, 0, 2);
 }

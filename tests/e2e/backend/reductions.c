@@ -1,6 +1,7 @@
 /* Sums, means, maxima and minima. */
 #include <math.h>
 
+#include "kernels/tile/portable.h"
 #include "tests/e2e/backend/rows.h"
 
 #define REDUCTIONS 4
@@ -31,12 +32,14 @@ static long double reduced(cktile_reduction reduction, const array *base, const 
     return (long double[]){sum, sum / count, most, least}[reduction];
 }
 
-/* Where the sums are `exact`, as with small integers, only a mean's division may round. */
-static void check_into(const seen *source, int count, cktile_reduction reduction, const seen *target,
-                       bool exact)
+/* Where the sums are `exact`, as with small integers, only a mean's division may round. Returns the kernel.
+ */
+static const char *check_into(const seen *source, int count, cktile_reduction reduction, const seen *target,
+                              bool exact)
 {
     EXPECT_OK(cktile_reduce(client, &source->operand, &target->operand,
                             OPTIONS(reduce, .reduction = reduction, .axis_count = count), NULL));
+    const char *kernel = last_kernel();
     const cktile_dtype from = source->base->type, to = target->base->type;
     const int64_t outputs = shape_count(target->table.shape);
     const int64_t length = outputs ? shape_count(source->table.shape) / outputs : 0;
@@ -50,6 +53,7 @@ static void check_into(const seen *source, int count, cktile_reduction reduction
             reference[i] = (int32_t)(int64_t)reference[i];
     }
     expect_within(target, reference, slack);
+    return kernel;
 }
 
 static void check_all(const seen *source, int count, cktile_dtype type, place where, bool exact)
@@ -104,13 +108,60 @@ START_TEST(rows_may_start_at_any_alignment)
 }
 END_TEST
 
-/* With many rows, a GPU's threads each take more of one. */
+/* With many rows, a GPU's threads each take more of one. Gaps keep these from the kernel for packed rows. */
 static const int64_t many_rows[] = {8, 13, 32, 77, 21, 256};
 
 START_TEST(many_short_rows_hold)
 {
     check_reductions(SHAPE(sized(1200000, 30000) / many_rows[_i] + 1, many_rows[_i]), 1,
-                     _i == 1 ? CKTILE_F32 : CKTILE_BF16, AT(RESIDENT));
+                     _i == 1 ? CKTILE_F32 : CKTILE_BF16,
+                     (layout){RESIDENT, .after = many_rows[_i] % 32 ? 8 : 0});
+}
+END_TEST
+
+/* Rows, or matrices whose columns are reduced. A GPU's block holds many, and a team takes each long column.
+ */
+static const struct packed_rows {
+    int64_t length, width, for_each_unit;
+    cktile_dtype type;
+} packed_rows[] = {{3, 1, 512, CKTILE_BF16}, {23, 1, 256, CKTILE_F16}, {24, 1, 256, CKTILE_BF16},
+                   {12, 1, 256, CKTILE_F32}, {99, 1, 64, CKTILE_BF16}, {7, 33, 44, CKTILE_BF16},
+                   {101, 17, 5, CKTILE_F16}, {700, 3, 2, CKTILE_F32}};
+
+/* From the second row, which leaves odd rows aligned at neither end. One of them has a NaN. */
+START_TEST(packed_rows_and_small_matrices_hold)
+{
+    const struct packed_rows *of = &packed_rows[_i];
+    const int64_t rows = enough_units() * of->for_each_unit + 3;
+    const shape stored = SHAPE(rows + 2, of->width, of->length);
+    array *x = array_random(of->type, stored, (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS);
+    oracle_store(x->type, x->data, 3 * of->length * of->width - 1, NAN);
+    const seen source = seen_under(x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows), VALUES(1, 1)}));
+    for (int reduction = 0; reduction < REDUCTIONS; reduction++) {
+        const layout as = {RESIDENT, .transposed = reduction == 2};
+        const seen target =
+            seen_under(array_new(reduction % 2 ? CKTILE_F32 : of->type, SHAPE(rows, of->width), as), NULL);
+        expect_gpu_kernel(check_into(&source, 1, reduction, &target, true), "reduction_packed");
+    }
+}
+END_TEST
+
+/* A GPU cuts these into splits. On a small one, the last are so many that a block takes a whole one in steps.
+ */
+START_TEST(tall_narrow_matrices_hold)
+{
+    const int64_t units = enough_units();
+    const shape of = _i == 0   ? SHAPE(1, 3, 3500 * units + 25001)
+                     : _i == 1 ? SHAPE(units / 2 + 1, 17, 801)
+                               : SHAPE(33 * ck_min(units, 8), 5, 4999);
+    const seen source = seen_under(array_random(_i == 1 ? CKTILE_F32 : CKTILE_BF16, of,
+                                                (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS),
+                                   NULL);
+    for (int reduction = _i == 2 ? CKTILE_REDUCE_MEAN : 0; reduction < REDUCTIONS; reduction += 1 + _i / 2) {
+        const layout as = {RESIDENT, .transposed = reduction > CKTILE_REDUCE_MEAN};
+        const seen target = seen_under(array_new(CKTILE_F32, SHAPE(of.lengths[0], of.lengths[1]), as), NULL);
+        expect_gpu_kernel(check_into(&source, 1, reduction, &target, true), "reduction_packed");
+    }
 }
 END_TEST
 
@@ -226,6 +277,8 @@ void add_reductions(Suite *suite)
     ADD_TABLE_TEST(tcase, every_reduction_holds_along_rows_and_down_columns, problems);
     tcase_add_loop_test(tcase, rows_may_start_at_any_alignment, 0, 8);
     ADD_TABLE_TEST(tcase, many_short_rows_hold, many_rows);
+    ADD_TABLE_TEST(tcase, packed_rows_and_small_matrices_hold, packed_rows);
+    tcase_add_loop_test(tcase, tall_narrow_matrices_hold, 0, 3);
     tcase_add_loop_test(tcase, few_outputs_of_many_elements_hold, 0, 2);
     tcase_add_loop_test(tcase, any_two_types_keep_the_bound, 0, COUNT_OF(plain_types) + COUNT_OF(fp4_types));
     tcase_add_loop_test(tcase, padding_is_skipped_in_any_view, 0, MATRIX_VIEWS);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 seen seen_under(array *base, const cktile_transform *transforms)
 {
@@ -59,6 +61,25 @@ void expect_within(const seen *target, const long double *reference, const long 
         if (target->table.at[i] != PADDING)
             expect_stored(target->base->type, array_stored_value(target->base, target->table.at[i]),
                           reference[i], slack ? slack[i] : 0, i);
+}
+
+int64_t enough_units(void)
+{
+    const cktile_info *info = info_of(client, 0);
+    return !info->gpu ? 1 : strstr(info->device, "simulated") ? 8 : 304;
+}
+
+const char *last_kernel(void)
+{
+    char *name = strdup(cktile_last_result(client)->kernel);
+    session_defer(free, name);
+    return name;
+}
+
+void expect_gpu_kernel(const char *used, const char *name)
+{
+    if (info_of(client, 0)->gpu)
+        ck_assert_str_eq(used, name);
 }
 
 double roundoff_of_arithmetic(cktile_dtype a, cktile_dtype b)

@@ -31,6 +31,15 @@ void expect_stored(cktile_dtype type, double value, long double reference, long 
 /* The same for every element that the view does not pad. */
 void expect_within(const seen *target, const long double *reference, const long double *slack);
 
+/* No fewer than the device has. Some kernels are picked only for work that fills all of them. */
+int64_t enough_units(void);
+
+/* The kernel of the last request, in session memory. */
+const char *last_kernel(void);
+
+/* Only a GPU must have used it. */
+void expect_gpu_kernel(const char *used, const char *name);
+
 double roundoff_of_arithmetic(cktile_dtype a, cktile_dtype b);
 
 #endif

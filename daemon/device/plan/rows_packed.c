@@ -1,0 +1,123 @@
+/* Shares out packed rows that blocks hold in shared memory, and plans their reductions. */
+#include "daemon/device/plan/rows.h"
+
+/* The size to aim at for a block's rows. */
+#define IMAGE_BYTES (20 << 10)
+#define LEAST_BLOCK_ROWS 64
+/* With longer rows, too few blocks would fit a unit. */
+#define MOST_ROW_BYTES 900
+/* Threads whose rows lie a multiple of this apart would meet in the banks of shared memory. */
+#define CLASHING_BYTES 64
+#define MOST_MATRIX_BYTES (48 << 10)
+/* Shorter columns are reduced faster in runs, where a matrix is wide enough to fill those. */
+#define LEAST_COLUMN_BYTES 12
+/* A taller matrix that is narrower than this would leave too many gaps in runs. */
+#define NARROW_WIDTH 32
+#define SPLITS_PER_UNIT 32
+#define ELEMENT_CLOCKS 25.0
+
+bool ck_pack_rows(const ck_launcher *launcher, const ck_rows_operand *source, ck_packed_rows *packed)
+{
+    const int64_t row_bytes = (int64_t)packed->length * source->size, units = launcher->gpu->units;
+    if (source->dtype == CK_F64 || row_bytes > MOST_ROW_BYTES || row_bytes % CLASHING_BYTES == 0)
+        return false;
+    const int64_t each = ck_min(IMAGE_BYTES / row_bytes, packed->rows / units) / CK_ROWS_THREADS;
+    packed->block_rows = (int32_t)ck_max(each, 1) * CK_ROWS_THREADS;
+    while (packed->block_rows > LEAST_BLOCK_ROWS && packed->block_rows * row_bytes > IMAGE_BYTES)
+        packed->block_rows /= 2;
+    return packed->rows >= units * packed->block_rows;
+}
+
+static void choose_team(const ck_launcher *launcher, ck_reduction_packed_args *args, int columns)
+{
+    while (1 << args->team_shift < launcher->gpu->wave_size &&
+           columns << (args->team_shift + 1) <= CK_ROWS_THREADS)
+        args->team_shift++;
+}
+
+static bool pack_matrices(const ck_launcher *launcher, ck_reduction_packed_args *args)
+{
+    const int64_t size = args->source.size;
+    if (args->length * size < LEAST_COLUMN_BYTES && args->width >= 2 * CK_ROWS_RUN)
+        return false;
+    args->rows.block_rows = (int32_t)ck_max(IMAGE_BYTES / (args->rows.length * size), 1);
+    choose_team(launcher, args, args->rows.block_rows * args->width);
+    return args->rows.rows >= (int64_t)launcher->gpu->units * args->rows.block_rows;
+}
+
+/* Until they are packed, the `rows` are the matrices. */
+static bool find_matrices(const ck_reduce *reduce, const ck_view *target, ck_reduction_packed_args *args)
+{
+    ck_linear linear;
+    if (!ck_linear_of(&linear, (const ck_view *[]){&reduce->src, target}, 2, reduce->count) ||
+        linear.inner_rank != 1)
+        return false;
+    const int64_t *strides = linear.sums[0].factors, length = linear.dims[0].length, width = strides[0];
+    const int outer = width > 1 ? 2 : 1;
+    if (width < 1 || linear.rank < 2 || linear.rank > outer + 1 || strides[outer - 1] != 1 ||
+        (width > 1 && linear.dims[1].length != width) || ck_desc_count(&reduce->src.desc) > INT32_MAX ||
+        (linear.rank > outer && strides[outer] != length * width))
+        return false;
+    *args = (ck_reduction_packed_args){
+        reduce->reduction,
+        {linear.rank > outer ? (uint32_t)linear.dims[outer].length : 1, .length = (int32_t)(length * width)},
+        (int32_t)length,
+        (int32_t)width,
+        .by_width = ck_magic32_make((uint32_t)width)};
+    ck_rows_walk walk = {.long_runs = 0};
+    const bool fits = ck_linear_walk(
+        &linear, &(ck_walk_spec){.first_outer = 1, .walk = &walk, {&args->source, &args->target}});
+    args->matrix_step = args->target.strides[outer];
+    args->column_step = args->target.strides[1];
+    return fits;
+}
+
+/* A team sums `length` elements for each result. */
+static void launch(ck_launcher *launcher, const ck_reduce *reduce, const ck_reduction_packed_args *args,
+                   int64_t blocks, int64_t length)
+{
+    const int64_t each = ck_ceil_div(length, 1 << args->team_shift);
+    ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_PACKED, blocks,
+                          ck_packed_shared_bytes(&args->rows, &args->source), args, sizeof *args);
+    ck_price_items(launcher, (double)ck_desc_count(&reduce->src.desc), (double)each, ELEMENT_CLOCKS);
+    ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
+}
+
+static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, ck_reduction_packed_args args)
+{
+    if (args.width >= NARROW_WIDTH || args.width % CK_ROWS_RUN == 0)
+        return false;
+    const int64_t matrices = args.rows.rows, units = launcher->gpu->units;
+    const int32_t block_rows = IMAGE_BYTES / args.source.size / args.width;
+    const int64_t steps = ck_ceil_div(args.length, block_rows);
+    const int64_t split_steps = ck_ceil_div(steps, ck_max(SPLITS_PER_UNIT * units / matrices, 1));
+    const int64_t splits = ck_ceil_div(steps, split_steps), outputs = matrices * args.width;
+    const int64_t bytes = splits * outputs * (int64_t)sizeof(ck_partial);
+    const ck_view numbers = ck_numbered_outputs(reduce);
+    if (matrices * steps < units ||
+        (splits > 1 && (bytes > launcher->scratch_limit || !find_matrices(reduce, &numbers, &args))))
+        return false;
+    args.rows = (ck_packed_rows){(uint32_t)(matrices * args.length), args.width, .block_rows = block_rows};
+    args.splits = (int32_t)splits;
+    args.split_length = (int32_t)ck_min(split_steps * block_rows, args.length);
+    args.partials = splits > 1 ? launcher->scratch(launcher, bytes) : NULL;
+    args.outputs = outputs;
+    choose_team(launcher, &args, args.width);
+    launch(launcher, reduce, &args, matrices * splits, args.split_length);
+    if (splits > 1)
+        ck_join_splits(launcher, reduce, args.partials, splits);
+    return true;
+}
+
+bool ck_plan_packed_reduction(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target)
+{
+    ck_reduction_packed_args args;
+    if (reduce->arithmetic == CK_F64 || !find_matrices(reduce, target, &args))
+        return false;
+    if (args.width > 1 && (int64_t)args.rows.length * args.source.size > MOST_MATRIX_BYTES)
+        return plan_tall(launcher, reduce, args);
+    if (!(args.width > 1 ? pack_matrices(launcher, &args) : ck_pack_rows(launcher, &args.source, &args.rows)))
+        return false;
+    launch(launcher, reduce, &args, ck_ceil_div(args.rows.rows, args.rows.block_rows), args.length);
+    return true;
+}

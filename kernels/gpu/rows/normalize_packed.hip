@@ -1,0 +1,121 @@
+/* Norms and softmax of short packed rows, which threads change in their block's image. */
+#include "kernels/gpu/rows/normalize.hpp"
+#include "kernels/gpu/rows/packed.hpp"
+
+namespace ck
+{
+
+/* Up to here, looping over a row would cost more than the work on it. */
+constexpr int most_tiny_length = 6;
+
+/* Of a column: the weight and the bias. */
+using Terms = Vec<float, 2>;
+
+CK_DEVICE char *terms_of(int column)
+{
+    return shared_memory() + CK_NORMALIZE_PACKED_RESERVED + column * sizeof(Terms);
+}
+
+template <class Row> struct HeldInImage {
+    using Value = float;
+    static constexpr int lead = 0;
+
+    /* A row has one chunk. The threads that share it lie in different waves. */
+    struct Place {
+        const ck_normalize_plan &plan;
+        const Share &share;
+        static constexpr int team = CK_ROWS_THREADS, chunk = 0;
+
+        template <class Join> CK_DEVICE float join(float value, int, int round, Join how) const
+        {
+            if (Row::is_tiny || share.seats == CK_ROWS_THREADS)
+                return value;
+            return join_team(value, maximum(share.seats, wave_size), CK_ROWS_THREADS,
+                             reinterpret_cast<float *>(shared_memory()) + round * CK_ROWS_THREADS, how);
+        }
+
+        CK_DEVICE int start_of(int which) const
+        {
+            return which * plan.length;
+        }
+    } seat;
+    Row own;
+
+    template <class Visit> CK_DEVICE void for_each(Visit visit) const
+    {
+        own.template walk<false>([&](int, const auto &run) CK_LAMBDA { visit(run); });
+    }
+
+    CK_DEVICE float fill(float) const
+    {
+        return 0;
+    }
+
+    CK_DEVICE void negate() const
+    {
+        own.template walk<true>([](int, auto &run) CK_LAMBDA {
+            CK_UNROLL
+            for (float &value : run.v)
+                value = -value;
+        });
+    }
+
+    template <class Change> CK_DEVICE void write(bool has_terms, Change change) const
+    {
+        own.template walk<true>([&](int column, auto &run) CK_LAMBDA {
+            change(run);
+            if (!has_terms)
+                return;
+            CK_UNROLL
+            for (float &value : run.v) {
+                const Terms terms = load<Terms>(terms_of(seat.share.begin + column++));
+                value = fused(value, terms[0], terms[1]);
+            }
+        });
+    }
+};
+
+CK_DEVICE float term_or(const ck_rows_operand &term, int column, float neutral)
+{
+    if (term.dtype != CK_NONE)
+        with_float_type<float>(term.dtype, [&](auto tag) CK_LAMBDA {
+            const int64_t offset = term.offset + int64_t{column} * term.step;
+            neutral = widen<float>(tag, load_elements<typename decltype(tag)::Bits>(term, offset, 1))[0];
+        });
+    return neutral;
+}
+
+template <bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packed_args &args)
+{
+    admit_next_kernel();
+    const BlockRows rows = {args.rows, args.operands[CK_NORMALIZE_SOURCE]};
+    await_earlier_kernels();
+    rows.stage(true);
+    CK_NO_UNROLL
+    for (int column = thread_id(); !Softmax && column < args.plan.length; column += CK_ROWS_THREADS)
+        store(terms_of(column), Terms{{term_or(args.operands[CK_NORMALIZE_WEIGHT], column, 1),
+                                       term_or(args.operands[CK_NORMALIZE_BIAS], column, -0.0F)}});
+    await_cells();
+    barrier();
+    const int seats = minimum(args.rows.block_rows, CK_ROWS_THREADS);
+    const int begin = minimum((thread_id() >> lowest_bit(seats)) * args.part_length, args.plan.length);
+    const Share share = {seats, begin, minimum(args.part_length, args.plan.length - begin)};
+    rows.for_each_own<most_tiny_length>(share, [&](uint32_t, auto row) CK_LAMBDA {
+        HeldInImage<decltype(row)> held = {{args.plan, share}, row};
+        Normalizer<decltype(held), Softmax>{held}.run_alone();
+    });
+    barrier();
+    rows.image.store_to(rows.start_in(args.operands[CK_NORMALIZE_TARGET]));
+}
+
+} // namespace ck
+
+CK_KERNEL_RESIDENT(ck_norm_packed, CK_ROWS_THREADS, 5, ck_normalize_packed_args)
+{
+    ck::normalize_packed<false>(ck::in_place(args));
+}
+
+CK_KERNEL_RESIDENT(ck_softmax_packed, CK_ROWS_THREADS, 6, ck_normalize_packed_args)
+{
+    ck::normalize_packed<true>(ck::in_place(args));
+}

@@ -1,0 +1,152 @@
+/* Reductions of short packed rows, and down the columns of small or narrow packed matrices. */
+#include "kernels/gpu/rows/packed.hpp"
+#include "kernels/gpu/rows/team.hpp"
+
+namespace ck
+{
+
+/* A minimum is found as the maximum of the negatives. */
+template <bool Sums> struct PackedReducer {
+    static constexpr float neutral = Sums ? 0 : -infinity<float>;
+
+    const ck_reduction_packed_args &args;
+    const float sign = !Sums && args.reduction == CK_REDUCE_MIN ? -1 : 1;
+    const int team = 1 << args.team_shift, member = thread_id() & (team - 1);
+
+    static CK_DEVICE float join(float a, float b)
+    {
+        return Sums ? a + b : maximum(a, b);
+    }
+
+    CK_DEVICE int64_t offset_of(int32_t matrix, int32_t column) const
+    {
+        return args.target.offset + int64_t{matrix} * args.matrix_step + int64_t{column} * args.column_step;
+    }
+
+    CK_DEVICE void write(float total, int64_t offset) const
+    {
+        const ck_rows_operand &target = args.target;
+        if (Sums && args.reduction == CK_REDUCE_MEAN)
+            total /= static_cast<float>(args.length);
+        with_float_type<float>(target.dtype, [&](auto tag) CK_LAMBDA {
+            static_cast<typename decltype(tag)::Bits *>(target.data)[offset] =
+                narrow(tag, RunOf<float>{{sign * total}})[0];
+        });
+    }
+
+    CK_DEVICE void along_rows(const BlockRows &rows) const
+    {
+        rows.for_each_own({CK_ROWS_THREADS, 0, args.length}, [&](uint32_t number, auto row) CK_LAMBDA {
+            float total = neutral;
+            row.template walk<false>([&](int, const auto &values) CK_LAMBDA {
+                float part = Sums ? -0.0F : neutral;
+                CK_UNROLL
+                for (const float value : values.v)
+                    part = join(part, sign * value);
+                total = join(total, part);
+            });
+            write(total, offset_of(number, 0));
+        });
+    }
+
+    /* This member's part of a column, whose elements lie from `begin` to `end` in the image. */
+    template <class Tag> CK_DEVICE float part_of(Tag tag, const Image &image, int begin, int end) const
+    {
+        const auto *const elements = reinterpret_cast<const typename Tag::Bits *>(image.pieces + image.head);
+        const int leap = team * args.width;
+        int at = begin + member * args.width;
+        const auto value_at = [&](int element) CK_LAMBDA {
+            return sign * widen<float>(tag, StoredRun<Tag>{{elements[element]}})[0];
+        };
+        float total = neutral;
+        CK_NO_UNROLL
+        for (; at + 3 * leap < end; at += 4 * leap)
+            total = join(total, join(join(value_at(at), value_at(at + leap)),
+                                     join(value_at(at + 2 * leap), value_at(at + 3 * leap))));
+        CK_NO_UNROLL
+        for (; at < end; at += leap)
+            total = join(total, value_at(at));
+        return total;
+    }
+
+    CK_DEVICE float join_members(float part) const
+    {
+        return join_team<float>(part, 1, minimum(team, wave_size), nullptr,
+                                [](float a, float b) CK_LAMBDA { return join(a, b); });
+    }
+
+    template <class Tag> CK_DEVICE void down_small(Tag tag, const BlockRows &rows) const
+    {
+        const int outputs = rows.count * args.width;
+        CK_NO_UNROLL
+        for (int first = 0; first < outputs; first += CK_ROWS_THREADS >> args.team_shift) {
+            const int output = first + (thread_id() >> args.team_shift);
+            const int matrix = quotient_of(output, args.by_width), column = output - matrix * args.width;
+            const int begin = matrix * args.rows.length;
+            const float total = join_members(
+                part_of(tag, rows.image, begin + column, output < outputs ? begin + args.rows.length : 0));
+            if (member == 0 && output < outputs)
+                write(total, offset_of(rows.first + matrix, column));
+        }
+    }
+
+    template <class Tag> CK_DEVICE void down_tall(Tag tag) const
+    {
+        const int matrix = block_id() / args.splits, split = block_id() - matrix * args.splits;
+        const int column = thread_id() >> args.team_shift;
+        const int length = minimum(args.split_length, args.length - split * args.split_length);
+        const uint32_t begin = matrix * args.length + split * args.split_length;
+        float part = neutral;
+        CK_NO_UNROLL
+        for (uint32_t first = begin; first < begin + length; first += args.rows.block_rows) {
+            const BlockRows rows = {args.rows, args.source, first, begin + length};
+            stage(rows);
+            part = join(part,
+                        part_of(tag, rows.image, column, column < args.width ? rows.count * args.width : 0));
+            barrier();
+        }
+        const float total = join_members(part);
+        if (member > 0 || column >= args.width)
+            return;
+        if (args.partials)
+            args.partials[split * args.outputs + offset_of(matrix, column)] = {sign * total, length};
+        else
+            write(total, offset_of(matrix, column));
+    }
+
+    CK_DEVICE void stage(const BlockRows &rows) const
+    {
+        rows.stage(!args.splits);
+        await_cells();
+        barrier();
+    }
+
+    CK_DEVICE void run() const
+    {
+        if (args.splits)
+            return with_float_type<float>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_tall(tag); });
+        const BlockRows rows = {args.rows, args.source};
+        stage(rows);
+        if (args.width == 1)
+            along_rows(rows);
+        else
+            with_float_type<float>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_small(tag, rows); });
+    }
+};
+
+CK_DEVICE void reduce_packed(const ck_reduction_packed_args &args)
+{
+    admit_next_kernel();
+    await_earlier_kernels();
+    if (args.reduction <= CK_REDUCE_MEAN)
+        PackedReducer<true>{args}.run();
+    else
+        PackedReducer<false>{args}.run();
+}
+
+} // namespace ck
+
+CK_KERNEL_RESIDENT(ck_reduction_packed, CK_ROWS_THREADS, 8, ck_reduction_packed_args)
+{
+    ck::reduce_packed(ck::in_place(args));
+}
