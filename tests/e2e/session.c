@@ -120,6 +120,13 @@ void expect_status(cktile_client *on, cktile_status status, cktile_status expect
                      words, cktile_status_name(status), message);
 }
 
+const char *last_kernel(void)
+{
+    char *name = strdup(cktile_last_result(client)->kernel);
+    session_defer(free, name);
+    return name;
+}
+
 int64_t sized(int64_t usual, int64_t small)
 {
     return test_small() ? small : usual;

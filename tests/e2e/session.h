@@ -33,6 +33,9 @@ void session_tidy(void);
 const cktile_info *info_of(cktile_client *of, unsigned flags);
 uint64_t limit_named(const char *name);
 
+/* The kernel of the last request, in session memory. */
+const char *last_kernel(void);
+
 /* A resident tensor of zeros, freed with session memory. */
 cktile_tensor *tensor_new(cktile_dtype type, size_t rank, const int64_t *lengths, size_t tensor_scale_count);
 

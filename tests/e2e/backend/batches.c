@@ -60,8 +60,7 @@ static void check_group(product **members, int count)
     cktile_gemm_options options = members[0]->options;
     options.c = options.bias = options.scale_a = options.scale_b = NULL;
     EXPECT_OK(cktile_gemm_grouped(client, operands, count, &options, NULL));
-    const char *used = cktile_last_result(client)->kernel;
-    const char *kernel = strcpy(NEW(char, strlen(used) + 1), used); // NOLINT: sized just here
+    const char *kernel = last_kernel();
     for (int i = 0; i < count; i++) {
         members[i]->is.kernel = kernel;
         product_verify(members[i]);

@@ -11,6 +11,7 @@ void add_quantize(Suite *suite);
 void add_importance(Suite *suite);
 void add_stochastic(Suite *suite);
 void add_maps(Suite *suite);
+void add_map_layouts(Suite *suite);
 void add_reductions(Suite *suite);
 void add_norms(Suite *suite);
 void add_products(Suite *suite);

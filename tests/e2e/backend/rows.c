@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 seen seen_under(array *base, const cktile_transform *transforms)
@@ -63,17 +62,19 @@ void expect_within(const seen *target, const long double *reference, const long 
                           reference[i], slack ? slack[i] : 0, i);
 }
 
+shape draw_shape(shape to)
+{
+    const int dropped = random_between(randomness, 0, 3) ? 0 : (int)random_between(randomness, 0, to.rank);
+    shape of = {.rank = to.rank - dropped};
+    for (int dim = 0; dim < of.rank; dim++)
+        of.lengths[dim] = random_between(randomness, 0, 5) ? to.lengths[dropped + dim] : 1;
+    return of;
+}
+
 int64_t enough_units(void)
 {
     const cktile_info *info = info_of(client, 0);
     return !info->gpu ? 1 : strstr(info->device, "simulated") ? 8 : 304;
-}
-
-const char *last_kernel(void)
-{
-    char *name = strdup(cktile_last_result(client)->kernel);
-    session_defer(free, name);
-    return name;
 }
 
 void expect_gpu_kernel(const char *used, const char *name)

@@ -17,6 +17,10 @@ typedef struct seen {
 seen seen_under(array *base, const cktile_transform *transforms);
 #define THROUGH(...) ((const cktile_transform[]){__VA_ARGS__, {0}})
 
+/* The inputs of a map, and their count. */
+#define INPUTS(...)                                                                                          \
+    (const cktile_operand *[]){__VA_ARGS__}, sizeof((const cktile_operand *[]){__VA_ARGS__}) / sizeof(void *)
+
 /* Views of a base of [12, 32], each a matrix. The first few can be written. */
 #define MATRIX_VIEWS 10
 #define WRITABLE_MATRIX_VIEWS 7
@@ -31,11 +35,11 @@ void expect_stored(cktile_dtype type, double value, long double reference, long 
 /* The same for every element that the view does not pad. */
 void expect_within(const seen *target, const long double *reference, const long double *slack);
 
+/* One that stretches to `to`. */
+shape draw_shape(shape to);
+
 /* No fewer than the device has. Some kernels are picked only for work that fills all of them. */
 int64_t enough_units(void);
-
-/* The kernel of the last request, in session memory. */
-const char *last_kernel(void);
 
 /* Only a GPU must have used it. */
 void expect_gpu_kernel(const char *used, const char *name);

@@ -9,6 +9,7 @@ Suite *test_suite(void)
     add_importance(suite);
     add_stochastic(suite);
     add_maps(suite);
+    add_map_layouts(suite);
     add_reductions(suite);
     add_norms(suite);
     add_products(suite);
