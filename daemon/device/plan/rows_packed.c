@@ -112,7 +112,9 @@ static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, ck_reducti
 bool ck_plan_packed_reduction(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target)
 {
     ck_reduction_packed_args args;
-    if (reduce->arithmetic == CK_F64 || !find_matrices(reduce, target, &args))
+    /* A small source cannot fill the device, and its plan should not wait for a second look at the views. */
+    const bool is_small = ck_desc_count(&reduce->src.desc) < (int64_t)launcher->gpu->units * CK_ROWS_THREADS;
+    if (is_small || reduce->arithmetic == CK_F64 || !find_matrices(reduce, target, &args))
         return false;
     if (args.width > 1 && (int64_t)args.rows.length * args.source.size > MOST_MATRIX_BYTES)
         return plan_tall(launcher, reduce, args);

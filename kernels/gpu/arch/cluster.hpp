@@ -9,7 +9,7 @@ namespace ck::hopper
 
 /*
  * Counts the bytes that other blocks store in this one's shared memory, once. A barrier of the whole cluster
- * could publish them too, but it would wait for a fence of the whole device, and empty the first-level cache.
+ * could publish them too, but it would wait for a fence of the whole device.
  */
 struct Mailbox {
     uint64_t counter;

@@ -165,7 +165,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
         const auto for_each_tile = [&](auto visit) CK_LAMBDA {
             CK_NO_UNROLL
             for (uint32_t left = with.tiled; left; left &= left - 1)
-                visit(Tile<Threads, Runs>{with, hand, lowest_bit(left)});
+                visit(MapTile<Threads, Runs>{with, hand, lowest_bit(left)});
         };
         admit_next_kernel();
         for_each_tile([](const auto &tile) CK_LAMBDA { tile.locate(); });

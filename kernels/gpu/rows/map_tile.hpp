@@ -11,7 +11,7 @@
 namespace ck
 {
 
-template <int Threads, int Runs> struct Tile {
+template <int Threads, int Runs> struct MapTile {
     struct Column {
         int32_t piece;  /* of its first element, from the one where the input's sum is 0 */
         uint16_t place; /* of that element in the tile, where it is aligned alike */
