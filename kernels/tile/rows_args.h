@@ -191,6 +191,7 @@ typedef struct ck_map_general_args {
 /* ---- Reductions ---- */
 
 #define CK_REDUCTION_DEPTH 4
+#define CK_REDUCTION_SHORT 5
 #define CK_REDUCTION_SUMMED_RANK 3 /* the walk's first dimensions are summed, and the others kept */
 #define CK_REDUCTION_SHARED(size) (CK_ROWS_THREADS * (CK_ROWS_RUN * (size) + 4))
 
@@ -222,7 +223,8 @@ typedef struct ck_reduction_packed_args {
     int32_t team_shift;               /* a wave at most */
     int32_t splits, split_length;     /* 0 unless they are tall */
     int32_t matrix_step, column_step; /* in the target */
-    ck_partial *partials;             /* as in ck_reduction_args */
+    bool has_short_columns; /* of CK_REDUCTION_SHORT at most, and a packed target of the source's type */
+    ck_partial *partials;   /* as in ck_reduction_args */
     int64_t outputs;
     ck_rows_operand source, target;
 } ck_reduction_packed_args;

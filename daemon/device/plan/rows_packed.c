@@ -13,7 +13,7 @@
 #define LEAST_COLUMN_BYTES 12
 /* A taller matrix that is narrower than this would leave too many gaps in runs. */
 #define NARROW_WIDTH 32
-#define SPLITS_PER_UNIT 32
+#define SPLITS_PER_UNIT 8
 #define ELEMENT_CLOCKS 25.0
 
 bool ck_pack_rows(const ck_launcher *launcher, const ck_rows_operand *source, ck_packed_rows *packed)
@@ -38,7 +38,11 @@ static void choose_team(const ck_launcher *launcher, ck_reduction_packed_args *a
 static bool pack_matrices(const ck_launcher *launcher, ck_reduction_packed_args *args)
 {
     const int64_t size = args->source.size;
-    if (args->length * size < LEAST_COLUMN_BYTES && args->width >= 2 * CK_ROWS_RUN)
+    args->has_short_columns = args->length <= CK_REDUCTION_SHORT &&
+                              args->target.dtype == args->source.dtype && args->column_step == 1 &&
+                              args->matrix_step == args->width;
+    if (!args->has_short_columns && args->length * size < LEAST_COLUMN_BYTES &&
+        args->width >= 2 * CK_ROWS_RUN)
         return false;
     args->rows.block_rows = (int32_t)ck_max(IMAGE_BYTES / (args->rows.length * size), 1);
     choose_team(launcher, args, args->rows.block_rows * args->width);

@@ -23,14 +23,18 @@ template <bool Sums> struct PackedReducer {
         return args.target.offset + int64_t{matrix} * args.matrix_step + int64_t{column} * args.column_step;
     }
 
+    CK_DEVICE float result_of(float total, int length) const
+    {
+        return Sums && args.reduction == CK_REDUCE_MEAN ? total / static_cast<float>(length) : sign * total;
+    }
+
     CK_DEVICE void write(float total, int64_t offset) const
     {
         const ck_rows_operand &target = args.target;
-        if (Sums && args.reduction == CK_REDUCE_MEAN)
-            total /= static_cast<float>(args.length);
+        const float result = result_of(total, args.length);
         with_float_type<float>(target.dtype, [&](auto tag) CK_LAMBDA {
             static_cast<typename decltype(tag)::Bits *>(target.data)[offset] =
-                narrow(tag, RunOf<float>{{sign * total}})[0];
+                narrow(tag, RunOf<float>{{result}})[0];
         });
     }
 
@@ -75,8 +79,32 @@ template <bool Sums> struct PackedReducer {
                                 [](float a, float b) CK_LAMBDA { return join(a, b); });
     }
 
+    /* A thread for each result, in a target of the source's type. Finding it costs more than summing it. */
+    template <class Tag> CK_DEVICE void down_short(Tag tag, const BlockRows &rows, int length) const
+    {
+        using Bits = typename Tag::Bits;
+        const Bits *const elements = reinterpret_cast<const Bits *>(rows.image.pieces + rows.image.head);
+        Bits *const target = static_cast<Bits *>(args.target.data) + offset_of(rows.first, 0);
+        const int outputs = rows.count * args.width;
+        CK_NO_UNROLL
+        for (int output = thread_id(); output < outputs; output += CK_ROWS_THREADS) {
+            const Bits *const column =
+                elements + output + quotient_of(output, args.by_width) * (length - 1) * args.width;
+            float total = neutral;
+            CK_UNROLL
+            for (int i = 0; i < CK_REDUCTION_SHORT; i++)
+                if (i < length)
+                    total =
+                        join(total, sign * widen<float>(tag, StoredRun<Tag>{{column[i * args.width]}})[0]);
+            target[output] = narrow(tag, RunOf<float>{{result_of(total, length)}})[0];
+        }
+    }
+
     template <class Tag> CK_DEVICE void down_small(Tag tag, const BlockRows &rows) const
     {
+        if (args.has_short_columns)
+            return with_length<CK_REDUCTION_SHORT>(
+                args.length, [&](int length) CK_LAMBDA { down_short(tag, rows, length); });
         const int outputs = rows.count * args.width;
         CK_NO_UNROLL
         for (int first = 0; first < outputs; first += CK_ROWS_THREADS >> args.team_shift) {

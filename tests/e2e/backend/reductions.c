@@ -126,7 +126,7 @@ static const struct packed_rows {
     cktile_dtype type;
 } packed_rows[] = {{3, 1, 512, CKTILE_BF16}, {23, 1, 256, CKTILE_F16}, {24, 1, 256, CKTILE_BF16},
                    {12, 1, 256, CKTILE_F32}, {99, 1, 64, CKTILE_BF16}, {7, 33, 44, CKTILE_BF16},
-                   {101, 17, 5, CKTILE_F16}, {700, 3, 2, CKTILE_F32}};
+                   {101, 17, 5, CKTILE_F16}, {700, 3, 2, CKTILE_F32},  {3, 7, 488, CKTILE_BF16}};
 
 /* From the second row, which leaves odd rows aligned at neither end. One of them has a NaN. */
 START_TEST(packed_rows_and_small_matrices_hold)
