@@ -124,13 +124,14 @@ typedef struct ck_rank_args {
 #define CK_SEARCH_CHUNK 256
 #define CK_SEARCH_GAP 64
 
-/* Vectors start and end on multiples of 16 bytes. A wave's task is to score one group. */
+/* Queries start and end on multiples of 4 bytes. A wave's task is to score one group. */
 typedef struct ck_search_args {
     const char *queries, *base;
     int64_t query_pitch, base_pitch; /* in bytes */
     const float *scale, *bias;       /* may be NULL */
     int64_t scale_step, bias_step;
     int32_t query_count, vector_bytes;
+    uint32_t alignment; /* of both ends of the base's vectors: 4, 8 or 16 bytes */
     uint32_t vectors, tasks, blocks;
 
     float *best; /* [queries, groups]: every group is a task, and this gets its best scores */

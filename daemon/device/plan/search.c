@@ -84,12 +84,15 @@ static void search_panels(ck_launcher *launcher, const ck_search *search)
 
 /* ---- By groups ---- */
 
-static bool has_aligned_vectors(const ck_view *view, int along)
+/* In bytes, of both ends of each vector, and 16 at most. 0 unless they are contiguous. */
+static uint32_t alignment_of(const ck_view *view, int along)
 {
     const ck_desc *desc = &view->desc;
     const int64_t pitch = desc->lengths[1 - along] > 1 ? desc->strides[1 - along] : 0;
-    return desc->affine && desc->strides[along] == 1 && desc->lengths[along] > 0 &&
-           (uintptr_t)ck_first_element(view) % 16 == 0 && pitch % 8 == 0 && desc->lengths[along] % 8 == 0;
+    if (!desc->affine || desc->strides[along] != 1 || desc->lengths[along] == 0)
+        return 0;
+    return 1U << __builtin_ctzll((uintptr_t)ck_first_element(view) |
+                                 2 * (uint64_t)(pitch | desc->lengths[along]) | 16);
 }
 
 static bool is_plain_term(const ck_view *term)
@@ -111,7 +114,7 @@ static const ck_kernel *find_kernel(const ck_launcher *launcher, const ck_search
     const int64_t candidates = queries * search->part.k * CK_SEARCH_GROUP;
     const int64_t scratch = queries * vectors / CK_SEARCH_GROUP * (int64_t)sizeof(float) + candidates * 8;
     if ((type != CK_F16 && type != CK_BF16) || search->queries.dtype != type || queries > CK_SEARCH_QUERIES ||
-        !has_aligned_vectors(&search->queries, 1) || !has_aligned_vectors(&search->base, 0) ||
+        alignment_of(&search->queries, 1) < 4 || alignment_of(&search->base, 0) < 4 ||
         !is_plain_term(&search->scale) || !is_plain_term(&search->bias) ||
         !ck_is_affine_or_absent(&search->scores) || !ck_is_affine_or_absent(&search->indices) ||
         vectors < candidates * VECTORS_PER_CANDIDATE || vectors < (int64_t)gpu->units * CK_SEARCH_THREADS ||
@@ -152,6 +155,7 @@ static void search_groups(ck_launcher *launcher, const ck_search *search, const 
                            .bias_step = search->bias.desc.strides[1],
                            .query_count = (int32_t)queries->lengths[0],
                            .vector_bytes = (int32_t)(2 * base->lengths[0]),
+                           .alignment = alignment_of(&search->base, 0),
                            .vectors = base->lengths[1],
                            .tasks = groups,
                            .blocks = launcher->gpu->units * (is_for_few(kernel) ? CK_SEARCH_FEW_RESIDENT : 1),

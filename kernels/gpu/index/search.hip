@@ -75,6 +75,17 @@ template <class Instruction> struct Slab {
 #endif
 };
 
+/* A piece that is aligned to so many bytes only. Zeros follow the bytes that are `left`. */
+template <int Unit> CK_DEVICE Piece load_by(const char *from, int left)
+{
+    using Part = Vec<uint32_t, Unit / 4>;
+    Vec<Part, sizeof(Piece) / Unit> parts;
+    CK_UNROLL
+    for (int at = 0; at < static_cast<int>(sizeof(Piece)); at += Unit)
+        parts[at / Unit] = at < left ? load<Part>(from + at) : Part{};
+    return bit_cast<Piece>(parts);
+}
+
 /* NaN is the greatest. */
 CK_DEVICE float greater(float best, float other)
 {
@@ -102,9 +113,9 @@ template <class Instruction, int Queries> struct GroupSearch {
                   count = ck_round_up(args.query_count, atom_size) * pieces;
         for (int i = thread_id(); i < count; i += CK_SEARCH_THREADS) {
             const int row = i / pieces, byte = i % pieces * 16;
-            const bool inside = row < args.query_count && byte < args.vector_bytes;
+            const int left = row < args.query_count ? args.vector_bytes - byte : 0;
             store(shared_memory() + row * pitch + byte,
-                  inside ? load<Piece>(args.queries + row * args.query_pitch + byte) : Piece{});
+                  load_by<4>(args.queries + row * args.query_pitch + byte, left));
         }
         barrier();
     }
@@ -133,16 +144,26 @@ template <class Instruction, int Queries> struct GroupSearch {
         }
     }
 
-    /* Zeros from `end` on. */
-    CK_DEVICE void fetch(int slot, int byte, int end)
+    template <class Load> CK_DEVICE void fetch_with(int slot, int byte, int end, Load load_piece)
     {
         CK_UNROLL
         for (int n = 0; n < atoms; n++) {
             CK_UNROLL
             for (int i = 0; i < Operand::count; i++)
-                slabs[slot][n].pieces[i] =
-                    byte + Operand::byte_of(i) < end ? load_streamed(rows[n][i] + byte) : Piece{};
+                slabs[slot][n].pieces[i] = load_piece(rows[n][i] + byte, end - byte - Operand::byte_of(i));
         }
+    }
+
+    /* Zeros from `end` on. */
+    CK_DEVICE void fetch(int slot, int byte, int end)
+    {
+        if (args.alignment == sizeof(Piece))
+            fetch_with(slot, byte, end,
+                       [](const char *from, int left) { return left > 0 ? load_streamed(from) : Piece{}; });
+        else if (args.alignment == 8)
+            fetch_with(slot, byte, end, [](const char *from, int left) { return load_by<8>(from, left); });
+        else
+            fetch_with(slot, byte, end, [](const char *from, int left) { return load_by<4>(from, left); });
     }
 
     CK_DEVICE void multiply(int slot, int byte)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tests/e2e/backend/cases.h"
+#include "tests/e2e/backend/rows.h"
 #include "tests/e2e/forms.h"
 
 typedef struct candidate {
@@ -211,8 +212,9 @@ static void expect_nearly_best(values all, const double *bounds, int64_t k, valu
     }
 }
 
-/* Small integers sum exactly and tie often, so that their results must be those of the sort. */
-static void check_search(search_case is, form as, filling with)
+/* Small integers sum exactly and tie often, so that their results must be those of the sort. Returns the
+ * kernel. */
+static const char *check_search(search_case is, form as, filling with)
 {
     const shape of_queries = is.queries ? SHAPE(is.queries, is.depth) : SHAPE(is.depth);
     const shape of_base = SHAPE(is.vectors, is.depth), result = with_last(of_queries, is.k);
@@ -228,6 +230,7 @@ static void check_search(search_case is, form as, filling with)
         shaped(indices, result),
         OPTIONS(search, .scale = shaped(scale, SHAPE(is.vectors)), .bias = shaped(bias, SHAPE(is.vectors))),
         NULL));
+    const char *kernel = last_kernel();
 
     const double *q = array_values(queries).at, *b = array_values(base).at;
     const double *factors = array_values(scale).at, *shifts = array_values(bias).at;
@@ -250,7 +253,7 @@ static void check_search(search_case is, form as, filling with)
     expect_nearly_best(all, bounds.at, is.k, array_values(best), array_values(indices));
     if (with == SMALL_INTEGERS)
         expect_best(all, is.k, NULL, indices);
-    session_tidy();
+    return kernel;
 }
 
 void check_nearest_vectors(int64_t queries, int64_t vectors)
@@ -262,8 +265,10 @@ void check_nearest_vectors(int64_t queries, int64_t vectors)
 START_TEST(every_kind_of_vector_is_searched)
 {
     check_search(searches[_i], RESIDENT_PACKED, NORMAL);
-    for (form as = _i % sized(1, 4); as < FORM_COUNT; as += sized(1, 4))
+    for (form as = _i % sized(1, 4); as < FORM_COUNT; as += sized(1, 4)) {
+        session_tidy();
         check_search(searches[_i], as, SMALL_INTEGERS);
+    }
 }
 END_TEST
 
@@ -287,6 +292,17 @@ START_TEST(a_few_queries_meet_a_long_base)
         {sized(33, 49), sized(52000, 6400), sized(40, 8), 1, CKTILE_F16, CKTILE_F16, true, false},
     };
     check_search(few[_i / 2], RESIDENT_PACKED, _i % 2 ? NORMAL : SMALL_INTEGERS);
+}
+END_TEST
+
+START_TEST(vectors_need_not_be_multiples_of_16_bytes)
+{
+    const search_case unaligned[] = {
+        {2, sized(50001, 2101), 132, 3, CKTILE_F16, CKTILE_F16, false, false},
+        {17, sized(50001, 2301), 10, 1, CKTILE_BF16, CKTILE_BF16, false, true},
+    };
+    expect_gpu_kernel(check_search(unaligned[_i], RESIDENT_PACKED, SMALL_INTEGERS),
+                      _i ? "search_bf16" : "search_few_f16");
 }
 END_TEST
 
@@ -367,6 +383,7 @@ void add_ranking(Suite *suite)
     ADD_TABLE_TEST(tcase, every_kind_of_vector_is_searched, searches);
     tcase_add_loop_test(tcase, a_long_base_is_searched, 0, 3);
     tcase_add_loop_test(tcase, a_few_queries_meet_a_long_base, 0, 6);
+    tcase_add_loop_test(tcase, vectors_need_not_be_multiples_of_16_bytes, 0, 2);
     ADD_TABLE_TEST(tcase, a_search_ranks_nan_first_and_reaches_the_last_vector, model_types);
     tcase_add_test(tcase, bad_requests_are_refused);
 }
