@@ -248,7 +248,7 @@ typedef struct ck_reduction_general_args {
  * cluster, or else two launches: one measures the chunks, and the next joins their moments.
  */
 #define CK_NORMALIZE_CLUSTER 8
-#define CK_NORMALIZE_CLUSTER_SHARED (112 << 10)
+#define CK_NORMALIZE_CLUSTER_SHARED (227 << 10)
 /* Before the cells: two values for each wave, then a cluster's moments and their mailbox. */
 #define CK_NORMALIZE_INBOX 128
 #define CK_NORMALIZE_RESERVED 384

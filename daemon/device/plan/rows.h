@@ -30,6 +30,7 @@ typedef enum ck_rows_kernel {
     CK_KERNEL_NORMALIZE_F64,
     CK_KERNEL_NORM_CLUSTER,
     CK_KERNEL_SOFTMAX_CLUSTER,
+    CK_KERNEL_NORM_CLUSTER_LONG,
     CK_KERNEL_NORMALIZE_GENERAL,
 } ck_rows_kernel;
 

@@ -37,6 +37,7 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_NORMALIZE_F64] = KERNEL(normalize_f64, true),
     [CK_KERNEL_NORM_CLUSTER] = CLUSTER(norm_cluster),
     [CK_KERNEL_SOFTMAX_CLUSTER] = CLUSTER(softmax_cluster),
+    [CK_KERNEL_NORM_CLUSTER_LONG] = CLUSTER(norm_cluster_long),
     [CK_KERNEL_NORMALIZE_GENERAL] = KERNEL(normalize_general, false),
 };
 const ck_kernel_table ck_rows_table = {kernels, CK_COUNT(kernels)};

@@ -10,6 +10,8 @@
 #define FEW_ROWS_DEPTH 4
 /* With more than this in one block, too few would load while the others sum. */
 #define CHUNK_BYTES (44 << 10)
+/* It takes two blocks on a multiprocessor to hide the loads of a weight. */
+#define MOST_WEIGHED_SHARED (112 << 10)
 #define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
@@ -27,6 +29,7 @@
 typedef struct grid {
     ck_rows_kernel kernel;
     int64_t blocks, shared_bytes;
+    bool has_clusters;
 } grid;
 
 static void price(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan, grid g)
@@ -79,7 +82,7 @@ static void cut_rows(ck_normalize_plan *plan, grid *g, int64_t runs, int team_sh
 static void launch(ck_launcher *launcher, const ck_view *const *views, ck_normalize_plan *plan, size_t size,
                    grid g)
 {
-    if (plan->chunks > 1 && g.kernel != CK_KERNEL_NORM_CLUSTER && g.kernel != CK_KERNEL_SOFTMAX_CLUSTER) {
+    if (plan->chunks > 1 && !g.has_clusters) {
         plan->moments = launcher->scratch(launcher, g.blocks * (int64_t)sizeof(ck_moments));
         plan->measures = true;
         ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, plan, size);
@@ -251,9 +254,12 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
         chunks *= 2;
     cut_rows(plan, &g, runs, team_shift, chunks);
     g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
-    if (clusters && g.shared_bytes <= CK_NORMALIZE_CLUSTER_SHARED && !(few && plan->depth > FEW_ROWS_DEPTH))
-        return (grid){CK_KERNEL_NORM_CLUSTER + softmax, ck_round_up(g.blocks, CK_NORMALIZE_CLUSTER),
-                      g.shared_bytes};
+    const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;
+    if (clusters && g.shared_bytes <= (weighs ? MOST_WEIGHED_SHARED : CK_NORMALIZE_CLUSTER_SHARED) &&
+        !(few && plan->depth > FEW_ROWS_DEPTH))
+        return (grid){weighs && row_bytes > (int64_t)chunks * CHUNK_BYTES ? CK_KERNEL_NORM_CLUSTER_LONG
+                                                                          : CK_KERNEL_NORM_CLUSTER + softmax,
+                      ck_round_up(g.blocks, CK_NORMALIZE_CLUSTER), g.shared_bytes, .has_clusters = true};
 
     const int64_t depth = ck_ceil_div(plan->rows * runs, (int64_t)launcher->gpu->units * CK_ROWS_THREADS);
     cut_rows(plan, &g, runs, team_shift,

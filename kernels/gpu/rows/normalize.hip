@@ -33,8 +33,9 @@ struct Inbox {
 };
 #endif
 
-/* Without `Dense`, rows may start and end inside a run, and operands may have any strides. */
-template <class T, bool Dense, bool Clustered = false> struct Staged {
+/* Without `Dense`, rows may start and end inside a run, and operands may have any strides. The weight and
+ * bias of a long row come from L2, so a thread asks for `TermBytes` of each at once. */
+template <class T, bool Dense, bool Clustered = false, int TermBytes = 0> struct Staged {
     using Value = T;
     using Own = Cells<CK_ROWS_THREADS>;
     static constexpr bool dense = Dense;
@@ -273,13 +274,8 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
                    lead * args.copy_pitch;
         };
         const Bits *const weight = row_of(CK_NORMALIZE_WEIGHT), *const bias = row_of(CK_NORMALIZE_BIAS);
-        int column = begin;
-        for_each_held<Bits>([&](Own at) CK_LAMBDA {
-            StoredRun<Tag> weights = {}, biases = {};
-            if (Weighs)
-                weights = pieces_at(weight, column).load();
-            if (Adds)
-                biases = pieces_at(bias, column).load();
+        const auto write_run = [&](Own at, int column, const StoredRun<Tag> &weights,
+                                   const StoredRun<Tag> &biases) CK_LAMBDA {
             RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
             change(run);
             if (Weighs)
@@ -294,8 +290,26 @@ template <class T, bool Dense, bool Clustered = false> struct Staged {
             else
                 for_each_element(to.first, 1, seat.mask_at(column),
                                  [&](int i, Bits *each) CK_LAMBDA { *each = stored[i]; });
-            column += seat.team * run_length;
-        });
+        };
+        constexpr int batch = Weighs && TermBytes ? TermBytes / sizeof(StoredRun<Tag>) : 1;
+        const int leap = seat.team * run_length;
+        Own at = cells;
+        CK_NO_UNROLL
+        for (int left = runs, column = begin; left > 0;
+             left -= batch, column += batch * leap, at = at.template of_run<Bits>(batch)) {
+            StoredRun<Tag> weights[batch] = {}, biases[batch] = {};
+            CK_UNROLL
+            for (int k = 0; k < batch; k++) {
+                if (Weighs && k < left)
+                    weights[k] = pieces_at(weight, column + k * leap).load();
+                if (Adds && k < left)
+                    biases[k] = pieces_at(bias, column + k * leap).load();
+            }
+            CK_UNROLL
+            for (int k = 0; k < batch; k++)
+                if (k < left)
+                    write_run(at.template of_run<Bits>(k), column + k * leap, weights[k], biases[k]);
+        }
     }
 
     template <class Change> CK_DEVICE void write_any(bool terms, char *row, Change change) const
@@ -417,17 +431,18 @@ CK_KERNEL_RESIDENT(ck_normalize_f64, CK_ROWS_THREADS, 3, ck_normalize_args)
 }
 
 #if defined(CK_ARCH_HOPPER)
-#define CLUSTER_INSTANCE(name, blocks, softmax)                                                              \
+#define CLUSTER_INSTANCE(name, blocks, term_bytes, softmax)                                                  \
     extern "C" __global__ void __launch_bounds__(CK_ROWS_THREADS, blocks)                                    \
         __cluster_dims__(CK_NORMALIZE_CLUSTER) name(const __grid_constant__ ck_normalize_args args)          \
     {                                                                                                        \
         ck::Inbox::own().mailbox.open(args.plan.chunks * sizeof(ck_moments));                                \
         if (args.is_dense)                                                                                   \
-            ck::normalize<ck::Staged<float, true, true>, softmax>(args);                                     \
+            ck::normalize<ck::Staged<float, true, true, term_bytes>, softmax>(args);                         \
         else                                                                                                 \
-            ck::normalize<ck::Staged<float, false, true>, softmax>(args);                                    \
+            ck::normalize<ck::Staged<float, false, true, term_bytes>, softmax>(args);                        \
     }
 
-CLUSTER_INSTANCE(ck_norm_cluster, 4, false)
-CLUSTER_INSTANCE(ck_softmax_cluster, 6, true)
+CLUSTER_INSTANCE(ck_norm_cluster, 4, 32, false)
+CLUSTER_INSTANCE(ck_norm_cluster_long, 3, 64, false)
+CLUSTER_INSTANCE(ck_softmax_cluster, 6, 0, true)
 #endif

@@ -134,14 +134,15 @@ END_TEST
 static const struct long_rows {
     int64_t rows, length;
     cktile_dtype type;
-} long_rows[] = {{3, 8200, CKTILE_F32},   {9, 25001, CKTILE_F16},  {9, 32776, CKTILE_BF16},
-                 {2, 12004, CKTILE_BF16}, {9, 33001, CKTILE_F32},  {2, 9001, CKTILE_F64},
-                 {9, 70001, CKTILE_F32},  {2, 100003, CKTILE_BF16}};
+} long_rows[] = {{3, 8200, CKTILE_F32},   {9, 25001, CKTILE_F16},   {9, 32776, CKTILE_BF16},
+                 {2, 12004, CKTILE_BF16}, {9, 33001, CKTILE_F32},   {2, 9001, CKTILE_F64},
+                 {9, 70001, CKTILE_F32},  {2, 100003, CKTILE_BF16}, {9, 200001, CKTILE_BF16},
+                 {9, 440001, CKTILE_F32}};
 
 START_TEST(long_rows_hold)
 {
     const struct long_rows *of = &long_rows[_i];
-    if (sized(INT32_MAX, 40000) > of->length)
+    if (of->length < (test_large() ? INT32_MAX : sized(200000, 40000)))
         check_norms(SHAPE(sized(of->rows, 1 + _i % 2), of->length), of->type, AT(RESIDENT));
 }
 END_TEST
