@@ -5,7 +5,7 @@
  *   run    up to CK_ROWS_RUN elements, which a thread takes together. They are neighbours where that allows
  *          wide accesses. In a reduction they may interleave instead, so that threads touch neighbours
  *   piece  16 aligned bytes, the widest access
- *   cell   room for a piece in shared memory, which only one thread uses, unless a tile lies there
+ *   cell   room for a piece in shared memory, which only one thread uses, unless a tile or a box lies there
  *   walk   the dimensions that all operands share, the fastest first. One of them may count runs
  *   guard  a sum over the index, which is below a limit where the element is no padding
  *   team   the threads that share a row or an output: a power of two
@@ -113,11 +113,26 @@ typedef struct ck_map_guard {
  * of where the columns lie.
  */
 typedef struct ck_map_tile {
-    int32_t cells;
     int32_t first_piece; /* after the table */
     int32_t pieces;      /* of a column */
     ck_magic32 by_pieces;
 } ck_map_tile;
+
+/*
+ * A copy of what a block needs of an input with short rows, in that input's cells and the next. It has a part
+ * for each column of a transposed input, or else for each run of a thread. Parts are aligned as in memory.
+ */
+typedef struct ck_map_box {
+    uint32_t has_columns;
+    uint32_t parts, pieces; /* the second of a part */
+    uint32_t reach;         /* in elements, from the first to the end of the last piece */
+    uint32_t teams, team;   /* that each copy a part at a time, and the threads of one */
+    ck_magic32 by_team;
+    /* The rest is in bytes. */
+    uint32_t stride, pitch;                         /* from part to part, in memory and in the box */
+    int32_t column_step, row_step, wrap_step, leap; /* the third is from a row's last element to the next */
+    int32_t gap; /* unless 0, the next input has the same strides, and shares the box if it is so near */
+} ck_map_box;
 
 typedef struct ck_map_operand {
     void *data; /* where the sum is 0 */
@@ -173,11 +188,16 @@ typedef struct ck_map_args {
     ck_map_guard guards[CK_ROWS_GUARDS];
 } ck_map_args;
 
-typedef struct ck_map_tiled_args {
+typedef struct ck_map_staged_args {
     ck_map_args map;
-    uint32_t tiled; /* a bit for each input that has a tile */
-    ck_map_tile tiles[CK_MAP_INPUTS];
-} ck_map_tiled_args;
+    uint32_t owners; /* a bit for each input that has a tile or a box */
+    uint32_t has_boxes;
+    uint8_t cells[CK_MAP_INPUTS]; /* the least that an input needs for them */
+    union {
+        ck_map_tile tiles[CK_MAP_INPUTS];
+        ck_map_box boxes[CK_MAP_INPUTS];
+    };
+} ck_map_staged_args;
 
 typedef struct ck_map_general_args {
     const ck_view *views; /* the inputs, then the output */

@@ -9,7 +9,7 @@ extern const ck_kernel_table ck_rows_table;
 
 typedef enum ck_rows_kernel {
     CK_KERNEL_MAP_F32,
-    CK_KERNEL_MAP_F32_TILED,
+    CK_KERNEL_MAP_F32_STAGED,
     CK_KERNEL_MAP_F32_NARROW,
     CK_KERNEL_MAP_I32,
     CK_KERNEL_MAP_F64,
@@ -85,8 +85,19 @@ static inline bool ck_goes_with(ck_dtype type, ck_dtype arithmetic)
  */
 int64_t ck_deal_map(ck_map_args *args, int threads, int runs);
 
-/* The same with one patch for each block, and tiles for the transposed inputs. 0 where that does not pay. */
-int64_t ck_deal_tiles(ck_map_tiled_args *with, int threads, int runs);
+/* The same with boxes or tiles for the inputs that they suit. 0 where neither pays. */
+int64_t ck_deal_staged(ck_map_staged_args *with, int threads, int runs);
+
+/* Whether a box would speed up the loads of an input, and whether it would hold it column by column. */
+bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input);
+
+static inline bool ck_is_boxed_by_columns(const ck_map_operand *input)
+{
+    return input->offset.factors[0] != 1;
+}
+
+/* Once the runs are dealt. `suited` has a bit for each input. */
+void ck_lay_out_boxes(ck_map_staged_args *with, uint32_t suited, int threads, int runs);
 
 #define CK_LINEAR_RANK 12
 #define CK_LINEAR_VIEWS (CK_MAP_INPUTS + 1)

@@ -16,7 +16,7 @@
 /* Each launch says how much of the shared memory it needs. */
 static const ck_kernel kernels[] = {
     [CK_KERNEL_MAP_F32] = MAP(map_f32, CK_MAP_F32),
-    [CK_KERNEL_MAP_F32_TILED] = MAP(map_f32_tiled, CK_MAP_F32),
+    [CK_KERNEL_MAP_F32_STAGED] = MAP(map_f32_staged, CK_MAP_F32),
     [CK_KERNEL_MAP_F32_NARROW] = MAP(map_f32_narrow, CK_MAP_F32_NARROW),
     [CK_KERNEL_MAP_I32] = MAP(map_i32, CK_MAP_I32),
     [CK_KERNEL_MAP_F64] = MAP(map_f64, CK_MAP_F64),

@@ -30,7 +30,7 @@ typedef struct instance {
 typedef struct translation {
     const ck_expression *expression;
     ck_map_args *args;
-    const ck_map_tile *tiles;                /* those of no cells are not there */
+    const uint8_t *least_cells;              /* of each input */
     ck_map_instruction homes[CK_MAP_VALUES]; /* `source` and `place` say where each value is */
     int last_uses[CK_MAP_VALUES];            /* the step; NOTHING for a value that the result does not need */
     int last_reads[MOST_CELLS];              /* the step, for what each cell was last given */
@@ -72,8 +72,8 @@ static void bring(translation *t, int value)
 /* Gives a value the first cells that step `now` and those after it do not read. */
 static void house(translation *t, int value, ck_dtype type, int now)
 {
-    const int tile = value < t->expression->input_count ? t->tiles[value].cells : 0;
-    const int count = (int)ck_max((int64_t)t->runs * ck_cells_of_run(type), tile);
+    const int least = value < t->expression->input_count ? t->least_cells[value] : 0;
+    const int count = (int)ck_max((int64_t)t->runs * ck_cells_of_run(type), least);
     int first = 0;
     for (int cell = 0; cell < ck_min(first + count, MOST_CELLS); cell++)
         first = t->last_reads[cell] >= now ? cell + 1 : first;
@@ -116,11 +116,11 @@ static void translate_step(translation *t, int now)
 }
 
 /* Returns the shared memory of a block. */
-static int64_t translate(const ck_map *map, instance in, ck_map_args *args, const ck_map_tile *tiles)
+static int64_t translate(const ck_map *map, instance in, ck_map_args *args, const uint8_t *least_cells)
 {
     const ck_expression *expression = &map->expression;
     translation t = {expression,      args,
-                     tiles,           .arithmetic = map->arithmetic,
+                     least_cells,     .arithmetic = map->arithmetic,
                      .runs = in.runs, .cells = in.runs * ck_cells_of_run(map->output.dtype),
                      .held = NOTHING};
     for (int cell = 0; cell < MOST_CELLS; cell++)
@@ -328,15 +328,17 @@ static double additions_of(const ck_expression *expression)
     return additions;
 }
 
-static void price_views(ck_launcher *launcher, const ck_map *map, int along)
+/* `staged` has a bit for each input that a tile or a box reads in its own order. */
+static void price_views(ck_launcher *launcher, const ck_map *map, int along, uint32_t staged)
 {
     for (int i = 0; i < map->expression.input_count; i++)
-        ck_price_view(launcher, &map->inputs[i], along, false);
+        ck_price_view(launcher, &map->inputs[i], staged >> i & 1 ? CK_BEST_ORDER : along, false);
     ck_price_view(launcher, &map->output, along, true);
 }
 
-static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_args *args, instance in)
+static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_staged_args *with, instance in)
 {
+    const ck_map_args *args = &with->map;
     double clocks =
         (map->arithmetic == CK_F64 ? WIDE_ADDITION_CLOCKS : ADDITION_CLOCKS) * additions_of(&map->expression);
     for (int i = 0; i <= args->input_count; i++) {
@@ -346,7 +348,7 @@ static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_ar
     }
     clocks += args->output.vector ? 0 : SCATTERED_CLOCKS;
     ck_price_items(launcher, args->count, in.runs * CK_ROWS_RUN, clocks);
-    price_views(launcher, map, ck_nearest_dim(&map->output.desc, 0));
+    price_views(launcher, map, ck_nearest_dim(&map->output.desc, 0), with->owners);
 }
 
 static void plan_general(ck_launcher *launcher, const ck_map *map)
@@ -372,30 +374,23 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
     for (int i = 0; i <= count; i++)
         clocks += ck_element_clocks(views[i]);
     ck_price_items(launcher, (double)ck_desc_count(shape), 1, clocks);
-    price_views(launcher, map, last);
+    price_views(launcher, map, last, 0);
 }
 
-static uintptr_t first_byte_of(const ck_map_operand *input)
+/* Not one that is read again and again, or that has scattered runs. */
+static bool is_worth_prefetching(const ck_map_operand *input)
 {
-    return (uintptr_t)input->data + (uintptr_t)((int64_t)(int32_t)input->begin * input->size);
-}
-
-/* Not one that is read again and again, that has scattered runs, or whose memory an earlier input has. */
-static bool is_worth_prefetching(const ck_map_args *args, const ck_map_operand *input)
-{
-    for (const ck_map_operand *earlier = args->inputs; earlier < input; earlier++)
-        if (first_byte_of(earlier) == first_byte_of(input) && earlier->span == input->span)
-            return false;
     return !input->guards && input->offset.leap != 0 && input->offset.steps[0] <= 1;
 }
 
 static void plan_prefetching(ck_map_args *args, instance in)
 {
-    const bool pays = !args->is_short && args->rank <= CK_MAP_FIRST_DIMS && args->deal.height_shift == 0;
+    const bool pays = !args->is_short && args->rank <= CK_MAP_FIRST_DIMS &&
+                      (args->deal.height_shift == 0 || in.kernel == CK_KERNEL_MAP_F32_STAGED);
     int64_t widest = 2;
     args->prefetched = 0;
     for (int i = 0; i < args->input_count && pays; i++) {
-        if (!is_worth_prefetching(args, &args->inputs[i]))
+        if (!is_worth_prefetching(&args->inputs[i]))
             continue;
         args->prefetched |= 1 << i;
         widest = ck_max(widest, args->inputs[i].size);
@@ -406,27 +401,27 @@ static void plan_prefetching(ck_map_args *args, instance in)
 }
 
 /* False if the map's shape does not suit the instance, or a block has no room for the expression's values. */
-static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_tiled_args *with, instance in)
+static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_staged_args *with, instance in)
 {
     ck_map_args *args = &with->map;
-    const bool has_tiles = in.kernel == CK_KERNEL_MAP_F32_TILED;
-    memset(with->tiles, 0, sizeof with->tiles);
-    const int64_t blocks =
-        has_tiles ? ck_deal_tiles(with, in.threads, in.runs) : ck_deal_map(args, in.threads, in.runs);
-    const int64_t shared_bytes = blocks ? translate(map, in, args, with->tiles) : 0;
+    with->owners = 0;
+    memset(with->cells, 0, sizeof with->cells);
+    const int64_t blocks = in.kernel == CK_KERNEL_MAP_F32_STAGED ? ck_deal_staged(with, in.threads, in.runs)
+                                                                 : ck_deal_map(args, in.threads, in.runs);
+    const int64_t shared_bytes = blocks ? translate(map, in, args, with->cells) : 0;
     if (shared_bytes > CK_ROWS_SHARED || blocks == 0)
         return false;
     args->is_short = ck_is_short_launch(launcher, blocks);
     plan_prefetching(args, in);
     ck_launch_rows_kernel(launcher, in.kernel, blocks, shared_bytes, with,
-                          has_tiles ? sizeof *with : sizeof *args);
-    price_walk(launcher, map, args, in);
+                          with->owners ? sizeof *with : sizeof *args);
+    price_walk(launcher, map, with, in);
     return true;
 }
 
 static bool plan_linear(ck_launcher *launcher, const ck_map *map)
 {
-    ck_map_tiled_args args = {.tiled = 0};
+    ck_map_staged_args args = {.owners = 0};
     if (!find_walk(map, &args.map))
         return false;
     if (map->arithmetic == CK_F64)
@@ -434,7 +429,7 @@ static bool plan_linear(ck_launcher *launcher, const ck_map *map)
     if (map->arithmetic == CK_I32)
         return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_I32, CK_MAP_I32});
     if (args.map.count >= LEAST_WIDE_ELEMENTS * launcher->gpu->units &&
-        (launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_TILED, CK_MAP_F32}) ||
+        (launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_STAGED, CK_MAP_F32}) ||
          launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32, CK_MAP_F32})))
         return true;
     return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_NARROW, CK_MAP_F32_NARROW});

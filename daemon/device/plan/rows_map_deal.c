@@ -14,6 +14,8 @@
 #define UNPREFETCHED_PENALTY 0.1
 /* A wave with a run that leaves its sheet takes so much longer. */
 #define IRREGULAR_COST 3.0
+#define MOST_BOX_COST 1.8
+#define MOST_STRIP_BLOCKS 6
 #define WAVE_ELEMENTS (32.0 * CK_ROWS_RUN)
 #define LINE_ELEMENTS 64 /* of 16 bits, in a line of the caches */
 
@@ -183,7 +185,8 @@ int64_t ck_deal_map(ck_map_args *args, int threads, int runs)
     return apply(&d, threads);
 }
 
-int64_t ck_deal_tiles(ck_map_tiled_args *with, int threads, int runs)
+/* A block has one patch. */
+static int64_t deal_tiles(ck_map_staged_args *with, int threads, int runs)
 {
     ck_map_args *args = &with->map;
     dealing d = {args, runs, .cost = MOST_COST};
@@ -200,10 +203,50 @@ int64_t ck_deal_tiles(ck_map_tiled_args *with, int threads, int runs)
         const int32_t pieces = height * args->inputs[i].size / CK_ROWS_PIECE + 1;
         if (!can_have_tile(args, i, d.best.dim))
             continue;
-        with->tiled |= 1 << i;
-        with->tiles[i] =
-            (ck_map_tile){(int32_t)ck_ceil_div(table + columns * pieces + columns / CK_ROWS_RUN, threads),
-                          table, pieces, ck_magic32_make((uint32_t)pieces)};
+        with->owners |= 1 << i;
+        with->cells[i] = (uint8_t)ck_ceil_div(table + columns * pieces + columns / CK_ROWS_RUN, threads);
+        with->tiles[i] = (ck_map_tile){table, pieces, ck_magic32_make((uint32_t)pieces)};
     }
     return apply(&d, threads);
+}
+
+/* Strips that nearly fill up to so many blocks. Twice the least lines have whole sectors. */
+static void consider_boxes(dealing *d, int threads, int most_blocks)
+{
+    const int64_t length = d->args->dims[0].length, least = least_lines(d->args, 1);
+    for (int64_t blocks = 1; blocks <= most_blocks; blocks++) {
+        for (int64_t grain = least; grain <= 2 * least; grain += least) {
+            const int64_t lines = blocks * threads * CK_ROWS_RUN / length / grain * grain;
+            if (lines > 0)
+                consider(d, (option){1, lines, .width_shift = __builtin_ctz((unsigned)threads)},
+                         lines * length % (2L * CK_ROWS_RUN) ? 1 + CUT_PENALTY : 1);
+        }
+    }
+}
+
+static int64_t deal_boxes(ck_map_staged_args *with, int threads, int runs)
+{
+    ck_map_args *args = &with->map;
+    uint32_t suited = 0;
+    bool needs_whole_rows = false;
+    for (int i = 0; i < args->input_count && args->rank > 1; i++) {
+        const bool suits = ck_suits_box(args, &args->inputs[i]);
+        suited |= (uint32_t)suits << i;
+        needs_whole_rows |= suits && ck_is_boxed_by_columns(&args->inputs[i]);
+    }
+    dealing d = {args, runs, .cost = MOST_BOX_COST};
+    if (suited)
+        consider_boxes(&d, threads, needs_whole_rows ? 1 : MOST_STRIP_BLOCKS);
+    if (d.best.lines == 0)
+        return 0;
+    const int64_t blocks = apply(&d, threads);
+    ck_lay_out_boxes(with, suited, threads, runs);
+    return blocks;
+}
+
+int64_t ck_deal_staged(ck_map_staged_args *with, int threads, int runs)
+{
+    const int64_t blocks = deal_boxes(with, threads, runs);
+    with->has_boxes = blocks > 0;
+    return with->has_boxes ? blocks : deal_tiles(with, threads, runs);
 }

@@ -1,4 +1,5 @@
 /* Maps over linear views. kernels/tile/rows_args.h says how they work. */
+#include "kernels/gpu/rows/map_box.hpp"
 #include "kernels/gpu/rows/map_inputs.hpp"
 #include "kernels/gpu/rows/map_machine.hpp"
 #include "kernels/gpu/rows/map_tile.hpp"
@@ -7,6 +8,9 @@ namespace ck
 {
 
 template <class Value, int Threads, int Runs> struct Mapper {
+    using Tile = MapTile<Threads, Runs>;
+    using Box = MapBox<Threads, Runs>;
+
     const ck_map_args &args;
     const Cells<Threads> cells = {kept_in_register(Cells<Threads>::after(0).first)};
     const Hand<Threads, Runs> hand{args, static_cast<uint32_t>(thread_id())};
@@ -159,19 +163,27 @@ template <class Value, int Threads, int Runs> struct Mapper {
         finish(offset, vectors);
     }
 
-    /* Threads without runs also work on the tiles. */
-    CK_DEVICE void run_tiled(const ck_map_tiled_args &with) const
+    /* Threads without runs also work on the tiles or boxes. */
+    CK_DEVICE void run_staged(const ck_map_staged_args &with) const
     {
-        const auto for_each_tile = [&](auto visit) CK_LAMBDA {
+        const auto for_each_owner = [&](auto visit) CK_LAMBDA {
             CK_NO_UNROLL
-            for (uint32_t left = with.tiled; left; left &= left - 1)
-                visit(MapTile<Threads, Runs>{with, hand, lowest_bit(left)});
+            for (uint32_t left = with.owners; left; left &= left - 1)
+                visit(lowest_bit(left));
+        };
+        const auto for_each_copy = [&](auto visit) CK_LAMBDA {
+            if (with.has_boxes)
+                for_each_owner([&](int which) CK_LAMBDA { visit(Box{with, hand, which}); });
+            else
+                for_each_owner([&](int which) CK_LAMBDA { visit(Tile{with, hand, which}); });
         };
         admit_next_kernel();
-        for_each_tile([](const auto &tile) CK_LAMBDA { tile.locate(); });
-        barrier();
+        if (!with.has_boxes) {
+            for_each_owner([&](int which) CK_LAMBDA { Tile{with, hand, which}.locate(); });
+            barrier();
+        }
         await_earlier_kernels();
-        for_each_tile([](const auto &tile) CK_LAMBDA { tile.stage(); });
+        for_each_copy([](const auto &copy) CK_LAMBDA { copy.stage(); });
         const RunIndex index(args, hand.first);
         const bool is_regular = hand.last >= 0 && hand.is_regular();
         if (is_regular)
@@ -179,14 +191,15 @@ template <class Value, int Threads, int Runs> struct Mapper {
         uint32_t offset = here<uint32_t>(index.sum(args, args.output.offset));
         await_cells();
         barrier();
-        for_each_tile([&](const auto &tile) CK_LAMBDA {
-            with_map_size<Value>(tile.input.size, [&](auto bits) CK_LAMBDA {
-                tile.template gather<decltype(bits)>(cells.from(tile.input.place), is_regular);
+        uint32_t done = args.copied;
+        for_each_copy([&](const auto &copy) CK_LAMBDA {
+            with_map_size<Value>(copy.input.size, [&](auto bits) CK_LAMBDA {
+                done |= copy.template gather<decltype(bits)>(is_regular, index.carries);
             });
         });
         if (hand.last < 0)
             return;
-        const uint32_t left = ((1U << args.input_count) - 1) & ~(is_regular ? args.copied | with.tiled : 0);
+        const uint32_t left = ((1U << args.input_count) - 1) & ~(is_regular ? done : 0);
         if (left) {
             /* Worked out again, to leave these loads their registers. */
             const RunIndex again(args, here<uint32_t>(hand.first));
@@ -201,9 +214,9 @@ template <class Value, int Threads, int Runs> struct Mapper {
         Mapper{args}.run_plain();
     }
 
-    static CK_DEVICE void run(const ck_map_tiled_args &with)
+    static CK_DEVICE void run(const ck_map_staged_args &with)
     {
-        Mapper{with.map}.run_tiled(with);
+        Mapper{with.map}.run_staged(with);
     }
 };
 
@@ -223,7 +236,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
 #define INSTANCE(...) INSTANCE_WITH(__VA_ARGS__)
 
 INSTANCE(ck_map_f32, ck_map_args, float, 5, CK_MAP_F32)
-INSTANCE(ck_map_f32_tiled, ck_map_tiled_args, float, 5, CK_MAP_F32)
+INSTANCE(ck_map_f32_staged, ck_map_staged_args, float, 5, CK_MAP_F32)
 INSTANCE(ck_map_f32_narrow, ck_map_args, float, 8, CK_MAP_F32_NARROW)
 INSTANCE(ck_map_i32, ck_map_args, int32_t, 8, CK_MAP_I32)
 INSTANCE(ck_map_f64, ck_map_args, double, 12, CK_MAP_F64)

@@ -19,7 +19,7 @@ template <int Threads, int Runs> struct MapTile {
     };
     static_assert(sizeof(Column) == CK_MAP_COLUMN_BYTES, "the planner leaves room for these");
 
-    const ck_map_tiled_args &with;
+    const ck_map_staged_args &with;
     const Hand<Threads, Runs> &hand;
     const int which;
     const ck_map_args &args = with.map;
@@ -88,8 +88,8 @@ template <int Threads, int Runs> struct MapTile {
         }
     }
 
-    /* After await_cells() and a barrier. It has one itself, since the cells are where the tile was. */
-    template <class T> CK_DEVICE void gather(Cells<Threads> cells, bool is_regular) const
+    /* As MapBox::gather. */
+    template <class T> CK_DEVICE uint32_t gather(bool is_regular, uint32_t) const
     {
         const char *const line = first + own_line * sizeof(T);
         const int leap = sizeof(T) << args.deal.height_shift;
@@ -104,9 +104,11 @@ template <int Threads, int Runs> struct MapTile {
             }
         }
         barrier();
+        const Cells<Threads> cells = {first + thread_id() * CK_ROWS_PIECE};
         CK_UNROLL
         for (int k = 0; k < Runs; k++)
             cells.template of_run<T>(k).put(runs[k]);
+        return 1U << which;
     }
 };
 

@@ -55,10 +55,10 @@ static const struct tiled_map {
     int64_t rows, columns;
     cktile_dtype first, second;
     bool both;
-} tiled_maps[] = {{123, 187, CKTILE_BF16, CKTILE_BF16, false},
-                  {256, 88, CKTILE_F16, CKTILE_F32, true},
-                  {251, 127, CKTILE_I8, CKTILE_BF16, true},
-                  {189, 125, CKTILE_F32, CKTILE_F16, false}};
+} tiled_maps[] = {{123, 187, CKTILE_BF16, CKTILE_BF16, false}, {256, 152, CKTILE_F16, CKTILE_F32, true},
+                  {251, 191, CKTILE_I8, CKTILE_BF16, true},    {189, 185, CKTILE_F32, CKTILE_F16, false},
+                  {12001, 3, CKTILE_BF16, CKTILE_BF16, false}, {1003, 24, CKTILE_I8, CKTILE_F32, true},
+                  {1104, 21, CKTILE_F16, CKTILE_BF16, true}};
 
 START_TEST(large_transposed_inputs_pass_through_shared_memory)
 {
@@ -69,7 +69,24 @@ START_TEST(large_transposed_inputs_pass_through_shared_memory)
     const seen a = seen_under(array_random(of->first, all, across, SMALL_INTEGERS), NULL);
     const seen b = seen_under(array_random(of->second, all, other, SMALL_INTEGERS), NULL);
     const seen output = seen_under(array_new(CKTILE_BF16, all, AT(RESIDENT)), NULL);
-    expect_gpu_kernel(check_sum_of(&a, &b, &output), "map_f32_tiled");
+    expect_gpu_kernel(check_sum_of(&a, &b, &output), "map_f32_staged");
+}
+END_TEST
+
+/* In either order, and from a tensor that ends with their last element. */
+START_TEST(halves_of_short_rows_share_a_box)
+{
+    const int64_t length = _i ? 21 : 5, rows = enough_units() * 8192 / length + 77;
+    array *x =
+        array_random(CKTILE_BF16, SHAPE(2 * rows * length), (layout){RESIDENT, .before = _i}, SMALL_INTEGERS);
+    const seen left =
+        seen_under(x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows, length), VALUES(2 * length, 1, 0)}));
+    const seen right = seen_under(
+        x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows, length), VALUES(2 * length, 1, length)}));
+    const seen output =
+        seen_under(array_new(CKTILE_F16, SHAPE(rows * length), (layout){RESIDENT, .before = 3 * _i}),
+                   THROUGH({CKTILE_UNMERGE, LOWER(0), LENGTHS(rows, length)}));
+    expect_gpu_kernel(check_sum_of(_i ? &right : &left, _i ? &left : &right, &output), "map_f32_staged");
 }
 END_TEST
 
@@ -189,6 +206,7 @@ void add_map_layouts(Suite *suite)
     tcase_add_loop_test(tcase, large_maps_may_have_any_proportions, 0, 6);
     ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_patches, tiled_shapes);
     ADD_TABLE_TEST(tcase, large_transposed_inputs_pass_through_shared_memory, tiled_maps);
+    tcase_add_loop_test(tcase, halves_of_short_rows_share_a_box, 0, 2);
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
 }
