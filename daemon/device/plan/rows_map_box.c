@@ -70,7 +70,8 @@ void ck_lay_out_boxes(ck_map_staged_args *with, uint32_t suited, int threads, in
             memcmp(input->offset.factors, input[1].offset.factors, sizeof input->offset.factors) == 0;
         const ck_map_box box = with->boxes[i] = box_of(args, input, may_share, threads, runs);
         with->owners |= 1 << i;
-        with->cells[i] = (uint8_t)ck_ceil_div((int64_t)box.parts * box.pitch + CK_ROWS_PIECE,
+        /* A piece more for the label, and one for the first part's alignment. */
+        with->cells[i] = (uint8_t)ck_ceil_div((int64_t)box.parts * box.pitch + 2L * CK_ROWS_PIECE,
                                               (int64_t)threads * CK_ROWS_PIECE);
         suited &= ~((uint32_t)may_share << (i + 1));
     }

@@ -65,18 +65,18 @@ template <int Threads, int Runs> struct MapTile {
         }
     }
 
-    /* After a barrier. Only the input's last piece may be copied in part. */
+    /* After a barrier. A team has a thread for each piece of a column. Only the input's last piece may be
+     * copied in part. */
     CK_DEVICE void stage() const
     {
-        const char *const source = origin();
-        const ck_map_tile of = tile;
-        const int items = columns * of.pieces;
+        const int teams = quotient_of(Threads, tile.by_pieces),
+                  own = quotient_of(thread_id(), tile.by_pieces);
+        const int at = (thread_id() - own * tile.pieces) * CK_ROWS_PIECE;
+        const char *const source = origin() + at;
         CK_NO_UNROLL
-        for (int item = thread_id(); item < items; item += Threads) {
-            const int number = quotient_of(item, of.by_pieces), piece = item - number * of.pieces;
+        for (int number = own < teams ? own : columns; number < columns; number += teams) {
             const Column column = column_at(number);
-            const int at = piece * CK_ROWS_PIECE;
-            const char *const from = source + int64_t{column.piece + piece} * CK_ROWS_PIECE;
+            const char *const from = source + int64_t{column.piece} * CK_ROWS_PIECE;
             char *const to = first + (column.place & -CK_ROWS_PIECE) + at;
             if (at + CK_ROWS_PIECE <= column.bytes) {
                 stage_piece(to, from);
