@@ -124,13 +124,17 @@ typedef struct ck_map_tile {
  */
 typedef struct ck_map_box {
     uint32_t has_columns;
-    uint32_t parts, pieces; /* the second of a part */
-    uint32_t reach;         /* in elements, from the first to the end of the last piece */
-    uint32_t teams, team;   /* that each copy a part at a time, and the threads of one */
+    uint32_t parts;
+    uint32_t pieces; /* of a part */
+    uint32_t reach;  /* in elements, from the first to the end of the last piece */
+    uint32_t teams;  /* each copies one part at a time */
+    uint32_t team;   /* the threads of one, which here need not be a power of two */
     ck_magic32 by_team;
     /* The rest is in bytes. */
-    uint32_t stride, pitch;                         /* from part to part, in memory and in the box */
-    int32_t column_step, row_step, wrap_step, leap; /* the third is from a row's last element to the next */
+    uint32_t stride, pitch; /* from part to part, in memory and in the box */
+    int32_t column_step, row_step;
+    int32_t wrap_step; /* from a row's last element to the next row's first */
+    int32_t leap;      /* between a thread's runs */
     int32_t gap; /* unless 0, the next input has the same strides, and shares the box if it is so near */
 } ck_map_box;
 

@@ -3,9 +3,9 @@
 
 #include "daemon/device/plan/rows.h"
 
-/* With longer rows, tiles and shifted loads are as fast. */
-#define MOST_BOX_COLUMNS 63
-#define LONGEST_BOX_ROW 128
+/* With longer rows, a tile is as fast for a transposed input, and shifted loads for one with gaps. */
+#define LONGEST_TRANSPOSED_ROW 63
+#define LONGEST_GAPPED_ROW 128
 
 /* One that is transposed, or else has 16 bits, and gaps between rows that end inside runs. */
 bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
@@ -15,8 +15,8 @@ bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
     if (input->guards || input->vector || (int64_t)input->span * input->size > INT32_MAX)
         return false;
     if (ck_is_boxed_by_columns(input))
-        return down == 1 && across > CK_ROWS_RUN && length <= MOST_BOX_COLUMNS;
-    return input->size == 2 && args->wraps && length <= LONGEST_BOX_ROW && down > length &&
+        return down == 1 && across > CK_ROWS_RUN && length <= LONGEST_TRANSPOSED_ROW;
+    return input->size == 2 && args->wraps && length <= LONGEST_GAPPED_ROW && down > length &&
            down <= 2 * length;
 }
 

@@ -185,15 +185,22 @@ int64_t ck_deal_map(ck_map_args *args, int threads, int runs)
     return apply(&d, threads);
 }
 
+/* `ignored` has a bit for each input that needs none. */
+static dealing best_tiles(ck_map_args *args, uint32_t ignored, int threads, int runs)
+{
+    dealing d = {args, runs, .cost = MOST_COST};
+    for (int input = 0; input < args->input_count; input++)
+        for (int dim = 0; dim < args->rank; dim++)
+            if (!(ignored >> input & 1) && can_have_tile(args, input, dim))
+                consider_tiles(&d, dim, args->inputs[input].size, threads);
+    return d;
+}
+
 /* A block has one patch. */
 static int64_t deal_tiles(ck_map_staged_args *with, int threads, int runs)
 {
     ck_map_args *args = &with->map;
-    dealing d = {args, runs, .cost = MOST_COST};
-    for (int input = 0; input < args->input_count; input++)
-        for (int dim = 0; dim < args->rank; dim++)
-            if (can_have_tile(args, input, dim))
-                consider_tiles(&d, dim, args->inputs[input].size, threads);
+    const dealing d = best_tiles(args, 0, threads, runs);
     if (d.best.lines == 0)
         return 0;
     const int32_t columns = (CK_ROWS_RUN << d.best.width_shift) + CK_ROWS_RUN,
@@ -235,7 +242,8 @@ static int64_t deal_boxes(ck_map_staged_args *with, int threads, int runs)
         needs_whole_rows |= suits && ck_is_boxed_by_columns(&args->inputs[i]);
     }
     dealing d = {args, runs, .cost = MOST_BOX_COST};
-    if (suited)
+    /* A map has boxes or tiles, and an input loses more without its tile than without its box. */
+    if (suited && best_tiles(args, suited, threads, runs).best.lines == 0)
         consider_boxes(&d, threads, needs_whole_rows ? 1 : MOST_STRIP_BLOCKS);
     if (d.best.lines == 0)
         return 0;

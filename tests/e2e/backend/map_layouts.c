@@ -90,6 +90,34 @@ START_TEST(halves_of_short_rows_share_a_box)
 }
 END_TEST
 
+/* Transposed, with gaps between its rows, or packed. */
+static seen draw_short_rows(shape of)
+{
+    static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F16, CKTILE_BF16, CKTILE_F32, CKTILE_I8};
+    const cktile_dtype type = types[random_between(randomness, 0, COUNT_OF(types) - 1)];
+    const int64_t kind = random_between(randomness, 0, 4), most_gap = kind < 4 ? of.lengths[2] / 2 : 0;
+    const int before = (int)random_between(randomness, 0, most_gap);
+    const layout as = {RESIDENT, kind < 2, before, .after = (int)random_between(randomness, 0, most_gap)};
+    return seen_under(array_random(type, of, as, SMALL_INTEGERS), NULL);
+}
+
+/* The lengths lie on both sides of those at which a GPU changes from boxes to tiles and shifted loads. */
+START_TEST(short_rows_may_mix_their_layouts)
+{
+    randomness->state += _i;
+    const int64_t length = random_between(randomness, 2, _i % 2 ? 140 : 30);
+    const int64_t matrices = random_between(randomness, 1, 3);
+    const int64_t rows = enough_units() * 8192 / (matrices * length) + random_between(randomness, 1, 40);
+    const shape of = SHAPE(matrices, rows, length);
+    const seen a = draw_short_rows(of), b = draw_short_rows(of);
+    const layout shifted = {RESIDENT, .before = (int)random_between(randomness, 0, 3)};
+    const seen output =
+        seen_under(array_new(_i % 3 ? CKTILE_BF16 : CKTILE_F32, SHAPE(shape_count(of)), shifted),
+                   THROUGH({CKTILE_UNMERGE, LOWER(0), .lengths = of.lengths, .length_count = of.rank}));
+    check_sum_of(&a, &b, &output);
+}
+END_TEST
+
 START_TEST(padded_views_join_tensors_and_a_reversed_axis_swaps_halves)
 {
     array *left = array_random(CKTILE_BF16, SHAPE(5, 24), AT(_i), SMALL_INTEGERS);
@@ -207,6 +235,7 @@ void add_map_layouts(Suite *suite)
     ADD_TABLE_TEST(tcase, transposed_inputs_are_read_in_patches, tiled_shapes);
     ADD_TABLE_TEST(tcase, large_transposed_inputs_pass_through_shared_memory, tiled_maps);
     tcase_add_loop_test(tcase, halves_of_short_rows_share_a_box, 0, 2);
+    tcase_add_loop_test(tcase, short_rows_may_mix_their_layouts, 0, 2 * mixture_seeds());
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
 }
