@@ -269,7 +269,8 @@ typedef struct ck_reduction_general_args {
 
 /*
  * A team holds a chunk of a row, so that it is read once. A row of several chunks takes the blocks of a
- * cluster, or else two launches: one measures the chunks, and the next joins their moments.
+ * cluster, or any of the grid, or else two launches: one measures the chunks, and the next joins their
+ * moments.
  */
 #define CK_NORMALIZE_CLUSTER 8
 #define CK_NORMALIZE_CLUSTER_SHARED (227 << 10)
@@ -318,6 +319,20 @@ typedef struct ck_normalize_args {
     ck_rows_operand operands[CK_NORMALIZE_ROLES];
     ck_rows_walk walk;
 } ck_normalize_args;
+
+/*
+ * The blocks of a row post their moments in global memory, and wait for each other's. They may not all have
+ * room on the device, so a block that has waited too long gives up. A second launch does what such blocks
+ * left, to the same bits. A team is a block, and has a thread for each chunk.
+ */
+typedef struct ck_normalize_grid_args {
+    ck_normalize_args rows;
+    /* Rows take turns so far apart, modulo the count of turns. One turn may have no row. */
+    uint32_t row_step, turns;
+    uint32_t *deferred;       /* the numbers of the blocks that gave up */
+    uint32_t *deferred_count; /* starts as 0 */
+    void *posts;              /* start as zeros, with room for a ck_moments for each block */
+} ck_normalize_grid_args;
 
 /* Two floats for each thread come first in shared memory, then two for each column, then the image. */
 #define CK_NORMALIZE_PACKED_RESERVED (2 * CK_ROWS_THREADS * 4)

@@ -109,6 +109,7 @@ const function_case function_cases[] = {
     {"layer-norm", BF16(768)},
     {"layer-norm", BF16(1500)},
     {"layer-norm", BF16(50000)},
+    {"layer-norm", BF16(400000)},
     {"layer-norm", F32(4096)},
     {"layer-norm", F64(768)},
 
@@ -128,6 +129,9 @@ const function_case function_cases[] = {
     {"softmax", BF16(128256)},
     {"softmax", BF16(151936)},
     {"softmax", F32(151936)},
+    {"softmax", F32(262144)},
+    {"softmax", BF16(1500001)},
+    {"softmax", F64(32000)},
 
     {"add", BF16(4096), .rows = 1},
     {"gate", BF16(14336), .rows = 1},

@@ -98,17 +98,22 @@ static ck_view matrices(ck_dtype type, int64_t count, int64_t rows, int64_t colu
     return view;
 }
 
-static size_t launches_on_hopper(ck_product product)
+/* Only its kernel and counts remain. */
+static ck_launch_list list_on_hopper(const ck_op *op)
 {
-    const ck_op op = {CK_OP_GEMM, .gemm = {&product, 1, .alpha = 1}};
     ck_op_key key = {0};
     ck_launch_list list;
-    ck_assert_int_eq(ck_op_key_make(&key, &op, SCRATCH_LIMIT, &error), CK_OK);
-    ck_assert_int_eq(ck_launch_list_record(&list, &hopper, &op, &key, SCRATCH_LIMIT, &error), CK_OK);
-    const size_t count = list.command_count;
+    ck_assert_int_eq(ck_op_key_make(&key, op, SCRATCH_LIMIT, &error), CK_OK);
+    ck_assert_int_eq(ck_launch_list_record(&list, &hopper, op, &key, SCRATCH_LIMIT, &error), CK_OK);
+    const ck_launch_list outline = {list.kernel, .command_count = list.command_count};
     ck_launch_list_free(&list);
     ck_op_key_free(&key);
-    return count;
+    return outline;
+}
+
+static size_t launches_on_hopper(ck_product product)
+{
+    return list_on_hopper(&(ck_op){CK_OP_GEMM, .gemm = {&product, 1, .alpha = 1}}).command_count;
 }
 
 START_TEST(hopper_never_decodes_fp4_weights_into_scratch)
@@ -129,6 +134,31 @@ START_TEST(hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch)
 }
 END_TEST
 
+static const struct long_softmax {
+    ck_dtype type;
+    int64_t rows, length;
+    const char *kernel;
+    size_t commands;
+} long_softmaxes[] = {
+    {CK_BF16, 1000, 128256, "softmax_cluster", 1}, {CK_F32, 16, 262144, "softmax_cluster", 1},
+    {CK_F32, 65, 262144, "softmax_grid", 3},       {CK_F32, 7, 2600001, "softmax_grid", 3},
+    {CK_F32, 7, 2700000, "softmax_dense", 2},      {CK_F32, 2, 2600000, "softmax_dense", 2},
+    {CK_F64, 900, 9000, "normalize_grid_f64", 3},  {CK_F64, 9, 9000, "normalize_f64", 2},
+};
+
+START_TEST(hopper_holds_long_rows_across_the_grid_where_l2_cannot)
+{
+    const struct long_softmax *of = &long_softmaxes[_i];
+    const ck_view rows = matrices(of->type, 1, of->rows, of->length);
+    const ck_op op = {CK_OP_NORMALIZE,
+                      .normalize = {rows, rows, .kind = CK_SOFTMAX_PLAIN,
+                                    .arithmetic = of->type == CK_F64 ? CK_F64 : CK_F32, .parameter = 1}};
+    const ck_launch_list list = list_on_hopper(&op);
+    ck_assert_str_eq(list.kernel, of->kernel);
+    ck_assert_uint_eq(list.command_count, of->commands);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("launch lists");
@@ -137,5 +167,6 @@ Suite *test_suite(void)
     tcase_add_test(tcase, a_seed_that_equals_an_address_stays_a_seed);
     tcase_add_loop_test(tcase, hopper_never_decodes_fp4_weights_into_scratch, 0, 17);
     tcase_add_loop_test(tcase, hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch, 0, 3);
+    ADD_TABLE_TEST(tcase, hopper_holds_long_rows_across_the_grid_where_l2_cannot, long_softmaxes);
     return suite;
 }

@@ -11,6 +11,7 @@
 #define MAP_WITH(kernel, threads, runs) KERNEL_FOR(CK_ANY_TARGET, kernel, threads, CK_ROWS_SHARED, true)
 #define MAP(...) MAP_WITH(__VA_ARGS__)
 #define CLUSTER(kernel) KERNEL_FOR(CK_SM90A, kernel, CK_ROWS_THREADS, CK_NORMALIZE_CLUSTER_SHARED, true)
+#define GRID(kernel) KERNEL_FOR(CK_SM90A, kernel, CK_ROWS_THREADS, CK_ROWS_SHARED, true)
 #define KERNEL(kernel, early) KERNEL_FOR(CK_ANY_TARGET, kernel, CK_ROWS_THREADS, CK_ROWS_SHARED, early)
 
 /* Each launch says how much of the shared memory it needs. */
@@ -38,6 +39,9 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_NORM_CLUSTER] = CLUSTER(norm_cluster),
     [CK_KERNEL_SOFTMAX_CLUSTER] = CLUSTER(softmax_cluster),
     [CK_KERNEL_NORM_CLUSTER_LONG] = CLUSTER(norm_cluster_long),
+    [CK_KERNEL_NORM_GRID] = GRID(norm_grid),
+    [CK_KERNEL_SOFTMAX_GRID] = GRID(softmax_grid),
+    [CK_KERNEL_NORMALIZE_GRID_F64] = GRID(normalize_grid_f64),
     [CK_KERNEL_NORMALIZE_GENERAL] = KERNEL(normalize_general, false),
 };
 const ck_kernel_table ck_rows_table = {kernels, CK_COUNT(kernels)};

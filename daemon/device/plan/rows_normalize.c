@@ -12,6 +12,9 @@
 #define CHUNK_BYTES (44 << 10)
 /* It takes two blocks on a multiprocessor to hide the loads of a weight. */
 #define MOST_WEIGHED_SHARED (112 << 10)
+/* Of a thread, where a row's blocks are any of the grid. More would leave L1 no room for a weight. */
+#define GRID_CELLS 10
+#define GRID_BLOCKS 4  /* about so many fit on a multiprocessor */
 #define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
@@ -26,10 +29,17 @@
 #define GENERAL_CLOCKS 4000.0
 #define PACKED_CLOCKS 100.0 /* for an element */
 
+/* How the chunks of a row learn each other's moments. */
+typedef enum exchange {
+    BETWEEN_LAUNCHES,
+    IN_CLUSTER,
+    IN_GRID,
+} exchange;
+
 typedef struct grid {
     ck_rows_kernel kernel;
     int64_t blocks, shared_bytes;
-    bool has_clusters;
+    exchange exchange;
 } grid;
 
 static void price(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan, grid g)
@@ -82,7 +92,7 @@ static void cut_rows(ck_normalize_plan *plan, grid *g, int64_t runs, int team_sh
 static void launch(ck_launcher *launcher, const ck_view *const *views, ck_normalize_plan *plan, size_t size,
                    grid g)
 {
-    if (plan->chunks > 1 && !g.has_clusters) {
+    if (plan->chunks > 1 && g.exchange == BETWEEN_LAUNCHES) {
         plan->moments = launcher->scratch(launcher, g.blocks * (int64_t)sizeof(ck_moments));
         plan->measures = true;
         ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, plan, size);
@@ -90,6 +100,29 @@ static void launch(ck_launcher *launcher, const ck_view *const *views, ck_normal
     }
     ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, plan, size);
     price(launcher, views, plan, g);
+}
+
+static void launch_in_grid(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows,
+                           grid g)
+{
+    ck_normalize_grid_args args = {*rows, .row_step = 1, .turns = rows->plan.rows};
+    /* Rows that read the same copy of the weight follow each other, since all copies would crowd L2. */
+    if (rows->copy_pitch) {
+        args.row_step = CK_ROWS_RUN;
+        args.turns |= 1;
+        g.blocks = (int64_t)args.turns * rows->plan.chunks;
+    }
+    const int64_t zeros = (1 + g.blocks) * (int64_t)sizeof(ck_moments);
+    args.deferred = launcher->scratch(launcher, g.blocks * (int64_t)sizeof *args.deferred);
+    args.deferred_count = launcher->scratch(launcher, zeros);
+    args.posts = (char *)args.deferred_count + sizeof(ck_moments);
+    launcher->zero(launcher, args.deferred_count, zeros);
+    args.rows.plan.measures = true;
+    ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, &args, sizeof args);
+    args.rows.plan.measures = args.rows.prefetches = false;
+    ck_launch_rows_kernel(launcher, g.kernel, (int64_t)GRID_BLOCKS * launcher->gpu->units, g.shared_bytes,
+                          &args, sizeof args);
+    price(launcher, views, &rows->plan, g);
 }
 
 static void plan_general(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan)
@@ -227,7 +260,18 @@ static int64_t shared_bytes_of(int64_t cells)
     return CK_NORMALIZE_RESERVED + cells * CK_ROWS_THREADS * CK_ROWS_PIECE;
 }
 
-/* A row goes to a team, a block, a cluster or two launches. The last spread a few long rows the widest. */
+/*
+ * The chunks of a row that waits across the grid, or 0. That costs two more launches, which pay where a
+ * second read would miss L2. A row gets half of the device at most, so that others load while it waits.
+ */
+static int64_t chunks_in_grid(const ck_gpu *gpu, int64_t rows, int64_t runs, int cells)
+{
+    const int64_t chunks = ck_ceil_div(runs, ck_ceil_div(GRID_CELLS, cells) * CK_ROWS_THREADS);
+    const bool pays = gpu->target == CK_SM90A && rows * runs * cells * CK_ROWS_PIECE > gpu->l2_bytes;
+    return pays && chunks <= ck_min(CK_ROWS_THREADS, GRID_BLOCKS * gpu->units / 2) ? chunks : 0;
+}
+
+/* A row goes to a team, a block, a cluster, the grid or two launches, which spread few rows the widest. */
 static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
 {
     ck_normalize_plan *plan = &args->plan;
@@ -254,12 +298,19 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
         chunks *= 2;
     cut_rows(plan, &g, runs, team_shift, chunks);
     g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
+    const int64_t grid_chunks = chunks_in_grid(launcher->gpu, plan->rows, runs, cells);
+    /* With larger chunks, too few blocks of clusters fit on a multiprocessor. */
+    if (grid_chunks && (!clusters || g.shared_bytes > CK_ROWS_SHARED)) {
+        cut_rows(plan, &g, runs, team_shift, grid_chunks);
+        return (grid){type == CK_F64 ? CK_KERNEL_NORMALIZE_GRID_F64 : CK_KERNEL_NORM_GRID + softmax, g.blocks,
+                      shared_bytes_of((int64_t)plan->depth * cells), IN_GRID};
+    }
     const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;
     if (clusters && g.shared_bytes <= (weighs ? MOST_WEIGHED_SHARED : CK_NORMALIZE_CLUSTER_SHARED) &&
         !(few && plan->depth > FEW_ROWS_DEPTH))
         return (grid){weighs && row_bytes > (int64_t)chunks * CHUNK_BYTES ? CK_KERNEL_NORM_CLUSTER_LONG
                                                                           : CK_KERNEL_NORM_CLUSTER + softmax,
-                      ck_round_up(g.blocks, CK_NORMALIZE_CLUSTER), g.shared_bytes, .has_clusters = true};
+                      ck_round_up(g.blocks, CK_NORMALIZE_CLUSTER), g.shared_bytes, IN_CLUSTER};
 
     const int64_t depth = ck_ceil_div(plan->rows * runs, (int64_t)launcher->gpu->units * CK_ROWS_THREADS);
     cut_rows(plan, &g, runs, team_shift,
@@ -346,5 +397,8 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
     args.is_plain = are_alike(&args) && !args.stages_terms && align_terms(launcher, &args);
-    launch(launcher, views, &args.plan, sizeof args, g);
+    if (g.exchange == IN_GRID)
+        launch_in_grid(launcher, views, &args, g);
+    else
+        launch(launcher, views, &args.plan, sizeof args, g);
 }

@@ -192,11 +192,6 @@ struct GeneralRun {
         for (int i = 0; mask >> i & 1; i++)
             elements.store(column + i, results[i]);
     }
-
-    CK_DEVICE const ck_moments *share(ck_moments) const
-    {
-        return nullptr;
-    }
 };
 
 } // namespace ck

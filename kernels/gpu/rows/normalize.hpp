@@ -7,7 +7,6 @@
  *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
  *   negate()                changes the sign of each
  *   write(terms, change)    stores each after change(run), times the weight plus the bias if `terms`
- *   share(moments)          in a cluster, returns those of all the row's chunks. Otherwise null
  */
 #ifndef CK_GPU_ROWS_NORMALIZE_HPP
 #define CK_GPU_ROWS_NORMALIZE_HPP
@@ -34,6 +33,11 @@ struct Seat {
         const uint32_t number = joins_launches() ? plan.rows * plan.chunks - 1 - row : row;
         row = number / plan.chunks;
         chunk = number - row * plan.chunks;
+    }
+
+    CK_DEVICE Seat(const ck_normalize_plan &given, uint32_t in_row, int in_chunk)
+        : plan(given), row(in_row), chunk(in_chunk)
+    {
     }
 
     /* Over so many neighbours. Each round, of two, has shared memory of its own. */
@@ -134,14 +138,15 @@ template <class Held, bool Softmax> struct Normalizer {
         }
     }
 
-    /* From those of all the row's chunks, which each group of so many threads reads. */
-    CK_DEVICE void join_moments(const ck_moments *moments, int readers)
+    /* From those of all the row's chunks, which each group of so many threads reads by moments_of(chunk). */
+    template <class MomentsOf> CK_DEVICE void join_moments(int readers, MomentsOf moments_of)
     {
         const auto for_each = [&](auto visit) CK_LAMBDA {
             CK_NO_UNROLL
-            for (int at = thread_id() & (readers - 1); at < plan.chunks; at += readers)
-                visit(elements_in(at), static_cast<T>(moments[at].centre),
-                      static_cast<T>(moments[at].spread));
+            for (int at = thread_id() & (readers - 1); at < plan.chunks; at += readers) {
+                const auto moments = moments_of(at);
+                visit(elements_in(at), static_cast<T>(moments.centre), static_cast<T>(moments.spread));
+            }
         };
         centre = Softmax ? lowest : 0;
         for_each([&](T count, T its_centre, T) CK_LAMBDA {
@@ -185,29 +190,34 @@ template <class Held, bool Softmax> struct Normalizer {
         }
     }
 
-    /* Of a row in one chunk. */
-    CK_DEVICE void run_alone()
+    /* This comes first. From then on only the magnitude of a softmax's scale counts. */
+    CK_DEVICE void take_sign() const
     {
         if (Softmax && parameter < 0)
             held.negate();
+    }
+
+    /* Of a row in one chunk. */
+    CK_DEVICE void run_alone()
+    {
+        take_sign();
         measure();
         write();
     }
 
+    /* The same, or one of the two launches of a longer row. */
     CK_DEVICE void run()
     {
-        if (Softmax && parameter < 0)
-            held.negate();
+        take_sign();
         if (!held.seat.joins_launches())
             measure();
         if (plan.chunks > 1) {
-            const ck_moments *shared = held.share({centre, spread});
-            ck_moments *stored = shared ? nullptr : plan.moments + int64_t{held.seat.row} * plan.chunks;
+            ck_moments *const stored = plan.moments + int64_t{held.seat.row} * plan.chunks;
             if (plan.measures && held.seat.member == 0)
                 stored[held.seat.chunk] = {centre, spread};
             if (plan.measures)
                 return;
-            join_moments(shared ? shared : stored, shared ? CK_NORMALIZE_CLUSTER : CK_ROWS_THREADS);
+            join_moments(CK_ROWS_THREADS, [&](int chunk) CK_LAMBDA { return stored[chunk]; });
         }
         write();
     }

@@ -259,13 +259,19 @@ CK_DEVICE void store_run(T *first, int32_t step, uint32_t mask, const Packed<T, 
         for_each_element(first, step, mask, [&](int i, T *to) CK_LAMBDA { *to = stored[i]; });
 }
 
-/* For a block to ask the last cache for as many bytes as it reads, but further on. */
-CK_DEVICE void prefetch_ahead(const void *data, int64_t first, int64_t bytes, int64_t end)
+/* Asks the last cache for the bytes, unless they come near the end. */
+CK_DEVICE void prefetch_within(const void *data, int64_t first, int64_t bytes, int64_t end)
 {
-    const char *from = static_cast<const char *>(data) + first + CK_ROWS_AHEAD;
-    if (first + CK_ROWS_AHEAD + bytes + CK_ROWS_PIECE <= end)
+    const char *from = static_cast<const char *>(data) + first;
+    if (first + bytes + CK_ROWS_PIECE <= end)
         prefetch_range(from - reinterpret_cast<uintptr_t>(from) % CK_ROWS_PIECE,
                        (bytes + CK_ROWS_PIECE - 1) & -CK_ROWS_PIECE);
+}
+
+/* For a block to ask for as many bytes as it reads, but further on. */
+CK_DEVICE void prefetch_ahead(const void *data, int64_t first, int64_t bytes, int64_t end)
+{
+    prefetch_within(data, first + CK_ROWS_AHEAD, bytes, end);
 }
 
 /* `Value` is float, double, or int32_t for the integer types. */

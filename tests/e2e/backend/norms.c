@@ -147,6 +147,52 @@ START_TEST(long_rows_hold)
 }
 END_TEST
 
+/* Each has more bytes than Hopper's L2, where the blocks of a row then wait for each other across the grid.
+ */
+static const struct long_rows large_rows[] = {
+    {70, 460001, CKTILE_BF16}, {65, 262144, CKTILE_F32}, {257, 32001, CKTILE_F64}, {900, 9000, CKTILE_F64}};
+
+START_TEST(many_long_rows_hold)
+{
+    const struct long_rows *of = &large_rows[_i / VARIANTS];
+    const shape both = SHAPE(of->rows, of->length), last = SHAPE(of->length);
+    request asked = {_i % VARIANTS, .parameter = _i % VARIANTS == LOG_SOFTMAX ? -0.7 : 0.5};
+    if (asked.is < SOFTMAX)
+        asked.weight = array_random(of->type, last, AT(RESIDENT), NORMAL);
+    if (asked.is == LAYER)
+        asked.bias = array_random(of->type, last, AT(RESIDENT), NORMAL);
+    check_arrays(asked, array_around(of->type, both, AT(RESIDENT), 3, 2),
+                 array_new(of->type, both, AT(RESIDENT)));
+}
+END_TEST
+
+/* A row needs over a third of Hopper, so launches on several streams can keep each other's blocks out. */
+START_TEST(long_rows_keep_their_bits_on_a_crowded_device)
+{
+    enum {
+        COPIES = 8
+    };
+    const request asked = {.is = SOFTMAX};
+    array *x = array_around(CKTILE_F32, SHAPE(7, 2600001), AT(RESIDENT), 0, 1), *copies[COPIES];
+    for (int64_t i = 0; i < 100000; i++)
+        oracle_store(CKTILE_F32, x->data, i, -INFINITY);
+    const double *numbers = array_values(x).at;
+    array *alone = array_new(CKTILE_F32, x->shape, AT(RESIDENT));
+    check_arrays(asked, x, alone);
+
+    const cktile_operand *operands[COPIES];
+    cktile_request *requests[COPIES];
+    for (int i = 0; i < COPIES; i++)
+        operands[i] = operand(copies[i] = array_of(CKTILE_F32, x->shape, AT(RESIDENT), numbers));
+    for (int i = 0; i < COPIES; i++)
+        EXPECT_OK(cktile_softmax(client, operands[i], operands[i], NULL, &requests[i]));
+    for (int i = 0; i < COPIES; i++) {
+        EXPECT_OK(cktile_wait(requests[i]));
+        expect_same_bits(copies[i], alone);
+    }
+}
+END_TEST
+
 /* A GPU starts its runs where the source or the target is aligned, and shifts what it reads of the others. */
 START_TEST(each_operand_may_have_its_own_alignment)
 {
@@ -332,6 +378,11 @@ void add_norms(Suite *suite)
     tcase_add_loop_test(tcase, masks_and_non_finite_rows_are_as_in_pytorch, 0, 3);
     tcase_add_test(tcase, bad_norms_are_refused);
     ADD_TABLE_TEST(session_case(suite, "long-norms"), long_rows_hold, long_rows);
+    if (test_large()) {
+        tcase = session_case(suite, "large-norms");
+        tcase_add_loop_test(tcase, many_long_rows_hold, 0, COUNT_OF(large_rows) * VARIANTS);
+        tcase_add_test(tcase, long_rows_keep_their_bits_on_a_crowded_device);
+    }
 
     tcase = session_case(suite, "many-norms");
     ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);

@@ -1,0 +1,357 @@
+/* A chunk of a row of a strided view, which waits in shared memory between the passes of normalize.hpp. */
+#ifndef CK_GPU_ROWS_STAGED_ROW_HPP
+#define CK_GPU_ROWS_STAGED_ROW_HPP
+
+#include "kernels/gpu/rows/cells.hpp"
+#include "kernels/gpu/rows/image.hpp"
+#include "kernels/gpu/rows/normalize.hpp"
+
+namespace ck
+{
+
+/* Without `Dense`, rows may start and end inside a run, and operands may have any strides. The weight and
+ * bias of a long row come from L2, so a thread asks for `TermBytes` of each at once. */
+template <class T, bool Dense, int TermBytes = 0> struct Staged {
+    using Value = T;
+    using Own = Cells<CK_ROWS_THREADS>;
+    static constexpr bool dense = Dense;
+    static constexpr int most_cells = cells_of_run(sizeof(T));
+
+    const ck_normalize_args &args;
+    const Seat seat;
+    const Own cells = Own::after(CK_NORMALIZE_RESERVED);
+    int64_t origins[CK_NORMALIZE_ROLES] = {};
+    int lead = 0, begin = 0, end = INT32_MIN; /* the last two are columns */
+    int runs = 0;                             /* of this thread */
+
+    CK_DEVICE Staged(const ck_normalize_args &given, Seat taken, bool has_terms) : args(given), seat(taken)
+    {
+        const int roles = has_terms ? CK_NORMALIZE_ROLES : CK_NORMALIZE_WEIGHT;
+        CK_UNROLL
+        for (int role = 0; role < roles; role++)
+            origins[role] = args.operands[role].offset +
+                            int64_t{static_cast<int32_t>(seat.row)} * args.operands[role].strides[1];
+        if (args.rank > 2) {
+            WalkIndex index;
+            index.set<1>(args.walk, args.rank, seat.row);
+            CK_UNROLL
+            for (int role = 0; role < roles; role++)
+                origins[role] = args.operands[role].offset + index.offset<1>(args.operands[role], args.rank);
+        }
+        if (!Dense && args.leader >= 0)
+            lead = args.leader == CK_NORMALIZE_SOURCE ? misalignment_of(CK_NORMALIZE_SOURCE)
+                                                      : misalignment_of(CK_NORMALIZE_TARGET);
+        begin = seat.start_of(seat.chunk) + seat.member * run_length - lead;
+        if (seat.row < args.plan.rows)
+            end = minimum(seat.start_of(seat.chunk + 1) - lead, args.plan.length);
+        if (begin < end)
+            runs = ((end - begin - 1) >> args.plan.team_shift) / run_length + 1;
+    }
+
+    /* Of the row, in elements. */
+    CK_DEVICE int misalignment_of(int role) const
+    {
+        const uint32_t shift = args.operands[role].size / 4 + 1;
+        const uint32_t address = reinterpret_cast<uintptr_t>(args.operands[role].data);
+        return ((address >> shift) + static_cast<uint32_t>(origins[role])) & ((CK_ROWS_PIECE >> shift) - 1);
+    }
+
+    CK_DEVICE bool has(int role) const
+    {
+        return args.operands[role].dtype != CK_NONE;
+    }
+
+    CK_DEVICE int64_t offset_of(int role, int column) const
+    {
+        return origins[role] + (Dense ? column : int64_t{column} * args.operands[role].step);
+    }
+
+    /* The source's cells come first, then the weight's and the bias's, which have room for any type. */
+    CK_DEVICE Own cells_of(int role) const
+    {
+        return role == CK_NORMALIZE_SOURCE ? cells : cells.from((role - 1) * args.plan.depth * most_cells);
+    }
+
+    /* Calls visit(k, column, mask) for each run k of this thread. */
+    template <class Visit> CK_DEVICE void for_each_run(Visit visit) const
+    {
+        CK_NO_UNROLL
+        for (int k = 0, column = begin; column < end; k++, column += seat.team * run_length)
+            visit(k, column, Dense ? whole_run : seat.mask_at(column));
+    }
+
+    /* A run of f64 has four pieces. So that neighbours touch neighbours, a dense team deals them out in turn.
+     */
+    CK_DEVICE bool deals_pieces() const
+    {
+        return is_wide<T> && args.is_dense && args.is_plain;
+    }
+
+    template <class Bits> CK_DEVICE Pieces<Bits> pieces_at(Bits *row, int column) const
+    {
+        constexpr int length = CK_ROWS_PIECE / sizeof(Bits);
+        if (!deals_pieces())
+            return {row + column, length};
+        const int first = column - seat.member * run_length;
+        return {row + first + seat.member * length, minimum(seat.team, (end - first) / run_length) * length};
+    }
+
+    CK_DEVICE void stage(int role) const
+    {
+        const ck_rows_operand &operand = args.operands[role];
+        const auto stage_as = [&](auto bits) CK_LAMBDA {
+            using Bits = decltype(bits);
+            const Bits *data = static_cast<const Bits *>(operand.data);
+            const bool aligned = operand.step == 1 && is_aligned(data + offset_of(role, begin));
+            const int64_t row = origins[role];
+            const bool inner = aligned && row - run_length >= operand.begin &&
+                               row + args.plan.length + run_length <= operand.end;
+            if (Dense || deals_pieces() || inner) {
+                const Bits *const first = data + row;
+                Own to = cells_of(role);
+                CK_NO_UNROLL
+                for (int column = begin; column < end;
+                     column += seat.team * run_length, to = to.template of_run<Bits>(1)) {
+                    const Pieces<const Bits> run = pieces_at(first, column);
+                    to.stage(run.first, run.pitch);
+                }
+                return;
+            }
+            for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
+                const Own to = cells_of(role).template of_run<Bits>(k);
+                const int64_t offset = offset_of(role, column);
+                if (aligned && mask == whole_run)
+                    to.stage(data + offset);
+                else
+                    to.put(load_run<Bits>(operand, offset, mask));
+            });
+        };
+        if constexpr (is_wide<T>)
+            stage_as(uint64_t{});
+        else if (operand.dtype == CK_F32)
+            stage_as(uint32_t{});
+        else
+            stage_as(uint16_t{});
+    }
+
+    template <class Tag> CK_DEVICE RunOf<T> staged(Tag tag, int role, int k) const
+    {
+        return widen<T>(tag,
+                        cells_of(role).template of_run<typename Tag::Bits>(k).template get<StoredRun<Tag>>());
+    }
+
+    template <class Visit> CK_DEVICE void with_source_type(Visit visit) const
+    {
+        with_float_type<T>(args.operands[CK_NORMALIZE_SOURCE].dtype, visit);
+    }
+
+    /* Calls visit(cells) for each run of the source. */
+    template <class Bits, class Visit> CK_DEVICE void for_each_held(Visit visit) const
+    {
+        Own at = cells;
+        CK_NO_UNROLL
+        for (int left = runs; left > 0; left--, at = at.template of_run<Bits>(1))
+            visit(at);
+    }
+
+    template <class Visit> CK_DEVICE void for_each(Visit visit) const
+    {
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Tag = decltype(tag);
+            for_each_held<typename Tag::Bits>(
+                [&](Own at) CK_LAMBDA { visit(widen<T>(tag, at.template get<StoredRun<Tag>>())); });
+        });
+    }
+
+    CK_DEVICE void negate() const
+    {
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            using Run = Packed<Bits, run_length>;
+            for_each_held<Bits>([&](Own at) CK_LAMBDA {
+                Run run = at.template get<Run>();
+                CK_UNROLL
+                for (auto &word : run.words)
+                    word ^= sizeof(Bits) == 2 ? 0x80008000 : typename Run::Word{1} << (8 * sizeof word - 1);
+                at.put(run);
+            });
+        });
+    }
+
+    CK_DEVICE T fill([[maybe_unused]] T value) const
+    {
+        const int last = begin + (runs - 1) * seat.team * run_length;
+        if (Dense || runs <= 0 || (begin >= 0 && last + run_length <= args.plan.length))
+            return 0;
+        const int before = maximum(-begin, 0), after = maximum(last + run_length - args.plan.length, 0);
+        T error = 0;
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            const auto stored = narrow(tag, RunOf<T>{{value}});
+            error = widen<T>(tag, stored)[0] - value;
+            using Run = Packed<Bits, run_length>;
+            const Own last_cells = cells.template of_run<Bits>(runs - 1);
+            if (before > 0)
+                cells.put(spliced(repeated(stored[0]), before, cells.template get<Run>()));
+            if (after > 0)
+                last_cells.put(
+                    spliced(last_cells.template get<Run>(), run_length - after, repeated(stored[0])));
+        });
+        return error * error * static_cast<T>(before + after);
+    }
+
+    CK_DEVICE RunOf<T> read(int role, int k, int column, uint32_t mask) const
+    {
+        const ck_rows_operand &operand = args.operands[role];
+        RunOf<T> run;
+        with_float_type<T>(operand.dtype, [&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            if (role == CK_NORMALIZE_SOURCE || (Dense && args.stages_terms))
+                run = staged(tag, role, k);
+            else
+                run = widen<T>(tag, Dense ? load_whole<Bits>(operand, offset_of(role, column))
+                                          : load_run<Bits>(operand, offset_of(role, column), mask));
+        });
+        return run;
+    }
+
+    /* Where this block's rows begin in the target, if that is packed. */
+    CK_DEVICE char *first_result() const
+    {
+        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
+        const int64_t first = target.offset + int64_t{block_id()} * (block_rows() * args.plan.length);
+        return static_cast<char *>(target.data) + first * target.size;
+    }
+
+    CK_DEVICE int image_head() const
+    {
+        return reinterpret_cast<uintptr_t>(first_result()) % CK_ROWS_PIECE;
+    }
+
+    CK_DEVICE int block_rows() const
+    {
+        return CK_ROWS_THREADS >> args.plan.team_shift;
+    }
+
+    CK_DEVICE void store_image() const
+    {
+        const uint32_t rows = minimum<uint32_t>(args.plan.rows - block_id() * block_rows(), block_rows());
+        const int bytes = rows * args.plan.length * args.operands[CK_NORMALIZE_TARGET].size;
+        barrier();
+        Image{shared_memory() + args.image, image_head(), bytes}.store_to(first_result());
+    }
+
+    /* The usual case chooses its types and accesses once, and not for each run. */
+    template <bool Weighs, bool Adds, class Tag, class Change>
+    CK_DEVICE void write_plain(Tag tag, char *row, Change change) const
+    {
+        using Bits = typename Tag::Bits;
+        const auto row_of = [&](int role) CK_LAMBDA {
+            return static_cast<const Bits *>(args.operands[role].data) + origins[role] +
+                   lead * args.copy_pitch;
+        };
+        const Bits *const weight = row_of(CK_NORMALIZE_WEIGHT), *const bias = row_of(CK_NORMALIZE_BIAS);
+        const auto write_run = [&](Own at, int column, const StoredRun<Tag> &weights,
+                                   const StoredRun<Tag> &biases) CK_LAMBDA {
+            RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
+            change(run);
+            if (Weighs)
+                apply_terms(
+                    run, [](int role) CK_LAMBDA { return role == CK_NORMALIZE_WEIGHT || Adds; },
+                    [&](int role)
+                        CK_LAMBDA { return widen<T>(tag, role == CK_NORMALIZE_WEIGHT ? weights : biases); });
+            const Pieces<Bits> to = pieces_at(reinterpret_cast<Bits *>(row), column);
+            const StoredRun<Tag> stored = narrow(tag, run);
+            if (Dense || (column >= 0 && column + run_length <= args.plan.length))
+                to.store(stored);
+            else
+                for_each_element(to.first, 1, seat.mask_at(column),
+                                 [&](int i, Bits *each) CK_LAMBDA { *each = stored[i]; });
+        };
+        constexpr int batch = Weighs && TermBytes ? TermBytes / sizeof(StoredRun<Tag>) : 1;
+        const int leap = seat.team * run_length;
+        Own at = cells;
+        CK_NO_UNROLL
+        for (int left = runs, column = begin; left > 0;
+             left -= batch, column += batch * leap, at = at.template of_run<Bits>(batch)) {
+            StoredRun<Tag> weights[batch] = {}, biases[batch] = {};
+            CK_UNROLL
+            for (int k = 0; k < batch; k++) {
+                if (Weighs && k < left)
+                    weights[k] = pieces_at(weight, column + k * leap).load();
+                if (Adds && k < left)
+                    biases[k] = pieces_at(bias, column + k * leap).load();
+            }
+            CK_UNROLL
+            for (int k = 0; k < batch; k++)
+                if (k < left)
+                    write_run(at.template of_run<Bits>(k), column + k * leap, weights[k], biases[k]);
+        }
+    }
+
+    template <class Change> CK_DEVICE void write_any(bool terms, char *row, Change change) const
+    {
+        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
+        for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
+            RunOf<T> run = read(CK_NORMALIZE_SOURCE, k, column, mask);
+            change(run);
+            if (terms)
+                apply_terms(
+                    run, [&](int role) CK_LAMBDA { return has(role); },
+                    [&](int role) CK_LAMBDA { return read(role, k, column, mask); });
+            with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
+                auto *const first = reinterpret_cast<typename decltype(tag)::Bits *>(row);
+                if constexpr (Dense)
+                    store_packed(first + column, 1, run_length, true, narrow(tag, run));
+                else
+                    store_run(first + int64_t{column} * target.step, target.step, mask, narrow(tag, run));
+            });
+        });
+    }
+
+    template <class Change> CK_DEVICE void write(bool terms, Change change) const
+    {
+        const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
+        const bool collects = !TermBytes && args.image;
+        char *row = static_cast<char *>(target.data) + origins[CK_NORMALIZE_TARGET] * target.size;
+        if (collects)
+            row = shared_memory() + args.image + image_head() +
+                  (thread_id() >> args.plan.team_shift) * args.plan.length * target.size;
+        if (args.is_plain)
+            with_source_type([&](auto tag) CK_LAMBDA {
+                if (terms && has(CK_NORMALIZE_BIAS))
+                    write_plain<true, true>(tag, row, change);
+                else if (terms && has(CK_NORMALIZE_WEIGHT))
+                    write_plain<true, false>(tag, row, change);
+                else
+                    write_plain<false, false>(tag, row, change);
+            });
+        else
+            write_any(terms, row, change);
+        if (collects)
+            store_image();
+    }
+
+    /* In a model they come from memory, and in a short launch the wait for that would show. */
+    CK_DEVICE void prefetch_term(int role) const
+    {
+        const ck_rows_operand &operand = args.operands[role];
+        for_each_run([&](int, int column, uint32_t) CK_LAMBDA {
+            prefetch_line(static_cast<const char *>(operand.data) + offset_of(role, column) * operand.size);
+        });
+    }
+
+    /* A team sums or it waits, so its own loads would leave the memory idle for part of the time. */
+    CK_DEVICE void prefetch_source() const
+    {
+        const ck_rows_operand &source = args.operands[CK_NORMALIZE_SOURCE];
+        const int size = source.size;
+        if (end > begin)
+            prefetch_ahead(source.data, offset_of(CK_NORMALIZE_SOURCE, begin) * size,
+                           (end - begin + (block_rows() - 1) * args.plan.length) * size, source.end * size);
+    }
+};
+
+} // namespace ck
+
+#endif
