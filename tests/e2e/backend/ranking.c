@@ -297,9 +297,10 @@ END_TEST
 
 START_TEST(vectors_need_not_be_multiples_of_16_bytes)
 {
+    const int64_t least = enough_units() * 256;
     const search_case unaligned[] = {
-        {2, sized(50001, 2101), 132, 3, CKTILE_F16, CKTILE_F16, false, false},
-        {17, sized(50001, 2301), 10, 1, CKTILE_BF16, CKTILE_BF16, false, true},
+        {2, least + 53, 132, 3, CKTILE_F16, CKTILE_F16, false, false},
+        {17, least + 253, 10, 1, CKTILE_BF16, CKTILE_BF16, false, true},
     };
     expect_gpu_kernel(check_search(unaligned[_i], RESIDENT_PACKED, SMALL_INTEGERS),
                       _i ? "search_bf16" : "search_few_f16");
