@@ -297,7 +297,7 @@ END_TEST
 
 START_TEST(vectors_need_not_be_multiples_of_16_bytes)
 {
-    const int64_t least = enough_units() * 256;
+    const int64_t least = ck_max(enough_units() * 256, sized(50000, 2048));
     const search_case unaligned[] = {
         {2, least + 53, 132, 3, CKTILE_F16, CKTILE_F16, false, false},
         {17, least + 253, 10, 1, CKTILE_BF16, CKTILE_BF16, false, true},
