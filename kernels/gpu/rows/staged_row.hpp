@@ -9,8 +9,11 @@
 namespace ck
 {
 
-/* Without `Dense`, rows may start and end inside a run, and operands may have any strides. The weight and
- * bias of a long row come from L2, so a thread asks for `TermBytes` of each at once. */
+/*
+ * Without `Dense`, rows may start and end inside a run, and operands may have any strides. The weight and
+ * bias of a long row come from L2, so a thread asks for `TermBytes` of each at once. It is 0 in the kernels
+ * that also take short rows, and only those can collect results in an image.
+ */
 template <class T, bool Dense, int TermBytes = 0> struct Staged {
     using Value = T;
     using Own = Cells<CK_ROWS_THREADS>;
