@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "kernels/tile/portable.h"
 #include "tests/e2e/backend/cases.h"
 #include "tests/e2e/backend/rows.h"
 #include "tests/e2e/forms.h"
