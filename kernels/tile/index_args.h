@@ -19,10 +19,10 @@ typedef struct ck_indexed_run_args {
     int64_t index_strides[CK_WALK_RANK];
     int64_t spread;                 /* between the runs of a thread, in the units of `runs.columns` */
     int64_t pitch, length;          /* of the indexed side, along the axis */
+    int64_t source_end;             /* in bytes, for ragged rows */
     uint64_t *bad_indices;          /* may be NULL */
     uint32_t on_axis[CK_WALK_RANK]; /* 1 for the dimension of the walk that is the axis, else 0 */
     bool scatters;
-    bool realigns; /* runs of bytes begin where the target is aligned, so a row's first may be short too */
     /* Where a run is not written if its index comes again: the indices along the axis, and their stride. */
     uint32_t rivals;
     int64_t rival_stride;

@@ -14,16 +14,17 @@
 #define WAVE_LOOKS (1 << 23)
 /* A row's threads take at least so many runs that are neighbours, where it has them. */
 #define LEAST_SPREAD 4
-#define LEAST_REALIGNED_BYTES 128 /* of a row */
+#define SECTOR_RUNS 2 /* and a multiple of these */
 /* The places of a huge target are claimed in turns, which each look at every index. */
 #define MOST_TURNS 64
 /* Of a thread, for an item of a walk or an index, and for each later index that it looks at. */
 #define ITEM_CLOCKS 2500.0
-#define RAGGED_CLOCKS 25000.0 /* for rows that move byte by byte */
+#define RAGGED_CLOCKS 8000.0
 #define RIVAL_CLOCKS 60.0
 
 enum {
     ROWS,
+    RAGGED_ROWS,
     CAST_ROWS,
     FP4_ROWS,
     ELEMENTS,
@@ -33,6 +34,7 @@ enum {
 
 static const ck_kernel kernels[] = {
     [ROWS] = CK_INDEX_KERNEL(index_rows, 0, true),
+    [RAGGED_ROWS] = CK_INDEX_KERNEL(index_ragged_rows, 0, true),
     [CAST_ROWS] = CK_INDEX_KERNEL(index_cast_rows, 0, true),
     [FP4_ROWS] = CK_INDEX_KERNEL(index_fp4_rows, 0, true),
     [ELEMENTS] = CK_INDEX_KERNEL(index_elements, 0, true),
@@ -175,6 +177,18 @@ static bool codes_suit_runs(const job *j, const walk_dim *dims, int rank)
     return suit;
 }
 
+/* In bytes, of both ends of each row on one side, and CK_RUN_BYTES at most. */
+static int64_t alignment_of(const job *j, const ck_view *side, const walk_dim *dims, int rank)
+{
+    const bool is_target = side == &j->op.target;
+    int64_t ends = side->desc.offset | dims->length;
+    ends |= is_target == j->scatters ? side->desc.strides[j->op.axis] : 0;
+    for (int d = 1; d < rank; d++)
+        ends |= is_target ? dims[d].dst_stride : dims[d].src_stride;
+    return 1 << __builtin_ctzll((uintptr_t)side->data | (uint64_t)(ends * ck_dtype_bytes(side->dtype, 1)) |
+                                CK_RUN_BYTES);
+}
+
 static int choose_kernel(const job *j, const walk_dim *dims, int rank)
 {
     const ck_dtype from = j->op.source.dtype, to = j->op.target.dtype;
@@ -185,7 +199,10 @@ static int choose_kernel(const job *j, const walk_dim *dims, int rank)
     if (ck_is_fp4(from))
         return rows && codes_suit_runs(j, dims, rank) ? FP4_ROWS : GENERAL;
     if (rows && from == to)
-        return ROWS;
+        return ck_min(alignment_of(j, &j->op.source, dims, rank),
+                      alignment_of(j, &j->op.target, dims, rank)) < CK_RUN_BYTES
+                   ? RAGGED_ROWS
+                   : ROWS;
     return rows && from != CK_F64 && from != CK_I32 ? CAST_ROWS : ELEMENTS;
 }
 
@@ -198,17 +215,6 @@ static ck_walk_side side_of(const ck_view *view, int64_t unit)
     return side;
 }
 
-static bool is_worth_realigning(const ck_view *target, int64_t row_bytes)
-{
-    const ck_desc *desc = &target->desc;
-    int64_t starts = desc->offset;
-    for (int d = 0; d < desc->rank; d++)
-        starts |= desc->strides[d] == 1 ? 0 : desc->strides[d];
-    return row_bytes >= LEAST_REALIGNED_BYTES &&
-           ((uintptr_t)target->data | (uint64_t)(starts * ck_dtype_bytes(target->dtype, 1))) % CK_RUN_BYTES !=
-               0;
-}
-
 /* Returns the kernel that takes these arguments, or GENERAL where there is none. */
 static int make_walk(const job *j, ck_indexed_run_args *args)
 {
@@ -216,21 +222,26 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
     const int rank = find_dims(j, dims), kernel = choose_kernel(j, dims, rank);
     if (kernel == GENERAL)
         return GENERAL;
-    const int64_t unit = kernel == ROWS ? ck_dtype_bytes(j->op.source.dtype, 1) : 1;
-    const int64_t run = kernel == ROWS ? CK_RUN_BYTES : kernel == ELEMENTS ? 1 : CK_CAST_RUN;
-    const bool realigns = kernel == ROWS && is_worth_realigning(&j->op.target, dims->length * unit);
-    const int64_t runs = ck_ceil_div(dims->length * unit + (realigns ? run - 1 : 0), run),
-                  depth = kernel == ROWS || kernel == FP4_ROWS ? CK_INDEX_DEPTH : 1;
-    const int64_t threads = ck_min(runs, ck_round_up(ck_ceil_div(runs, depth), LEAST_SPREAD));
+    const bool moves_bytes = kernel == ROWS || kernel == RAGGED_ROWS;
+    const int64_t unit = moves_bytes ? ck_dtype_bytes(j->op.source.dtype, 1) : 1;
+    const int64_t run = moves_bytes ? CK_RUN_BYTES : kernel == ELEMENTS ? 1 : CK_CAST_RUN;
+    /* Runs of bytes begin where the target is aligned, which may be so far before a row. */
+    const int64_t lead = moves_bytes ? run - alignment_of(j, &j->op.target, dims, rank) : 0;
+    const int64_t runs = ck_ceil_div(lead + dims->length * unit, run),
+                  depth = moves_bytes || kernel == FP4_ROWS ? CK_INDEX_DEPTH : 1;
+    const int64_t threads =
+        ck_min(runs, ck_max(ck_round_up(ck_ceil_div(runs, depth), SECTOR_RUNS), LEAST_SPREAD));
+    int64_t source_begin = 0, source_end = 0;
+    ck_desc_extent(&j->op.source.desc, &source_begin, &source_end);
     *args = (ck_indexed_run_args){
         .runs = {side_of(&j->op.source, unit), side_of(&j->op.target, unit), .columns = dims->length * unit},
         .indices = ck_first_element(&j->op.indices),
         .spread = threads * run,
         .pitch = indexed_side(j)->strides[j->op.axis] * unit,
         .length = indexed_side(j)->lengths[j->op.axis],
+        .source_end = source_end * unit,
         .bad_indices = j->op.bad_indices,
-        .scatters = j->scatters,
-        .realigns = realigns};
+        .scatters = j->scatters};
     int64_t items = 1;
     for (int d = 0; d < rank; d++) {
         const int64_t length = d == 0 ? threads : dims[d].length;
@@ -292,9 +303,7 @@ void ck_plan_indexing(ck_launcher *launcher, const ck_indexing *indexing, bool s
     }
     launcher->launch(launcher, &kernels[kernel], ck_ceil_div(args.runs.walk.items, CK_INDEX_THREADS), &args,
                      sizeof args);
-    const bool ragged =
-        kernel == ROWS &&
-        (args.runs.columns | args.runs.src.offset | args.runs.dst.offset | args.pitch) % CK_RUN_BYTES != 0;
     ck_price_items(launcher, args.runs.walk.items, 1,
-                   (ragged ? RAGGED_CLOCKS : ITEM_CLOCKS) + (double)args.rivals * RIVAL_CLOCKS);
+                   (kernel == RAGGED_ROWS ? RAGGED_CLOCKS : ITEM_CLOCKS) +
+                       (double)args.rivals * RIVAL_CLOCKS);
 }

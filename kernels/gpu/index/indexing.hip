@@ -1,6 +1,7 @@
 /* Gathers and scatters. One kernel does both, since they differ only in the side that an index moves. */
 #include "kernels/gpu/convert/indices.hpp"
 #include "kernels/gpu/convert/values.hpp"
+#include "kernels/gpu/index/ragged_runs.hpp"
 #include "kernels/tile/index_args.h"
 #include "kernels/tile/indexing.h"
 
@@ -15,47 +16,19 @@ CK_DEVICE void count_bad(uint64_t *bad_indices)
 
 /* ---- Affine views. A job reads and writes a run; what it has not read is zeros. ---- */
 
+/* Of rows whose ends are aligned on both sides. */
 struct Bytes {
     static constexpr int length = CK_RUN_BYTES;
-    using Value = Packed<uint8_t, length>;
-    using Words = Packed<uint32_t, length / 4>;
+    using Value = Vec<uint32_t, length / 4>;
 
-    static CK_DEVICE bool is_in_words(const void *address, int count)
-    {
-        return (reinterpret_cast<uintptr_t>(address) | count) % 4 == 0;
-    }
-
-    /* A whole run that starts within a word is shifted into place. Nothing after it is read. */
     static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
     {
-        const uint8_t *from = static_cast<const uint8_t *>(args.src.data) + run.src;
-        const int skew = reinterpret_cast<uintptr_t>(from) % 4;
-        if (is_in_words(from, run.count))
-            return bit_cast<Value>(load_packed<uint32_t, length / 4>(reinterpret_cast<const uint32_t *>(from),
-                                                                     1, run.count / 4, false));
-        if (run.count < length)
-            return load_packed<uint8_t, length>(from, 1, run.count, false);
-        uint32_t words[length / 4 + 1];
-        CK_UNROLL
-        for (int i = 0; i < length / 4; i++)
-            words[i] = load<uint32_t>(from - skew + 4 * i);
-        const uint8_t *rest = from - skew + length;
-        words[length / 4] =
-            (skew & 2 ? load<uint16_t>(rest) : 0) | (skew & 1 ? rest[skew - 1] << 8 * (skew - 1) : 0);
-        Value value;
-        CK_UNROLL
-        for (int i = 0; i < length / 4; i++)
-            value.words[i] = (uint64_t{words[i + 1]} << 32 | words[i]) >> 8 * skew;
-        return value;
+        return load<Value>(static_cast<const char *>(args.src.data) + run.src);
     }
 
     static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &value)
     {
-        uint8_t *to = static_cast<uint8_t *>(args.dst.data) + run.dst;
-        if (is_in_words(to, run.count))
-            store_packed(reinterpret_cast<uint32_t *>(to), 1, run.count / 4, false, bit_cast<Words>(value));
-        else
-            store_packed(to, 1, run.count, false, value);
+        store(static_cast<char *>(args.dst.data) + run.dst, value);
     }
 };
 
@@ -145,7 +118,38 @@ CK_DEVICE bool comes_again(const int32_t *index, int64_t stride, uint32_t first,
     return again;
 }
 
-/* A thread has one index, and reads all of its runs before it writes them. */
+/* A thread reads all of its runs before it writes them. The offsets are those of its first. */
+template <class Job, int Depth>
+CK_DEVICE void copy_runs(const ck_indexed_run_args &args, int64_t src, int64_t dst, int64_t column,
+                         bool reads)
+{
+    if constexpr (std::is_same_v<Job, RaggedRuns>) {
+        const RaggedRuns runs(static_cast<char *>(args.runs.dst.data) + (dst - column),
+                              static_cast<const char *>(args.runs.src.data) + (src - column),
+                              args.runs.columns, column, args.spread);
+        if (reads && src - column + args.runs.columns + Job::length > args.source_end)
+            runs.copy_bytewise(Depth);
+        else
+            runs.copy<Depth>(reads);
+    } else {
+        Run runs[Depth];
+        typename Job::Value values[Depth] = {};
+        CK_UNROLL
+        for (int i = 0; i < Depth; i++) {
+            const int64_t start = i * args.spread,
+                          count = ck_min(Job::length, args.runs.columns - column - start);
+            runs[i] = {src + start, dst + start, static_cast<int>(ck_max(0, count)), false};
+            if (reads && runs[i].count > 0)
+                values[i] = Job::read(args.runs, runs[i]);
+        }
+        CK_UNROLL
+        for (int i = 0; i < Depth; i++)
+            if (runs[i].count > 0)
+                Job::write(args.runs, runs[i], values[i]);
+    }
+}
+
+/* A thread has one index. */
 template <class Job, int Depth> CK_DEVICE void move_runs(const ck_indexed_run_args &args)
 {
     const uint32_t item = block_id() * CK_INDEX_THREADS + thread_id();
@@ -167,27 +171,12 @@ template <class Job, int Depth> CK_DEVICE void move_runs(const ck_indexed_run_ar
     const bool inside = ck_index_is_inside(*index, args.length);
     const int64_t shift = inside ? *index * args.pitch : 0, column = int64_t{spot.index[0]} * Job::length;
     const int64_t src = spot.src + (args.scatters ? 0 : shift), dst = spot.dst + (args.scatters ? shift : 0);
-    const int lead =
-        args.realigns ? (reinterpret_cast<uintptr_t>(args.runs.dst.data) + dst) % CK_RUN_BYTES : 0;
     if (!inside && counts)
         count_bad(args.bad_indices);
     if ((args.scatters && !inside) ||
         (args.rivals > 1 && comes_again(index, args.rival_stride, 1, 1, args.rivals - 1 - position)))
         return;
-    Run runs[Depth];
-    typename Job::Value values[Depth] = {};
-    CK_UNROLL
-    for (int i = 0; i < Depth; i++) {
-        const int64_t start = i * args.spread - lead, begin = ck_max(start, -column),
-                      end = ck_min(start + Job::length, args.runs.columns - column);
-        runs[i] = {src + begin, dst + begin, static_cast<int>(ck_max(0, end - begin)), false};
-        if (inside && runs[i].count > 0)
-            values[i] = Job::read(args.runs, runs[i]);
-    }
-    CK_UNROLL
-    for (int i = 0; i < Depth; i++)
-        if (runs[i].count > 0)
-            Job::write(args.runs, runs[i], values[i]);
+    copy_runs<Job, Depth>(args, src, dst, column, inside);
 }
 
 /* ---- Any views ---- */
@@ -280,6 +269,11 @@ CK_DEVICE void claim(const ck_claim_args &args, int64_t item)
 CK_KERNEL(ck_index_rows, CK_INDEX_THREADS, ck_indexed_run_args)
 {
     ck::move_runs<ck::Bytes, CK_INDEX_DEPTH>(args);
+}
+
+CK_KERNEL(ck_index_ragged_rows, CK_INDEX_THREADS, ck_indexed_run_args)
+{
+    ck::move_runs<ck::RaggedRuns, CK_INDEX_DEPTH>(args);
 }
 
 CK_KERNEL(ck_index_cast_rows, CK_INDEX_THREADS, ck_indexed_run_args)
