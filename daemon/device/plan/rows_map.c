@@ -383,19 +383,35 @@ static bool is_worth_prefetching(const ck_map_operand *input)
     return !input->guards && input->offset.leap != 0 && input->offset.steps[0] <= 1;
 }
 
+/* Whether it seems to be an earlier input in another order, as where RoPE swaps halves. It is only a guess.
+ */
+static bool reorders_another(const ck_map_args *args, const ck_map_operand *input)
+{
+    for (const ck_map_operand *other = args->inputs; other < input; other++)
+        if (other->size == input->size && other->span == input->span &&
+            other->offset.leap == input->offset.leap &&
+            memcmp(other->offset.factors, input->offset.factors, sizeof input->offset.factors) != 0)
+            return true;
+    return false;
+}
+
+/* A request for a line costs the cache as much as a load, so what two inputs read is asked for once. */
 static void plan_prefetching(ck_map_args *args, instance in)
 {
     const bool pays = !args->is_short && args->rank <= CK_MAP_FIRST_DIMS &&
                       (args->deal.height_shift == 0 || in.kernel == CK_KERNEL_MAP_F32_STAGED);
-    int64_t widest = 2;
+    int64_t widest = 2, ahead = CK_MAP_AHEAD;
     args->prefetched = 0;
     for (int i = 0; i < args->input_count && pays; i++) {
         if (!is_worth_prefetching(&args->inputs[i]))
             continue;
-        args->prefetched |= 1 << i;
+        if (reorders_another(args, &args->inputs[i]))
+            ahead = 2L * CK_MAP_AHEAD;
+        else
+            args->prefetched |= 1 << i;
         widest = ck_max(widest, args->inputs[i].size);
     }
-    args->leaps_ahead = (uint32_t)(CK_MAP_AHEAD / (widest * in.runs * args->deal.leap) * in.runs);
+    args->leaps_ahead = (uint32_t)(ahead / (widest * in.runs * args->deal.leap) * in.runs);
     /* A thread's own runs are worth it only where it loads them one input at a time. */
     args->prefetched &= args->leaps_ahead ? ~0U : args->shifted;
 }

@@ -5,7 +5,7 @@
 
 /* With longer rows, a tile is as fast for a transposed input, and shifted loads for one with gaps. */
 #define LONGEST_TRANSPOSED_ROW 63
-#define LONGEST_GAPPED_ROW 128
+#define LONGEST_GAPPED_ROW 256
 
 /* One that is transposed, or else has 16 bits, and gaps between rows that end inside runs. */
 bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
