@@ -225,10 +225,11 @@ typedef struct ck_reduction_args {
     bool is_short, is_dense;
     bool across; /* runs lie along the first kept dimension, and not along the first summed one */
     int32_t summed_end, kept_end, team_shift, rounds;
-    uint32_t length; /* the elements that an output sums, unless the source is strided */
+    uint32_t length;  /* the elements that an output sums, unless the source is strided */
+    uint32_t divisor; /* of a mean of splits' sums. Otherwise 0, and the elements are counted */
     uint32_t kept_items, summed_items, split_items, kept_blocks;
-    ck_partial *partials; /* if not NULL, the target numbers these, which lie split after split */
-    int64_t outputs;
+    ck_partial *partials;    /* if not NULL, the target numbers these */
+    int64_t outputs;         /* from a split's results to the next's */
     uint32_t block_elements; /* unless 0, each block reads the next so many of a packed source */
     ck_rows_walk walk;
     ck_rows_operand source, target;

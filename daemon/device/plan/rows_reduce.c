@@ -23,6 +23,8 @@
 /* Blocks that do not all fit at once fill the device so many times, so that a thin last fill counts little.
  */
 #define LEAST_FILLS 4
+#define EVEN_FILLS 3
+#define LONG_ITEMS 32
 /* Keeps the counts of a split within 32 bits. */
 #define MOST_ITEMS (INT64_C(1) << 28)
 /* Of a thread: for a run, and for its part in a result. */
@@ -77,6 +79,9 @@ static grid choose_grid(const ck_launcher *launcher, extent e, int64_t split_byt
     g.kept_blocks = blocks_for(e, g.team_shift);
     g.splits = ck_min((g.kept_blocks > fill ? LEAST_FILLS * fill : fill) / g.kept_blocks,
                       (summed >> g.team_shift) / LEAST_ITEMS);
+    /* Units differ in their rates, and several fills of long splits even that out. */
+    g.splits =
+        ck_max(g.splits, ck_min(EVEN_FILLS * fill / g.kept_blocks, (summed >> g.team_shift) / LONG_ITEMS));
     g.splits = ck_max(split_bytes ? ck_min(g.splits, launcher->scratch_limit / split_bytes) : 1, 1);
     g.split_items = ck_round_up(ck_ceil_div(ck_max(summed, 1), g.splits), CK_REDUCTION_DEPTH << g.team_shift);
     g.splits = ck_ceil_div(ck_max(summed, 1), g.split_items);
@@ -221,42 +226,82 @@ static int32_t rounds_for(const ck_launcher *launcher, grid g, const ck_reductio
                            1);
 }
 
-static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
+static void launch_linear(ck_launcher *launcher, const ck_reduce *reduce, ck_reduction_args *args,
+                          ck_rows_kernel kernel, grid g)
 {
     const ck_desc *source = &reduce->src.desc;
-    if (!ck_goes_with(reduce->src.dtype, reduce->arithmetic) || ck_desc_count(source) == 0)
+    args->team_shift = g.team_shift;
+    args->split_items = (uint32_t)g.split_items;
+    args->outputs = ck_desc_count(&reduce->dst.desc);
+    args->rounds = rounds_for(launcher, g, args);
+    args->kept_blocks = (uint32_t)ck_ceil_div(g.kept_blocks, args->rounds);
+    args->is_short = ck_is_short_launch(launcher, g.kept_blocks * g.splits);
+    if (!args->across && g.splits == 1 && args->summed_items <= SHORT_ROW_ITEMS &&
+        ck_desc_is_packed(source, 1))
+        args->block_elements = (uint32_t)(ck_desc_count(source) / args->outputs * args->rounds *
+                                          (CK_ROWS_THREADS >> g.team_shift));
+    ck_launch_rows_kernel(launcher, kernel, args->kept_blocks * g.splits,
+                          CK_REDUCTION_SHARED(ck_dtype_bytes(reduce->arithmetic, 1)), args, sizeof *args);
+    price(launcher, g, args->summed_items, kernel == CK_KERNEL_REDUCE_STRIDED ? STRIDED_CLOCKS : DENSE_CLOCKS,
+          RESULT_CLOCKS);
+    ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
+}
+
+/*
+ * Where all outputs have one count, splits store plain numbers, and those are reduced as any tensor is. That
+ * takes a few microseconds less than the general kernel. `first` has the numbered outputs as its target.
+ */
+static bool launch_twice(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target,
+                         ck_reduction_args *first, ck_rows_kernel first_kernel, grid g)
+{
+    const int64_t mark = launcher->scratch_used, outputs = ck_desc_count(&reduce->dst.desc);
+    ck_desc splits = ck_numbered_outputs(reduce).desc;
+    splits.lengths[splits.rank] = g.splits;
+    splits.strides[splits.rank] = outputs;
+    void *results = launcher->scratch(launcher, ck_dtype_bytes(reduce->arithmetic, g.splits * outputs));
+    ck_reduce join = *reduce;
+    join.count = 1;
+    ck_view_of_memory(&join.src, reduce->arithmetic, results, splits.rank + 1, splits.lengths,
+                      splits.strides);
+    ck_reduction_args second;
+    ck_rows_kernel kernel = first_kernel;
+    if (!find_walk(&join, target, &second, &kernel)) {
+        launcher->scratch_used = mark;
         return false;
-    bool direct =
+    }
+    second.divisor = first->length;
+    first->reduction = reduce->reduction == CK_REDUCE_MEAN ? CK_REDUCE_SUM : reduce->reduction;
+    first->target.data = results;
+    first->target.dtype = reduce->arithmetic;
+    launch_linear(launcher, reduce, first, first_kernel, g);
+    launch_linear(launcher, &join, &second, kernel, choose_grid(launcher, extent_of(&second, kernel), 0));
+    return true;
+}
+
+static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
+{
+    if (!ck_goes_with(reduce->src.dtype, reduce->arithmetic) || ck_desc_count(&reduce->src.desc) == 0)
+        return false;
+    const bool delivers =
         ck_goes_with(reduce->dst.dtype, reduce->arithmetic) && reduce->dst.desc.affine && !reduce->partials;
     ck_view target = reduce->dst;
-    target.desc.rank = source->rank - reduce->count;
-    if (direct && ck_plan_packed_reduction(launcher, reduce, &target))
+    target.desc.rank = reduce->src.desc.rank - reduce->count;
+    if (delivers && ck_plan_packed_reduction(launcher, reduce, &target))
         return true;
     ck_reduction_args args;
     ck_rows_kernel kernel = CK_KERNEL_REDUCE_GENERAL;
-    direct = direct && find_walk(reduce, &target, &args, &kernel) &&
-             choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce)).splits == 1;
-    if (!direct) {
-        target = ck_numbered_outputs(reduce);
-        if (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &target, &args, &kernel))
-            return false;
-    }
+    const bool direct = delivers && find_walk(reduce, &target, &args, &kernel) &&
+                        choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce)).splits == 1;
+    const ck_view numbers = ck_numbered_outputs(reduce);
+    if (!direct &&
+        (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &numbers, &args, &kernel)))
+        return false;
     const grid g = choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce));
-    args.team_shift = g.team_shift;
-    args.split_items = (uint32_t)g.split_items;
-    args.outputs = ck_desc_count(&reduce->dst.desc);
+    if (!direct && delivers && kernel != CK_KERNEL_REDUCE_STRIDED &&
+        launch_twice(launcher, reduce, &target, &args, kernel, g))
+        return true;
     args.partials = direct ? NULL : launcher->scratch(launcher, g.splits * partial_bytes(reduce));
-    args.rounds = rounds_for(launcher, g, &args);
-    args.kept_blocks = (uint32_t)ck_ceil_div(g.kept_blocks, args.rounds);
-    args.is_short = ck_is_short_launch(launcher, g.kept_blocks * g.splits);
-    if (!args.across && g.splits == 1 && args.summed_items <= SHORT_ROW_ITEMS && ck_desc_is_packed(source, 1))
-        args.block_elements = (uint32_t)(ck_desc_count(source) / args.outputs * args.rounds *
-                                         (CK_ROWS_THREADS >> g.team_shift));
-    ck_launch_rows_kernel(launcher, kernel, args.kept_blocks * g.splits,
-                          CK_REDUCTION_SHARED(ck_dtype_bytes(reduce->arithmetic, 1)), &args, sizeof args);
-    price(launcher, g, args.summed_items, kernel == CK_KERNEL_REDUCE_STRIDED ? STRIDED_CLOCKS : DENSE_CLOCKS,
-          RESULT_CLOCKS);
-    ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
+    launch_linear(launcher, reduce, &args, kernel, g);
     if (!direct)
         ck_join_splits(launcher, reduce, args.partials, g.splits);
     return true;

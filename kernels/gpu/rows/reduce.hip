@@ -208,7 +208,8 @@ template <class T, Layout Is, bool Sums> struct Reducer {
     template <int Count> CK_DEVICE void write(uint32_t split, uint32_t mask) const
     {
         const ck_rows_operand &target = args.target;
-        const int64_t offset = target.offset + index.template offset<first_kept>(target, args.kept_end);
+        const int64_t offset =
+            target.offset + split * args.outputs + index.template offset<first_kept>(target, args.kept_end);
         RunOf<T> results = {};
         CK_UNROLL
         for (int i = 0; i < Count; i++)
@@ -217,14 +218,13 @@ template <class T, Layout Is, bool Sums> struct Reducer {
             CK_UNROLL
             for (int i = 0; i < Count; i++)
                 if (mask >> i & 1)
-                    args.partials[split * args.outputs + offset + int64_t{i} * target.step] = {results[i],
-                                                                                               count};
+                    args.partials[offset + int64_t{i} * target.step] = {results[i], count};
             return;
         }
         if (Sums && args.reduction == CK_REDUCE_MEAN) {
             CK_UNROLL
             for (int i = 0; i < Count; i++)
-                results[i] /= static_cast<T>(count);
+                results[i] /= static_cast<T>(args.divisor ? args.divisor : count);
         }
         with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
             store_run(static_cast<typename decltype(tag)::Bits *>(target.data) + offset, target.step, mask,
