@@ -275,6 +275,7 @@ typedef struct ck_reduction_general_args {
  */
 #define CK_NORMALIZE_CLUSTER 8
 #define CK_NORMALIZE_CLUSTER_SHARED (227 << 10)
+#define CK_NORMALIZE_PAIR_SHARED (113 << 10) /* of each of two blocks on a multiprocessor of Hopper */
 /* Before the cells: two values for each wave, then a cluster's moments and their mailbox. */
 #define CK_NORMALIZE_INBOX 128
 #define CK_NORMALIZE_RESERVED 384
@@ -321,6 +322,15 @@ typedef struct ck_normalize_args {
     ck_rows_walk walk;
 } ck_normalize_args;
 
+/* Makes those copies. Each is whole runs, and starts with one gap more than the one before. */
+typedef struct ck_term_copy_args {
+    ck_rows_operand terms[2];
+    void *copies[2];
+    int32_t length, copy_runs;
+    int32_t term_runs; /* of all copies of one term */
+    uint32_t term_blocks;
+} ck_term_copy_args;
+
 /*
  * The blocks of a row post their moments in global memory, and wait for each other's. They may not all have
  * room on the device, so a block that has waited too long gives up. A second launch does what such blocks
@@ -328,8 +338,12 @@ typedef struct ck_normalize_args {
  */
 typedef struct ck_normalize_grid_args {
     ck_normalize_args rows;
-    /* Rows take turns so far apart, modulo the count of turns. One turn may have no row. */
-    uint32_t row_step, turns;
+    /*
+     * All copies of a weight would crowd L2, so rows that read the same one follow each other: they take
+     * turns CK_ROWS_RUN apart, modulo this odd count. One turn may have no row. Without copies, it counts the
+     * rows.
+     */
+    uint32_t turns;
     uint32_t *deferred;       /* the numbers of the blocks that gave up */
     uint32_t *deferred_count; /* starts as 0 */
     void *posts;              /* start as zeros, with room for a ck_moments for each block */

@@ -143,7 +143,8 @@ static const struct long_softmax {
     {CK_BF16, 1000, 128256, "softmax_cluster", 1}, {CK_F32, 16, 262144, "softmax_cluster", 1},
     {CK_F32, 65, 262144, "softmax_grid", 3},       {CK_F32, 7, 2600001, "softmax_grid", 3},
     {CK_F32, 7, 2700000, "softmax_dense", 2},      {CK_F32, 2, 2600000, "softmax_dense", 2},
-    {CK_F64, 900, 9000, "normalize_grid_f64", 3},  {CK_F64, 9, 9000, "normalize_f64", 2},
+    {CK_F64, 500, 16000, "normalize_grid_f64", 3}, {CK_F64, 900, 9000, "normalize_long_f64", 1},
+    {CK_F64, 9, 9000, "normalize_f64", 2},
 };
 
 START_TEST(hopper_holds_long_rows_across_the_grid_where_l2_cannot)

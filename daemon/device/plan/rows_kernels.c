@@ -11,7 +11,7 @@
 #define MAP_WITH(kernel, threads, runs) KERNEL_FOR(CK_ANY_TARGET, kernel, threads, CK_ROWS_SHARED, true)
 #define MAP(...) MAP_WITH(__VA_ARGS__)
 #define CLUSTER(kernel) KERNEL_FOR(CK_SM90A, kernel, CK_ROWS_THREADS, CK_NORMALIZE_CLUSTER_SHARED, true)
-#define GRID(kernel) KERNEL_FOR(CK_SM90A, kernel, CK_ROWS_THREADS, CK_ROWS_SHARED, true)
+#define HOPPER(kernel) KERNEL_FOR(CK_SM90A, kernel, CK_ROWS_THREADS, CK_NORMALIZE_PAIR_SHARED, true)
 #define KERNEL(kernel, early) KERNEL_FOR(CK_ANY_TARGET, kernel, CK_ROWS_THREADS, CK_ROWS_SHARED, early)
 
 /* Each launch says how much of the shared memory it needs. */
@@ -36,12 +36,14 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_NORM_PACKED] = KERNEL(norm_packed, true),
     [CK_KERNEL_SOFTMAX_PACKED] = KERNEL(softmax_packed, true),
     [CK_KERNEL_NORMALIZE_F64] = KERNEL(normalize_f64, true),
+    [CK_KERNEL_NORMALIZE_LONG_F64] = HOPPER(normalize_long_f64),
+    [CK_KERNEL_NORM_TERM_COPIES] = KERNEL(norm_term_copies, true),
     [CK_KERNEL_NORM_CLUSTER] = CLUSTER(norm_cluster),
     [CK_KERNEL_SOFTMAX_CLUSTER] = CLUSTER(softmax_cluster),
     [CK_KERNEL_NORM_CLUSTER_LONG] = CLUSTER(norm_cluster_long),
-    [CK_KERNEL_NORM_GRID] = GRID(norm_grid),
-    [CK_KERNEL_SOFTMAX_GRID] = GRID(softmax_grid),
-    [CK_KERNEL_NORMALIZE_GRID_F64] = GRID(normalize_grid_f64),
+    [CK_KERNEL_NORM_GRID] = HOPPER(norm_grid),
+    [CK_KERNEL_SOFTMAX_GRID] = HOPPER(softmax_grid),
+    [CK_KERNEL_NORMALIZE_GRID_F64] = HOPPER(normalize_grid_f64),
     [CK_KERNEL_NORMALIZE_GENERAL] = KERNEL(normalize_general, false),
 };
 const ck_kernel_table ck_rows_table = {kernels, CK_COUNT(kernels)};

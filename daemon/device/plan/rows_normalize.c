@@ -10,8 +10,8 @@
 #define FEW_ROWS_DEPTH 4
 /* With more than this in one block, too few would load while the others sum. */
 #define CHUNK_BYTES (44 << 10)
-/* It takes two blocks on a multiprocessor to hide the loads of a weight. */
-#define MOST_WEIGHED_SHARED (112 << 10)
+/* With more in a block that has a whole row, L1 has no room for the weight. */
+#define WEIGHED_ROW_BYTES (32 << 10)
 /* Of a thread, where a row's blocks are any of the grid. More would leave L1 no room for a weight. */
 #define GRID_CELLS 10
 #define GRID_BLOCKS 4  /* about so many fit on a multiprocessor */
@@ -105,10 +105,8 @@ static void launch(ck_launcher *launcher, const ck_view *const *views, ck_normal
 static void launch_in_grid(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows,
                            grid g)
 {
-    ck_normalize_grid_args args = {*rows, .row_step = 1, .turns = rows->plan.rows};
-    /* Rows that read the same copy of the weight follow each other, since all copies would crowd L2. */
+    ck_normalize_grid_args args = {*rows, .turns = rows->plan.rows};
     if (rows->copy_pitch) {
-        args.row_step = CK_ROWS_RUN;
         args.turns |= 1;
         g.blocks = (int64_t)args.turns * rows->plan.chunks;
     }
@@ -204,19 +202,23 @@ static bool are_alike(const ck_normalize_args *args)
     return alike;
 }
 
-/* So that every row finds whole, aligned runs, the copies start at each place in a piece, with room around.
- */
-static void copy_term(ck_launcher *launcher, const ck_normalize_args *args, ck_rows_operand *term)
+/* So that every row finds whole, aligned runs. A bias comes only with a weight, and has its type. */
+static void copy_terms(ck_launcher *launcher, ck_normalize_args *args, int count)
 {
-    const int64_t lengths[] = {CK_ROWS_PIECE / term->size, args->plan.length};
-    void *const copies = launcher->scratch(launcher, (int64_t)CK_ROWS_PIECE * args->copy_pitch);
-    ck_view from, to;
-    ck_view_of_memory(&from, term->dtype, (char *)term->data + term->offset * term->size, 2, lengths,
-                      (int64_t[]){0, 1});
-    ck_view_of_memory(&to, term->dtype, copies, 2, lengths, (int64_t[]){args->copy_pitch, 1});
-    ck_plan_copy(launcher, &from, &to);
-    term->data = copies;
-    term->offset = 0;
+    const char *const named = launcher->kernel;
+    ck_rows_operand *terms = &args->operands[CK_NORMALIZE_WEIGHT];
+    ck_term_copy_args copy = {.length = args->plan.length, .copy_runs = args->copy_pitch / CK_ROWS_RUN};
+    copy.term_runs = copy.copy_runs * (args->leader < 0 ? 1 : CK_ROWS_PIECE / terms->size);
+    copy.term_blocks = (uint32_t)ck_ceil_div(copy.term_runs, CK_ROWS_THREADS);
+    for (int i = 0; i < count; i++) {
+        copy.terms[i] = terms[i];
+        terms[i].data = copy.copies[i] =
+            launcher->scratch(launcher, (int64_t)copy.term_runs * CK_ROWS_RUN * terms->size);
+        terms[i].offset = 0;
+    }
+    ck_launch_rows_kernel(launcher, CK_KERNEL_NORM_TERM_COPIES, (int64_t)count * copy.term_blocks, 0, &copy,
+                          sizeof copy);
+    launcher->kernel = named;
 }
 
 static bool rows_share_terms(const ck_normalize_args *args)
@@ -233,18 +235,16 @@ static bool align_terms(ck_launcher *launcher, ck_normalize_args *args)
 {
     const ck_normalize_plan *plan = &args->plan;
     const int64_t pitch = ck_round_up(plan->length + CK_ROWS_RUN - 1, CK_ROWS_RUN) + 1;
-    int64_t bytes = 0;
-    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
-        bytes += args->operands[role].dtype != CK_NONE ? CK_ROWS_PIECE * pitch : 0;
-    if (args->is_dense || bytes == 0)
+    const int count = (args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE) +
+                      (args->operands[CK_NORMALIZE_BIAS].dtype != CK_NONE);
+    const int64_t bytes = pitch * CK_ROWS_PIECE * count;
+    if (args->is_dense || count == 0)
         return true;
     if (!rows_share_terms(args) || plan->rows < LEAST_COPYING_ROWS || 2 * bytes > ck_scratch_room(launcher) ||
         (int64_t)plan->rows * plan->length < LEAST_COPYING_ELEMENTS * launcher->gpu->units)
         return false;
     args->copy_pitch = (int32_t)pitch;
-    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
-        if (args->operands[role].dtype != CK_NONE)
-            copy_term(launcher, args, &args->operands[role]);
+    copy_terms(launcher, args, count);
     return true;
 }
 
@@ -283,15 +283,20 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
     const int wanted = (int)ck_max(WANTED_CELLS / cells, 2);
     const int team_shift = team_shift_for(launcher, plan->rows, runs, wanted, would_collect(args) ? 0 : 2);
     const bool few = (int64_t)plan->rows * CK_NORMALIZE_CLUSTER <= launcher->gpu->units / 2;
-    const bool clusters = launcher->gpu->target == CK_SM90A && type != CK_F64;
+    const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;
+    const bool on_hopper = launcher->gpu->target == CK_SM90A, clusters = on_hopper && type != CK_F64;
     grid g = {.kernel = type == CK_F64
                             ? CK_KERNEL_NORMALIZE_F64
                             : (args->is_dense ? CK_KERNEL_NORM_DENSE : CK_KERNEL_NORM_STRIDED) + softmax};
     cut_rows(plan, &g, runs, team_shift, 1);
     g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
     if (g.shared_bytes <= CK_ROWS_SHARED &&
-        !(clusters && (row_bytes > CHUNK_BYTES || (few && plan->depth > FEW_ROWS_DEPTH))))
+        !(clusters &&
+          (row_bytes > (weighs ? WEIGHED_ROW_BYTES : CHUNK_BYTES) || (few && plan->depth > FEW_ROWS_DEPTH))))
         return g;
+    if (on_hopper && type == CK_F64 && (int64_t)plan->rows >= launcher->gpu->units &&
+        g.shared_bytes <= CK_NORMALIZE_PAIR_SHARED)
+        return (grid){CK_KERNEL_NORMALIZE_LONG_F64, g.blocks, g.shared_bytes, BETWEEN_LAUNCHES};
 
     int chunks = 2;
     while (chunks < CK_NORMALIZE_CLUSTER && (few || row_bytes > (int64_t)chunks * CHUNK_BYTES))
@@ -305,8 +310,8 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
         return (grid){type == CK_F64 ? CK_KERNEL_NORMALIZE_GRID_F64 : CK_KERNEL_NORM_GRID + softmax, g.blocks,
                       shared_bytes_of((int64_t)plan->depth * cells), IN_GRID};
     }
-    const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;
-    if (clusters && g.shared_bytes <= (weighs ? MOST_WEIGHED_SHARED : CK_NORMALIZE_CLUSTER_SHARED) &&
+    /* It takes two blocks on a multiprocessor to hide the loads of a weight. */
+    if (clusters && g.shared_bytes <= (weighs ? CK_NORMALIZE_PAIR_SHARED : CK_NORMALIZE_CLUSTER_SHARED) &&
         !(few && plan->depth > FEW_ROWS_DEPTH))
         return (grid){weighs && row_bytes > (int64_t)chunks * CHUNK_BYTES ? CK_KERNEL_NORM_CLUSTER_LONG
                                                                           : CK_KERNEL_NORM_CLUSTER + softmax,

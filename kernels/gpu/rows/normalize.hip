@@ -8,28 +8,36 @@ template <class Held, bool Softmax> CK_DEVICE void normalize(const ck_normalize_
 {
     admit_next_kernel();
     Held held(args, Seat{args.plan}, !Softmax);
-    const auto for_each_term = [&](auto visit) CK_LAMBDA {
-        CK_UNROLL
-        for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
-            if (!Softmax && Held::dense && args.stages_terms && held.has(role))
-                visit(role);
-    };
-    if (args.is_short)
-        warm_arguments(args);
-    for_each_term([&](int role) CK_LAMBDA {
-        if (held.seat.row == 0)
-            held.prefetch_term(role);
-    });
-    await_earlier_kernels();
-    held.stage(CK_NORMALIZE_SOURCE);
-    for_each_term([&](int role) CK_LAMBDA { held.stage(role); });
-    if (args.prefetches && thread_id() == 0)
-        held.prefetch_source();
-    await_cells();
+    held.load(!Softmax && Held::dense && args.stages_terms);
     Normalizer<Held, Softmax>{held}.run();
 }
 
+template <class Bits> CK_DEVICE void copy_run(const ck_term_copy_args &args, int which, int run)
+{
+    const ck_rows_operand &term = args.terms[which];
+    const int gaps = run / args.copy_runs, column = (run - gaps * args.copy_runs) * run_length - gaps;
+    store_packed(static_cast<Bits *>(args.copies[which]) + int64_t{run} * run_length, 1, run_length, true,
+                 load_run<Bits>(term, term.offset + column, mask_in_row(column, args.length)));
+}
+
 } // namespace ck
+
+CK_KERNEL(ck_norm_term_copies, CK_ROWS_THREADS, ck_term_copy_args)
+{
+    const ck_term_copy_args &given = ck::in_place(args);
+    const int which = ck::block_id() >= given.term_blocks, size = given.terms[0].size;
+    const int run = (ck::block_id() - which * given.term_blocks) * CK_ROWS_THREADS + ck::thread_id();
+    ck::admit_next_kernel();
+    ck::await_earlier_kernels();
+    if (run >= given.term_runs)
+        return;
+    if (size == 2)
+        ck::copy_run<uint16_t>(given, which, run);
+    else if (size == 4)
+        ck::copy_run<uint32_t>(given, which, run);
+    else
+        ck::copy_run<uint64_t>(given, which, run);
+}
 
 #define INSTANCE(name, blocks, dense, softmax)                                                               \
     CK_KERNEL_RESIDENT(name, CK_ROWS_THREADS, blocks, ck_normalize_args)                                     \

@@ -18,6 +18,14 @@
 namespace ck
 {
 
+/* Of the run that starts at a column, which is less than a run outside the row. */
+CK_DEVICE uint32_t mask_in_row(int column, int length)
+{
+    if (column >= 0 && column + run_length <= length)
+        return whole_run;
+    return whole_run << maximum(-column, 0) & whole_run >> maximum(column + run_length - length, 0);
+}
+
 /* Which chunk a thread works on, and which of its runs. */
 struct Seat {
     const ck_normalize_plan &plan;
@@ -60,9 +68,7 @@ struct Seat {
 
     CK_DEVICE uint32_t mask_at(int column) const
     {
-        if (column >= 0 && column + run_length <= plan.length)
-            return whole_run;
-        return whole_run << maximum(-column, 0) & whole_run >> maximum(column + run_length - plan.length, 0);
+        return mask_in_row(column, plan.length);
     }
 };
 

@@ -1,9 +1,19 @@
-/* Hopper's norms and softmax of rows that take several blocks, which wait for each other's moments. */
+/* Hopper's norms and softmax of long rows. Most take several blocks, which wait for each other's moments. */
 #include "kernels/gpu/arch/cluster.hpp"
 #include "kernels/gpu/rows/staged_row.hpp"
 
 namespace ck
 {
+
+/* ---- In one large block ---- */
+
+template <class Held, bool Softmax> CK_DEVICE void normalize_alone(const ck_normalize_args &args)
+{
+    admit_next_kernel();
+    Held held(args, Seat{args.plan}, !Softmax);
+    held.load(false);
+    Normalizer<Held, Softmax>{held}.run_alone();
+}
 
 /* ---- In a cluster ---- */
 
@@ -32,13 +42,7 @@ template <class Held, bool Softmax> CK_DEVICE void normalize_in_cluster(const ck
 {
     admit_next_kernel();
     Held held(args, Seat{args.plan}, !Softmax);
-    if (args.is_short)
-        warm_arguments(args);
-    await_earlier_kernels();
-    held.stage(CK_NORMALIZE_SOURCE);
-    if (args.prefetches && thread_id() == 0)
-        held.prefetch_source();
-    await_cells();
+    held.load(false);
     Normalizer<Held, Softmax> row{held};
     row.take_sign();
     row.measure();
@@ -101,7 +105,8 @@ CK_DEVICE Seat seat_of(const ck_normalize_grid_args &args, uint32_t block)
 {
     const ck_normalize_plan &plan = args.rows.plan;
     const uint32_t turn = block / plan.chunks;
-    return Seat(plan, turn * args.row_step % args.turns, block - turn * plan.chunks);
+    return Seat(plan, args.rows.copy_pitch ? turn * run_length % args.turns : turn,
+                block - turn * plan.chunks);
 }
 
 /* A row's blocks start and end together, so the memory would be idle in between. The source is packed. */
@@ -161,6 +166,14 @@ template <class Held, bool Softmax> CK_DEVICE void normalize_in_grid(const ck_no
 }
 
 } // namespace ck
+
+CK_KERNEL_RESIDENT(ck_normalize_long_f64, CK_ROWS_THREADS, 3, ck_normalize_args)
+{
+    if (ck_is_softmax(args.plan.kind))
+        ck::normalize_alone<ck::Staged<double, false, 64>, true>(args);
+    else
+        ck::normalize_alone<ck::Staged<double, false, 64>, false>(args);
+}
 
 #define CLUSTER_INSTANCE(name, blocks, term_bytes, softmax)                                                  \
     extern "C" __global__ void __launch_bounds__(CK_ROWS_THREADS, blocks)                                    \

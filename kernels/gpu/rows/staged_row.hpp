@@ -26,6 +26,8 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     int64_t origins[CK_NORMALIZE_ROLES] = {};
     int lead = 0, begin = 0, end = INT32_MIN; /* the last two are columns */
     int runs = 0;                             /* of this thread */
+    /* A run of f64 has four pieces. So that neighbours touch neighbours, a team deals out its whole runs. */
+    bool deals_pieces = false;
 
     CK_DEVICE Staged(const ck_normalize_args &given, Seat taken, bool has_terms) : args(given), seat(taken)
     {
@@ -49,6 +51,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             end = minimum(seat.start_of(seat.chunk + 1) - lead, args.plan.length);
         if (begin < end)
             runs = ((end - begin - 1) >> args.plan.team_shift) / run_length + 1;
+        deals_pieces = is_wide<T> && args.is_plain && misalignment_of(CK_NORMALIZE_SOURCE) == lead;
     }
 
     /* Of the row, in elements. */
@@ -83,20 +86,15 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             visit(k, column, Dense ? whole_run : seat.mask_at(column));
     }
 
-    /* A run of f64 has four pieces. So that neighbours touch neighbours, a dense team deals them out in turn.
-     */
-    CK_DEVICE bool deals_pieces() const
-    {
-        return is_wide<T> && args.is_dense && args.is_plain;
-    }
-
     template <class Bits> CK_DEVICE Pieces<Bits> pieces_at(Bits *row, int column) const
     {
         constexpr int length = CK_ROWS_PIECE / sizeof(Bits);
-        if (!deals_pieces())
+        if (!deals_pieces || column < 0 || column + run_length > end)
             return {row + column, length};
-        const int first = column - seat.member * run_length;
-        return {row + first + seat.member * length, minimum(seat.team, (end - first) / run_length) * length};
+        const int skipped = column < seat.member * run_length, place = seat.member - skipped;
+        const int first = column - place * run_length;
+        return {row + first + place * length,
+                minimum(seat.team - skipped, (end - first) / run_length) * length};
     }
 
     CK_DEVICE void stage(int role) const
@@ -109,7 +107,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             const int64_t row = origins[role];
             const bool inner = aligned && row - run_length >= operand.begin &&
                                row + args.plan.length + run_length <= operand.end;
-            if (Dense || deals_pieces() || inner) {
+            if (Dense || inner) {
                 const Bits *const first = data + row;
                 Own to = cells_of(role);
                 CK_NO_UNROLL
@@ -122,11 +120,11 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             }
             for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
                 const Own to = cells_of(role).template of_run<Bits>(k);
-                const int64_t offset = offset_of(role, column);
+                const Pieces<const Bits> run = pieces_at(data + row, column);
                 if (aligned && mask == whole_run)
-                    to.stage(data + offset);
+                    to.stage(run.first, run.pitch);
                 else
-                    to.put(load_run<Bits>(operand, offset, mask));
+                    to.put(load_run<Bits>(operand, offset_of(role, column), mask));
             });
         };
         if constexpr (is_wide<T>)
@@ -352,6 +350,29 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
         if (end > begin)
             prefetch_ahead(source.data, offset_of(CK_NORMALIZE_SOURCE, begin) * size,
                            (end - begin + (block_rows() - 1) * args.plan.length) * size, source.end * size);
+    }
+
+    /* Waits for the earlier kernels, and then for the source, and for the weight and the bias if asked. */
+    CK_DEVICE void load(bool with_terms) const
+    {
+        const auto for_each_term = [&](auto visit) CK_LAMBDA {
+            CK_UNROLL
+            for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
+                if (with_terms && has(role))
+                    visit(role);
+        };
+        if (args.is_short)
+            warm_arguments(args);
+        for_each_term([&](int role) CK_LAMBDA {
+            if (seat.row == 0)
+                prefetch_term(role);
+        });
+        await_earlier_kernels();
+        stage(CK_NORMALIZE_SOURCE);
+        for_each_term([&](int role) CK_LAMBDA { stage(role); });
+        if (args.prefetches && thread_id() == 0)
+            prefetch_source();
+        await_cells();
     }
 };
 

@@ -147,10 +147,13 @@ START_TEST(long_rows_hold)
 }
 END_TEST
 
-/* Each has more bytes than Hopper's L2, where the blocks of a row then wait for each other across the grid.
- */
-static const struct long_rows large_rows[] = {
-    {70, 460001, CKTILE_BF16}, {65, 262144, CKTILE_F32}, {257, 32001, CKTILE_F64}, {900, 9000, CKTILE_F64}};
+/* These exceed Hopper's L2, so a row's blocks wait for each other across the grid. The last has one large
+ * block. */
+static const struct long_rows large_rows[] = {{70, 460001, CKTILE_BF16},
+                                              {65, 262144, CKTILE_F32},
+                                              {257, 32001, CKTILE_F64},
+                                              {500, 16000, CKTILE_F64},
+                                              {140, 9001, CKTILE_F64}};
 
 START_TEST(many_long_rows_hold)
 {
@@ -227,15 +230,25 @@ START_TEST(many_rows_hold)
 END_TEST
 
 /* For so many odd rows, a GPU first copies the weight and the bias to each alignment. */
+static const struct odd_rows {
+    variant is;
+    cktile_dtype type;
+    int64_t length;
+    int gap; /* after each row. With it, all are aligned, and need only one copy */
+} odd_rows[] = {{LAYER, CKTILE_BF16, 167, 0},
+                {RMS, CKTILE_F32, 1001, 0},
+                {LAYER, CKTILE_F64, 333, 0},
+                {LAYER, CKTILE_F16, 1007, 1}};
+
 START_TEST(odd_rows_share_their_weight_and_bias)
 {
-    const cktile_dtype type = _i ? CKTILE_F32 : CKTILE_BF16;
-    const int64_t length = _i ? 1001 : 167;
-    const shape of = SHAPE(sized(4800000, 540000) / length + 1, length);
-    const layout shifted = {RESIDENT, .before = 3};
-    check_arrays((request){_i ? RMS : LAYER, 1e-2, array_random(type, SHAPE(length), shifted, NORMAL),
-                           _i ? NULL : array_random(type, SHAPE(length), AT(RESIDENT), NORMAL)},
-                 array_around(type, of, AT(RESIDENT), 3, 2), array_new(type, of, AT(RESIDENT)));
+    const struct odd_rows *rows = &odd_rows[_i];
+    const shape of = SHAPE(sized(4800000, 540000) / rows->length + 1, rows->length),
+                last = SHAPE(rows->length);
+    const layout shifted = {RESIDENT, .before = 3}, spaced = {RESIDENT, .after = rows->gap};
+    check_arrays((request){rows->is, 1e-2, array_random(rows->type, last, shifted, NORMAL),
+                           rows->is == LAYER ? array_random(rows->type, last, AT(RESIDENT), NORMAL) : NULL},
+                 array_around(rows->type, of, spaced, 3, 2), array_new(rows->type, of, spaced));
 }
 END_TEST
 
@@ -387,5 +400,5 @@ void add_norms(Suite *suite)
     tcase = session_case(suite, "many-norms");
     ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);
     ADD_TABLE_TEST(tcase, short_packed_rows_hold, short_rows);
-    tcase_add_loop_test(tcase, odd_rows_share_their_weight_and_bias, 0, 2);
+    ADD_TABLE_TEST(tcase, odd_rows_share_their_weight_and_bias, odd_rows);
 }
