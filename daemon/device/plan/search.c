@@ -12,6 +12,7 @@
 #define VECTORS_PER_CANDIDATE 4
 /* Of a thread, for a chunk of a vector and 16 queries. */
 #define CHUNK_CLOCKS 400.0
+#define SECTOR_BYTES 32
 
 #define KERNEL(kernel, kernel_targets, shared)                                                               \
     {                                                                                                        \
@@ -141,6 +142,19 @@ static const uint64_t *rank_groups(ck_launcher *launcher, const ck_search_args *
     return (const uint64_t *)op.part.carry;
 }
 
+/*
+ * Long vectors that end inside chunks leave parts of lines to later loads, so the caches must keep those. One
+ * block for each unit leaves them room. Where vectors share sectors, loads of 8 bytes go by way of L1.
+ */
+static void spare_caches(const ck_launcher *launcher, ck_search_args *args)
+{
+    if (args->vector_bytes < CK_SEARCH_CHUNK || args->base_pitch % CK_SEARCH_CHUNK == 0)
+        return;
+    args->blocks = launcher->gpu->units;
+    if (args->base_pitch % SECTOR_BYTES != 0)
+        args->alignment = ck_min(args->alignment, 8);
+}
+
 static void search_groups(ck_launcher *launcher, const ck_search *search, const ck_kernel *kernel)
 {
     const ck_desc *queries = &search->queries.desc, *base = &search->base.desc;
@@ -162,6 +176,8 @@ static void search_groups(ck_launcher *launcher, const ck_search *search, const 
                            .best_pitch = ck_round_up(groups, CK_RUN_BYTES / sizeof(float)),
                            .k = search->part.k,
                            .first_index = search->part.first_index};
+    if (is_for_few(kernel))
+        spare_caches(launcher, &args);
     args.best = launcher->scratch(launcher, args.query_count * args.best_pitch * (int64_t)sizeof(float));
     launcher->launch(launcher, kernel, args.blocks, &args, sizeof args);
 
