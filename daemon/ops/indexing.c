@@ -13,7 +13,7 @@
 #define CLAIM_ACCESSES 3
 /* On a GPU they are atomic, so they take turns where all indices are equal. */
 #define CONTENDED_ACCESSES 56
-/* What decoding an element adds. */
+/* What decoding an element adds on the CPU. A GPU's planner prices the kernel that does it. */
 #define FP4_BYTES 96.0
 
 enum {
@@ -175,13 +175,13 @@ static ck_status validate_scatter(ck_task *group, size_t count, const ck_device_
 /* ---- Running ---- */
 
 /* In bytes of a copy, for each element. */
-static double traffic_of(const ck_operand *operand, int64_t row_length)
+static double traffic_of(const ck_operand *operand, int64_t row_length, const ck_device_info *device)
 {
     const ck_desc *view = &operand->desc;
     const double bytes = ck_dtype_bits(operand->shape.dtype) / 8.0;
     const bool runs = view->affine && view->strides[view->rank - 1] == 1;
     return (runs ? bytes + SECTOR_BYTES / (double)ck_max(row_length, 1) : SECTOR_BYTES) +
-           (ck_is_fp4(operand->shape.dtype) ? FP4_BYTES : 0);
+           (ck_is_fp4(operand->shape.dtype) && !device->gpu ? FP4_BYTES : 0);
 }
 
 static double seconds(const ck_task *task, const int64_t *lengths, const ck_device_info *device)
@@ -196,8 +196,8 @@ static double seconds(const ck_task *task, const int64_t *lengths, const ck_devi
         indices *= repeats >> axis & 1 ? 1 : (double)lengths[axis];
     }
     const int claims = !scatters(task) ? 0 : device->gpu ? CONTENDED_ACCESSES : CLAIM_ACCESSES;
-    const double bytes = elements * (traffic_of(indexed, repeats >> last & 1 ? lengths[last] : 1) +
-                                     traffic_of(other, lengths[last])) +
+    const double bytes = elements * (traffic_of(indexed, repeats >> last & 1 ? lengths[last] : 1, device) +
+                                     traffic_of(other, lengths[last], device)) +
                          indices * claims * SECTOR_BYTES;
     return bytes / device->rates.bytes + elements * indexed->view_steps / device->rates.view_steps;
 }

@@ -22,6 +22,10 @@ typedef struct ck_indexed_run_args {
     int64_t source_end;             /* in bytes, for ragged rows */
     uint64_t *bad_indices;          /* may be NULL */
     uint32_t on_axis[CK_WALK_RANK]; /* 1 for the dimension of the walk that is the axis, else 0 */
+    /* Runs begin where the target is aligned, up to so many units before a row. For casts it is a mask. */
+    uint32_t most_lead;
+    uint32_t target_shift; /* its elements have 2 to this power of bytes */
+    bool is_dense;         /* all runs are whole, and aligned on both sides */
     bool scatters;
     /* Where a run is not written if its index comes again: the indices along the axis, and their stride. */
     uint32_t rivals;

@@ -22,10 +22,14 @@ SEARCHES = {
     (500_000, 768, torch.float16): [(1, 100), (32, 100), (256, 10)],
     (1_200_000, 100, torch.float16): [(16, 10)],
     (2_000_000, 300, torch.float16): [(1, 10), (64, 10)],
+    (2_500_000, 200, torch.float16): [(1, 10)],
     (3_000_000, 50, torch.float16): [(8, 10)],
     (500_000, 384, torch.float32): [(4, 10), (100, 10)],
 }
-WIDTHS = 2048, 768, 1001, 300, 64
+# The width of a table, and the type in which it is stored. Rows arrive as bf16.
+GATHERS = [(width, "bf16") for width in (2048, 1001, 768, 333, 300, 131, 64, 37)]
+GATHERS += [(2048, "f32"), (2048, "f8e4m3"), (2048, "nvfp4"), (333, "f16")]
+BITS = {"f32": 32, "f16": 16, "bf16": 16, "f8e4m3": 8, "nvfp4": 4.5}
 TABLE_ELEMENTS, GATHERED_ELEMENTS = 1 << 28, 1 << 30
 ROUNDS, CALLS = 5, 5
 
@@ -72,24 +76,26 @@ def search(client: cktile.Client, base: torch.Tensor, resident: cktile.Tensor, c
     report(f"top {k} of {len(base)} x {base.shape[1]} f{8 * base.itemsize}, {count} queries", *times)
 
 
-def gather(client: cktile.Client, width: int) -> None:
-    """The peer is a plain copy of as many bytes."""
+def gather(client: cktile.Client, width: int, stored: str) -> None:
+    """The peer is a plain copy that reads and writes as many bytes."""
     rows, tokens = TABLE_ELEMENTS // width, GATHERED_ELEMENTS // width
-    table = torch.randn(rows, width, dtype=torch.bfloat16, device="cuda")
+    table = torch.randn(rows, width, dtype=torch.bfloat16, device="cuda").cpu()
+    resident = client.put(table)
+    resident = client.quantize(resident, "nvfp4") if stored == "nvfp4" else resident.astype(stored)
     ids = torch.randint(rows, (tokens, 1), dtype=torch.int32)
-    expected = table[ids[:, 0].cuda()]
-    operands = client.put(table.cpu()), client.put(ids), client.zeros((tokens, width), "bf16")
+    expected = client.copy(resident, table)[ids[::101, 0]]
+    operands = resident, client.put(ids), client.zeros((tokens, width), "bf16")
     client.gather(*operands)
-    sample = client.copy(operands[2][::101], torch.empty_like(expected[::101], device="cpu"))
-    if not torch.equal(sample.cuda(), expected[::101]):
+    if not torch.equal(client.copy(operands[2][::101], torch.empty_like(expected)), expected):
         sys.exit("the gather is wrong")
-    target = torch.empty_like(expected)
+    source = torch.randint(256, (int(tokens * width * (BITS[stored] + 16)) // 16,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
     times = medians(
-        lambda: (target.copy_(expected), torch.cuda.synchronize()),
+        lambda: (target.copy_(source), torch.cuda.synchronize()),
         c_call(client, "gather", *operands),
         lambda: client.gather(*operands),
     )
-    report(f"gather of {tokens} rows of {width} bf16", *times)
+    report(f"gather of {tokens} rows of {width} {stored}", *times)
 
 
 def main() -> None:
@@ -103,8 +109,8 @@ def main() -> None:
             resident = client.put(base.cpu())
             for count, k in cases:
                 search(client, base, resident, count, k)
-        for width in WIDTHS:
-            gather(client, width)
+        for width, stored in GATHERS:
+            gather(client, width, stored)
 
 
 if __name__ == "__main__":

@@ -215,6 +215,23 @@ static ck_walk_side side_of(const ck_view *view, int64_t unit)
     return side;
 }
 
+static bool aligns_casts(const job *j, const ck_view *side, const walk_dim *dims, int rank)
+{
+    return alignment_of(j, side, dims, rank) >=
+           ck_min(CK_CAST_RUN * ck_dtype_bytes(side->dtype, 1), CK_RUN_BYTES);
+}
+
+/* A run of FP4 must keep to one scale, so it starts with its row. */
+static int64_t most_lead(const job *j, int kernel, const walk_dim *dims, int rank)
+{
+    const ck_view *target = &j->op.target;
+    if (kernel == RAGGED_ROWS)
+        return CK_RUN_BYTES - alignment_of(j, target, dims, rank);
+    if (kernel != CAST_ROWS || aligns_casts(j, target, dims, rank))
+        return 0;
+    return ck_min(CK_RUN_BYTES / ck_dtype_bytes(target->dtype, 1), CK_CAST_RUN) - 1;
+}
+
 /* Returns the kernel that takes these arguments, or GENERAL where there is none. */
 static int make_walk(const job *j, ck_indexed_run_args *args)
 {
@@ -225,10 +242,13 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
     const bool moves_bytes = kernel == ROWS || kernel == RAGGED_ROWS;
     const int64_t unit = moves_bytes ? ck_dtype_bytes(j->op.source.dtype, 1) : 1;
     const int64_t run = moves_bytes ? CK_RUN_BYTES : kernel == ELEMENTS ? 1 : CK_CAST_RUN;
-    /* Runs of bytes begin where the target is aligned, which may be so far before a row. */
-    const int64_t lead = moves_bytes ? run - alignment_of(j, &j->op.target, dims, rank) : 0;
-    const int64_t runs = ck_ceil_div(lead + dims->length * unit, run),
-                  depth = moves_bytes || kernel == FP4_ROWS ? CK_INDEX_DEPTH : 1;
+    const int64_t lead = most_lead(j, kernel, dims, rank),
+                  runs = ck_ceil_div(lead + dims->length * unit, run);
+    const int64_t target_size = ck_dtype_bytes(j->op.target.dtype, 1);
+    /* Casts to wide elements are up to a third faster with fewer runs for a thread. */
+    const int64_t depth = kernel == ELEMENTS                ? 1
+                          : moves_bytes || target_size <= 2 ? CK_INDEX_DEPTH
+                                                            : CK_INDEX_DEPTH / 2;
     const int64_t threads =
         ck_min(runs, ck_max(ck_round_up(ck_ceil_div(runs, depth), SECTOR_RUNS), LEAST_SPREAD));
     int64_t source_begin = 0, source_end = 0;
@@ -239,6 +259,10 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
         .spread = threads * run,
         .pitch = indexed_side(j)->strides[j->op.axis] * unit,
         .length = indexed_side(j)->lengths[j->op.axis],
+        .most_lead = lead,
+        .target_shift = ck_ceil_log2(target_size),
+        .is_dense = dims->length % CK_CAST_RUN == 0 && aligns_casts(j, &j->op.source, dims, rank) &&
+                    aligns_casts(j, &j->op.target, dims, rank),
         .source_end = source_end * unit,
         .bad_indices = j->op.bad_indices,
         .scatters = j->scatters};

@@ -37,24 +37,43 @@ template <class Visitor> CK_DEVICE void with_type(ck_dtype type, Visitor &visito
     }
 }
 
+/* As decode_nibble: put at the foot of an f32's exponent, the bits are worth 2^-120 of the code. */
+CK_DEVICE float widen_e4m3(uint8_t bits)
+{
+    const uint32_t spread = static_cast<int32_t>(uint32_t{bits} << 24) >> 4;
+    return (bits & CK_E4M3_NAN) == CK_E4M3_NAN ? ck_f32_from_bits(CK_F32_NAN)
+                                               : ck_f32_from_bits(spread & 0x87F00000U) * 0x1p120F;
+}
+
+template <class Value, class Tag, int N>
+CK_DEVICE Vec<Value, N> values_of(Tag, const Packed<typename Tag::Bits, N> &stored)
+{
+    Vec<Value, N> values;
+    CK_UNROLL
+    for (int i = 0; i < N; i++) {
+        const auto element = bit_cast<typename Tag::Element>(stored[i]);
+        if constexpr (Tag::dtype == CK_F16)
+            values[i] = widen_f16(element);
+        else if constexpr (Tag::dtype == CK_F8E5M2)
+            values[i] = widen_f16(element << 8);
+        else if constexpr (Tag::dtype == CK_F8E4M3)
+            values[i] = widen_e4m3(element);
+        else if constexpr (std::is_same_v<Value, double>)
+            values[i] = ck_load_f64(Tag::dtype, &element, 0);
+        else
+            values[i] = ck_load_f32(Tag::dtype, &element, 0);
+    }
+    return values;
+}
+
 template <class Value, int N> struct ValueReader {
     const ck_run_args &args;
     const Run &run;
     Vec<Value, N> values;
 
-    template <class Tag> CK_DEVICE void visit(Tag)
+    template <class Tag> CK_DEVICE void visit(Tag tag)
     {
-        const auto stored = read_source<typename Tag::Bits, N>(args, run);
-        CK_UNROLL
-        for (int i = 0; i < N; i++) {
-            const auto element = bit_cast<typename Tag::Element>(stored[i]);
-            if constexpr (Tag::dtype == CK_F16)
-                values[i] = widen_f16(element);
-            else if constexpr (std::is_same_v<Value, double>)
-                values[i] = ck_load_f64(Tag::dtype, &element, 0);
-            else
-                values[i] = ck_load_f32(Tag::dtype, &element, 0);
-        }
+        values = values_of<Value>(tag, read_source<typename Tag::Bits, N>(args, run));
     }
 };
 

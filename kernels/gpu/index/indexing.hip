@@ -1,7 +1,6 @@
 /* Gathers and scatters. One kernel does both, since they differ only in the side that an index moves. */
 #include "kernels/gpu/convert/indices.hpp"
-#include "kernels/gpu/convert/values.hpp"
-#include "kernels/gpu/index/ragged_runs.hpp"
+#include "kernels/gpu/index/run_jobs.hpp"
 #include "kernels/tile/index_args.h"
 #include "kernels/tile/indexing.h"
 
@@ -14,100 +13,7 @@ CK_DEVICE void count_bad(uint64_t *bad_indices)
         atomic_add(bad_indices, uint64_t{1});
 }
 
-/* ---- Affine views. A job reads and writes a run; what it has not read is zeros. ---- */
-
-/* Of rows whose ends are aligned on both sides. */
-struct Bytes {
-    static constexpr int length = CK_RUN_BYTES;
-    using Value = Vec<uint32_t, length / 4>;
-
-    static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
-    {
-        return load<Value>(static_cast<const char *>(args.src.data) + run.src);
-    }
-
-    static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &value)
-    {
-        store(static_cast<char *>(args.dst.data) + run.dst, value);
-    }
-};
-
-/* Of what f32 holds. */
-struct Casts {
-    static constexpr int length = CK_CAST_RUN;
-    using Value = Vec<float, length>;
-
-    static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
-    {
-        return read_values<float, length>(args, run);
-    }
-
-    /* The device's own conversions are quicker, but do not keep to the bits of NaN. */
-    static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &values)
-    {
-        bool quickly = args.dst.dtype == CK_F16 || args.dst.dtype == CK_BF16;
-        CK_UNROLL
-        for (const float value : values.v)
-            quickly &= value == value;
-        if (!quickly)
-            return write_values(args, run, values);
-        Packed<uint16_t, length> halves;
-        CK_UNROLL
-        for (int i = 0; i < length; i += 2)
-            halves.words[i / 2] = args.dst.dtype == CK_F16 ? pack_f16(values[i], values[i + 1])
-                                                           : pack_bf16(values[i], values[i + 1]);
-        write_target(args, run, halves);
-    }
-};
-
-/* A run of FP4 starts on a multiple of its length, and has one scale of each kind. */
-struct Codes {
-    static constexpr int length = CK_CAST_RUN;
-    struct Value {
-        uint32_t codes, scale;
-        float g;
-    };
-
-    static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
-    {
-        const ck_walk_side &src = args.src;
-        const uint8_t *bytes = static_cast<const uint8_t *>(src.data) + (run.src >> 1);
-        return {load_packed<uint8_t, length / 2>(bytes, 1, (run.count + 1) / 2, false).words[0],
-                src.scales ? src.scales[run.src >> (src.dtype == CK_MXFP4 ? 5 : 4)] : 0U,
-                src.dtype == CK_MXFP4 ? 1.0F : tensor_scale(src, run.src)};
-    }
-
-    static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &value)
-    {
-        const float factor = ck_fp4_block_factor(args.src.dtype, value.scale);
-        Casts::Value values;
-        CK_UNROLL
-        for (int i = 0; i < length; i++)
-            values[i] = decode_nibble(value.codes, i) * factor * value.g;
-        Casts::write(args, run, values);
-    }
-};
-
-/* Of any types but FP4. */
-struct Elements {
-    static constexpr int length = 1;
-    using Value = uint64_t;
-
-    static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
-    {
-        return args.src.dtype == args.dst.dtype
-                   ? ck_load_bits(args.src.dtype, args.src.data, run.src)
-                   : ck_f64_bits(ck_load_f64(args.src.dtype, args.src.data, run.src));
-    }
-
-    static CK_DEVICE void write(const ck_run_args &args, const Run &run, Value value)
-    {
-        if (args.src.dtype == args.dst.dtype)
-            ck_store_bits(args.dst.dtype, args.dst.data, run.dst, value);
-        else
-            ck_store_f64(args.dst.dtype, args.dst.data, run.dst, ck_f64_from_bits(value));
-    }
-};
+/* ---- Affine views ---- */
 
 CK_DEVICE bool comes_again(const int32_t *index, int64_t stride, uint32_t first, uint32_t step,
                            uint32_t later)
@@ -118,39 +24,9 @@ CK_DEVICE bool comes_again(const int32_t *index, int64_t stride, uint32_t first,
     return again;
 }
 
-/* A thread reads all of its runs before it writes them. The offsets are those of its first. */
-template <class Job, int Depth>
-CK_DEVICE void copy_runs(const ck_indexed_run_args &args, int64_t src, int64_t dst, int64_t column,
-                         bool reads)
-{
-    if constexpr (std::is_same_v<Job, RaggedRuns>) {
-        const RaggedRuns runs(static_cast<char *>(args.runs.dst.data) + (dst - column),
-                              static_cast<const char *>(args.runs.src.data) + (src - column),
-                              args.runs.columns, column, args.spread);
-        if (reads && src - column + args.runs.columns + Job::length > args.source_end)
-            runs.copy_bytewise(Depth);
-        else
-            runs.copy<Depth>(reads);
-    } else {
-        Run runs[Depth];
-        typename Job::Value values[Depth] = {};
-        CK_UNROLL
-        for (int i = 0; i < Depth; i++) {
-            const int64_t start = i * args.spread,
-                          count = ck_min(Job::length, args.runs.columns - column - start);
-            runs[i] = {src + start, dst + start, static_cast<int>(ck_max(0, count)), false};
-            if (reads && runs[i].count > 0)
-                values[i] = Job::read(args.runs, runs[i]);
-        }
-        CK_UNROLL
-        for (int i = 0; i < Depth; i++)
-            if (runs[i].count > 0)
-                Job::write(args.runs, runs[i], values[i]);
-    }
-}
-
-/* A thread has one index. */
-template <class Job, int Depth> CK_DEVICE void move_runs(const ck_indexed_run_args &args)
+/* A thread has one index, for some runs of that length. */
+template <int Length, void Copy(const ck_indexed_run_args &, FirstRun)>
+CK_DEVICE void move_runs(const ck_indexed_run_args &args)
 {
     const uint32_t item = block_id() * CK_INDEX_THREADS + thread_id();
     const Spot spot = locate(args.runs, item);
@@ -169,14 +45,14 @@ template <class Job, int Depth> CK_DEVICE void move_runs(const ck_indexed_run_ar
         return;
 
     const bool inside = ck_index_is_inside(*index, args.length);
-    const int64_t shift = inside ? *index * args.pitch : 0, column = int64_t{spot.index[0]} * Job::length;
+    const int64_t shift = inside ? *index * args.pitch : 0, column = int64_t{spot.index[0]} * Length;
     const int64_t src = spot.src + (args.scatters ? 0 : shift), dst = spot.dst + (args.scatters ? shift : 0);
     if (!inside && counts)
         count_bad(args.bad_indices);
     if ((args.scatters && !inside) ||
         (args.rivals > 1 && comes_again(index, args.rival_stride, 1, 1, args.rivals - 1 - position)))
         return;
-    copy_runs<Job, Depth>(args, src, dst, column, inside);
+    Copy(args, {src, dst, column, inside});
 }
 
 /* ---- Any views ---- */
@@ -268,27 +144,27 @@ CK_DEVICE void claim(const ck_claim_args &args, int64_t item)
 
 CK_KERNEL(ck_index_rows, CK_INDEX_THREADS, ck_indexed_run_args)
 {
-    ck::move_runs<ck::Bytes, CK_INDEX_DEPTH>(args);
+    ck::move_runs<CK_RUN_BYTES, ck::copy_runs<ck::Bytes, CK_INDEX_DEPTH, true>>(args);
 }
 
 CK_KERNEL(ck_index_ragged_rows, CK_INDEX_THREADS, ck_indexed_run_args)
 {
-    ck::move_runs<ck::RaggedRuns, CK_INDEX_DEPTH>(args);
+    ck::move_runs<CK_RUN_BYTES, ck::copy_ragged_runs>(args);
 }
 
-CK_KERNEL(ck_index_cast_rows, CK_INDEX_THREADS, ck_indexed_run_args)
+CK_KERNEL_RESIDENT(ck_index_cast_rows, CK_INDEX_THREADS, 4, ck_indexed_run_args)
 {
-    ck::move_runs<ck::Casts, 1>(args);
+    ck::move_runs<CK_CAST_RUN, ck::convert_row_runs<ck::Casts>>(args);
 }
 
 CK_KERNEL(ck_index_fp4_rows, CK_INDEX_THREADS, ck_indexed_run_args)
 {
-    ck::move_runs<ck::Codes, CK_INDEX_DEPTH>(args);
+    ck::move_runs<CK_CAST_RUN, ck::convert_row_runs<ck::Codes>>(args);
 }
 
 CK_KERNEL(ck_index_elements, CK_INDEX_THREADS, ck_indexed_run_args)
 {
-    ck::move_runs<ck::Elements, 1>(args);
+    ck::move_runs<1, ck::copy_runs<ck::Elements, 1, true>>(args);
 }
 
 CK_KERNEL(ck_index_general, CK_INDEX_THREADS, ck_indexed_general_args)
