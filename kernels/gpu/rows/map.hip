@@ -87,11 +87,11 @@ template <class Value, int Threads, int Runs> struct Mapper {
             const int which = lowest_bit(left);
             const Track track = {index.sum(args, args.inputs[which].offset), here<uint32_t>(index.carries)};
             with_input(which, track, [&](const auto &input) CK_LAMBDA {
-                if (!hand.is_regular() || input.operand.guards)
+                if (CK_RARELY(!hand.is_regular() || input.operand.guards))
                     input.load_guarded(args);
                 else if (input.operand.vector)
                     input.copy();
-                else if (!(args.shifted >> which & 1) || !input.try_shifted())
+                else if (CK_RARELY(!(args.shifted >> which & 1) || !input.try_shifted()))
                     input.load_elements(args.wraps);
             });
         }
@@ -108,7 +108,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
         with_map_type<Value>(output.dtype, [&](auto tag) CK_LAMBDA {
             using T = typename decltype(tag)::Bits;
             if constexpr (sizeof(T) > 1) {
-                if (vectors) {
+                if (CK_USUALLY(vectors != 0)) {
                     CK_UNROLL
                     for (int k = 0; k < Runs; k++)
                         if (k == 0 || k < vectors)
@@ -122,7 +122,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
                 return run;
             });
         });
-        if (vectors)
+        if (CK_USUALLY(vectors != 0))
             return;
         /* Worked out again, to leave the machine its registers. */
         const Hand<Threads, Runs> again(args, here<uint32_t>(thread_id()));

@@ -22,7 +22,7 @@ template <class Value, class Visit> CK_DEVICE void with_map_type(int type, Visit
             return visit(TypeTag<CK_BF16, uint16_t>{});
         if (type == CK_F32)
             return visit(TypeTag<CK_F32, float, uint32_t>{});
-        if (type == CK_F16)
+        if (CK_USUALLY(type == CK_F16))
             return visit(TypeTag<CK_F16, uint16_t>{});
         if (type == CK_F8E4M3)
             return visit(TypeTag<CK_F8E4M3, uint8_t>{});
@@ -123,7 +123,7 @@ template <class Value, int Threads, int Runs> struct Machine {
 
     CK_DEVICE void run_unary(Instruction instruction)
     {
-        if (instruction.function == CK_FN_CAST) {
+        if (CK_RARELY(instruction.function == CK_FN_CAST)) {
             with_map_type<Value>(instruction.source, [&](auto tag) CK_LAMBDA {
                 change_runs(tag, x, [&](int, const Run &run) CK_LAMBDA {
                     return widen<Value>(tag, narrow(tag, run));

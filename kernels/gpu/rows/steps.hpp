@@ -50,7 +50,7 @@ template <class T, int N> CK_DEVICE void apply_binary(int function, Vec<T, N> &x
     if (function == CK_FN_MUL) {
         CK_EACH(W(x[i]) * W(y[i]));
     }
-    if (function == CK_FN_ADD) {
+    if (CK_USUALLY(function == CK_FN_ADD)) {
         CK_EACH(W(x[i]) + W(y[i]));
     }
     switch (function) {
@@ -93,7 +93,7 @@ template <class T, int N> CK_DEVICE void apply_unary(int function, Vec<T, N> &x)
             CK_EACH(x[i] < 0 ? 0 : x[i]);
         }
     } else {
-        switch (function) {
+        switch (__builtin_expect(function, CK_FN_SILU)) {
         case CK_FN_NEG:
             CK_EACH(-x[i]);
         case CK_FN_RELU:

@@ -7,6 +7,9 @@
 #include "kernels/tile/rows_args.h"
 
 #define CK_LAMBDA __attribute__((always_inline))
+/* A map's code is far larger than the instruction cache. These keep its usual path together. */
+#define CK_USUALLY(condition) __builtin_expect(condition, 1)
+#define CK_RARELY(condition) __builtin_expect(condition, 0)
 
 namespace ck
 {
