@@ -154,7 +154,7 @@ CK_KERNEL(ck_index_ragged_rows, CK_INDEX_THREADS, ck_indexed_run_args)
 
 CK_KERNEL_RESIDENT(ck_index_cast_rows, CK_INDEX_THREADS, 4, ck_indexed_run_args)
 {
-    ck::move_runs<CK_CAST_RUN, ck::convert_row_runs<ck::Casts>>(args);
+    ck::move_runs<CK_CAST_RUN, ck::cast_row_runs>(args);
 }
 
 CK_KERNEL(ck_index_fp4_rows, CK_INDEX_THREADS, ck_indexed_run_args)

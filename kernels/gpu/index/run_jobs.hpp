@@ -91,6 +91,38 @@ struct Casts {
     }
 };
 
+/* The same from a source of 8 or 16 bits at any alignment, by the aligned pieces that a run touches. */
+struct ShiftedCasts {
+    static constexpr int length = Casts::length;
+    using Value = RaggedRuns::Window;
+
+    static CK_DEVICE int size_of(const ck_run_args &args)
+    {
+        return args.src.dtype == CK_F16 || args.src.dtype == CK_BF16 ? 2 : 1;
+    }
+
+    static CK_DEVICE int shift_of(const ck_run_args &args, const Run &run)
+    {
+        return (reinterpret_cast<uintptr_t>(args.src.data) + run.src * size_of(args)) % CK_RUN_BYTES;
+    }
+
+    static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
+    {
+        using Piece = RaggedRuns::Piece;
+        const int shift = shift_of(args, run);
+        const char *const from = static_cast<const char *>(args.src.data) + (run.src * size_of(args) - shift);
+        return {{load<Piece>(from), shift + run.count * size_of(args) > CK_RUN_BYTES
+                                        ? load<Piece>(from + CK_RUN_BYTES)
+                                        : Piece{}}};
+    }
+
+    static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &window)
+    {
+        Casts::write(args, run,
+                     bit_cast<Casts::Value>(Value{{RaggedRuns::cut(window, shift_of(args, run))}}));
+    }
+};
+
 /* A run of FP4 starts on a multiple of its length, and has one scale of each kind. */
 struct Codes {
     static constexpr int length = CK_CAST_RUN;
@@ -178,13 +210,26 @@ template <class Job> CK_DEVICE void convert_row_runs(const ck_indexed_run_args &
         copy_runs<Job, CK_INDEX_DEPTH, false>(args, first);
 }
 
+/* Then the last aligned piece of its row may reach past the source's memory. */
+CK_DEVICE bool is_near_end(const ck_indexed_run_args &args, FirstRun first)
+{
+    return first.is_read && first.src - first.column + args.runs.columns + CK_RUN_BYTES > args.source_end;
+}
+
+CK_DEVICE void cast_row_runs(const ck_indexed_run_args &args, FirstRun first)
+{
+    if (args.is_dense || args.runs.src.dtype == CK_F32 || is_near_end(args, first))
+        convert_row_runs<Casts>(args, first);
+    else
+        copy_runs<ShiftedCasts, CK_INDEX_DEPTH, false>(args, first);
+}
+
 CK_DEVICE void copy_ragged_runs(const ck_indexed_run_args &args, FirstRun first)
 {
-    const int64_t source_row = first.src - first.column;
     const RaggedRuns runs(static_cast<char *>(args.runs.dst.data) + (first.dst - first.column),
-                          static_cast<const char *>(args.runs.src.data) + source_row, args.runs.columns,
-                          first.column, args.spread);
-    if (first.is_read && source_row + args.runs.columns + CK_RUN_BYTES > args.source_end)
+                          static_cast<const char *>(args.runs.src.data) + (first.src - first.column),
+                          args.runs.columns, first.column, args.spread);
+    if (is_near_end(args, first))
         runs.copy_bytewise(CK_INDEX_DEPTH);
     else
         runs.copy<CK_INDEX_DEPTH>(first.is_read);

@@ -211,13 +211,15 @@ START_TEST(one_type_keeps_its_bits)
 END_TEST
 
 /* A GPU stores whole aligned pieces, and the ends of a row in parts. */
-static const int64_t odd_row_bytes[] = {3, 5, 9, 15, 17, 31, 67, 131};
+static const int64_t odd_lengths[] = {3, 5, 9, 15, 17, 31, 67, 131};
 
 START_TEST(rows_start_at_every_byte_on_both_sides)
 {
-    const int64_t bytes = odd_row_bytes[_i], count = sized(600, 100);
-    const geometry is = {SHAPE(48, bytes), SHAPE(count, 1), SHAPE(count, bytes), 0};
-    check_both((trial){is, CKTILE_I8, CKTILE_I8, .source = _i % FORM_COUNT});
+    const int64_t length = odd_lengths[_i], count = sized(600, 100);
+    const geometry is = {SHAPE(48, length), SHAPE(count, 1), SHAPE(count, length), 0};
+    check_both((trial){is, CKTILE_I8, CKTILE_I8, .source = _i % RESIDENT_TRANSPOSED});
+    check_both((trial){is, CKTILE_F8E4M3, .to = model_types[_i % 3]});
+    check_both((trial){is, CKTILE_F16, .to = _i % 2 ? CKTILE_F32 : CKTILE_I8});
 }
 END_TEST
 
@@ -287,7 +289,7 @@ void add_indexing(Suite *suite)
     tcase_add_loop_test(tcase, sources_are_stretched, 0, FORM_COUNT);
     tcase_add_loop_test(tcase, padding_reads_zero_and_takes_nothing, 0, PLACE_COUNT);
     tcase_add_test(tcase, one_type_keeps_its_bits);
-    ADD_TABLE_TEST(tcase, rows_start_at_every_byte_on_both_sides, odd_row_bytes);
+    ADD_TABLE_TEST(tcase, rows_start_at_every_byte_on_both_sides, odd_lengths);
     tcase_add_loop_test(tcase, many_rows_move, 0, RESIDENT_UNALIGNED);
     tcase_add_test(tcase, a_huge_table_costs_only_what_is_read);
     tcase_add_test(tcase, bad_requests_are_refused);
