@@ -6,6 +6,8 @@
 /* With longer rows, a tile is as fast for a transposed input, and shifted loads for one with gaps. */
 #define LONGEST_TRANSPOSED_ROW 63
 #define LONGEST_GAPPED_ROW 256
+/* With longer rows, swizzling costs more instructions than it saves conflicts. */
+#define LONGEST_SWIZZLED_ROW 5
 
 /* One that is transposed, or else has 16 bits, and gaps between rows that end inside runs. */
 bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
@@ -52,6 +54,7 @@ static ck_map_box box_of(const ck_map_args *args, const ck_map_operand *input, b
     box.by_team = ck_magic32_make(box.team);
     /* An odd count of pieces spreads the parts over the banks. */
     box.pitch = (box.pieces | 1) * CK_ROWS_PIECE + box.stride % CK_ROWS_PIECE;
+    box.swizzle = !box.has_columns && length <= LONGEST_SWIZZLED_ROW ? CK_ROWS_PIECE : 0;
     box.column_step = box.has_columns ? (int32_t)box.pitch : size;
     box.wrap_step = box.row_step - (length - 1) * box.column_step;
     box.leap = box.has_columns ? (int32_t)args->deal.strip / length * size : (int32_t)box.pitch;

@@ -34,6 +34,12 @@ template <int Threads, int Runs> struct MapBox {
         return kept_in_register(shared_memory() + args.inputs[number].place * (Threads * CK_ROWS_PIECE));
     }
 
+    /* Unless `swizzle` is 0, neighbouring pieces change places in every other line of 128 bytes. */
+    static CK_DEVICE uint32_t swizzled(uint32_t place, uint32_t swizzle)
+    {
+        return place ^ (place >> 3 & swizzle);
+    }
+
     /* From the piece at `source`, where the first part starts `head` bytes in. */
     CK_DEVICE void copy_parts(const char *source, uint32_t head) const
     {
@@ -49,7 +55,7 @@ template <int Threads, int Runs> struct MapBox {
             uint32_t from = head + at + own * box.stride, to = sizeof(Label) + head + at + own * box.pitch;
             CK_NO_UNROLL
             for (uint32_t part = own; part < parts; part += teams, from += stride, to += pitch)
-                stage_piece(room + to / CK_ROWS_PIECE * CK_ROWS_PIECE,
+                stage_piece(room + swizzled(to / CK_ROWS_PIECE * CK_ROWS_PIECE, box.swizzle),
                             source + from / CK_ROWS_PIECE * CK_ROWS_PIECE);
         }
     }
@@ -77,7 +83,7 @@ template <int Threads, int Runs> struct MapBox {
                               static_cast<int32_t>(head + lead - skipped * input.size), start.at[0]});
     }
 
-    template <class T, int Inputs>
+    template <class T, int Inputs, int Swizzle = 0>
     CK_DEVICE void gather_for(Label label, bool is_regular, uint32_t carries) const
     {
         Packed<T, run_length> runs[Inputs][Runs] = {};
@@ -85,15 +91,15 @@ template <int Threads, int Runs> struct MapBox {
             const uint32_t element = label.column + thread_id() * run_length;
             const uint32_t row = quotient_of(element, args.dims[0].by_length),
                            column = element - row * args.dims[0].length;
-            const char *from = room + static_cast<int>(sizeof label + label.origin + row * box.row_step +
-                                                       column * box.column_step);
+            uint32_t from = sizeof label + label.origin + row * box.row_step + column * box.column_step;
             CK_UNROLL
             for (int i = 0; i < run_length; i++) {
                 from += i == 0 ? 0 : carries >> 4 * i & 1 ? box.wrap_step : box.column_step;
                 CK_UNROLL
                 for (int k = 0; k < Inputs * Runs; k++)
                     runs[k / Runs][k % Runs].put(
-                        i, load<T>(from + (k / Runs * label.apart + k % Runs * box.leap)));
+                        i, load<T>(room +
+                                   swizzled(from + (k / Runs * label.apart + k % Runs * box.leap), Swizzle)));
             }
         }
         barrier();
@@ -106,18 +112,29 @@ template <int Threads, int Runs> struct MapBox {
         }
     }
 
+    /* Only inputs of 16 bits share a box, or have it swizzled. */
+    template <int Swizzle> CK_DEVICE void gather_narrow(Label label, bool is_regular, uint32_t carries) const
+    {
+        if (label.inputs > 1)
+            gather_for<uint16_t, 2, Swizzle>(label, is_regular, carries);
+        else
+            gather_for<uint16_t, 1, Swizzle>(label, is_regular, carries);
+    }
+
     /*
      * After await_cells() and a barrier. It has one itself, since the cells are where the box was. Returns a
      * bit for each input that it brought to its cells.
      */
     template <class T> CK_DEVICE uint32_t gather(bool is_regular, uint32_t carries) const
     {
-        constexpr int most_inputs = sizeof(T) == 2 ? 2 : 1;
         const Label label = load<Label>(room);
-        if (most_inputs > 1 && label.inputs > 1)
-            gather_for<T, most_inputs>(label, is_regular, carries);
+        is_regular &= label.inputs > 0;
+        if constexpr (sizeof(T) != 2)
+            gather_for<T, 1>(label, is_regular, carries);
+        else if (CK_RARELY(box.swizzle != 0))
+            gather_narrow<CK_ROWS_PIECE>(label, is_regular, carries);
         else
-            gather_for<T, 1>(label, is_regular && label.inputs > 0, carries);
+            gather_narrow<0>(label, is_regular, carries);
         return ((1U << label.inputs) - 1) << which;
     }
 };
