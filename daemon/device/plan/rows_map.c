@@ -383,8 +383,7 @@ static bool is_worth_prefetching(const ck_map_operand *input)
     return !input->guards && input->offset.leap != 0 && input->offset.steps[0] <= 1;
 }
 
-/* Whether it seems to be an earlier input in another order, as where RoPE swaps halves. It is only a guess.
- */
+/* A guess at whether it is an earlier input in another order, as where RoPE swaps halves. */
 static bool reorders_another(const ck_map_args *args, const ck_map_operand *input)
 {
     for (const ck_map_operand *other = args->inputs; other < input; other++)

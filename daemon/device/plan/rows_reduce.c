@@ -297,7 +297,7 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &numbers, &args, &kernel)))
         return false;
     const grid g = choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce));
-    if (!direct && delivers && kernel != CK_KERNEL_REDUCE_STRIDED &&
+    if (g.splits > 1 && delivers && kernel != CK_KERNEL_REDUCE_STRIDED &&
         launch_twice(launcher, reduce, &target, &args, kernel, g))
         return true;
     args.partials = direct ? NULL : launcher->scratch(launcher, g.splits * partial_bytes(reduce));
