@@ -19,7 +19,7 @@ typedef struct ck_indexed_run_args {
     int64_t index_strides[CK_WALK_RANK];
     int64_t spread;                 /* between the runs of a thread, in the units of `runs.columns` */
     int64_t pitch, length;          /* of the indexed side, along the axis */
-    int64_t source_end;             /* in the same units */
+    int64_t source_end;             /* the offset past its last element, in the units of `spread` */
     uint64_t *bad_indices;          /* may be NULL */
     uint32_t on_axis[CK_WALK_RANK]; /* 1 for the dimension of the walk that is the axis, else 0 */
     /* Runs begin where the target is aligned, up to so many units before a row. For casts it is a mask. */

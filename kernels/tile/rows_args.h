@@ -135,8 +135,8 @@ typedef struct ck_map_box {
     int32_t column_step, row_step;
     int32_t wrap_step; /* from a row's last element to the next row's first */
     int32_t leap;      /* between a thread's runs */
-    uint32_t
-        swizzle; /* a piece where rows are so short that their threads would meet in few banks, or else 0 */
+    /* A piece where rows are so short that their threads would meet in few banks, or else 0. */
+    uint32_t swizzle;
     int32_t gap; /* unless 0, the next input has the same strides, and shares the box if it is so near */
 } ck_map_box;
 

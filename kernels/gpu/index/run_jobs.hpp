@@ -1,5 +1,7 @@
-/* How a thread of a gather or scatter copies its runs. A job reads and writes one; what it has not read is
- * zeros. */
+/*
+ * How a thread of a gather or scatter copies its runs. A job reads and writes one run. What it has not read
+ * is zeros.
+ */
 #ifndef CK_GPU_INDEX_RUN_JOBS_HPP
 #define CK_GPU_INDEX_RUN_JOBS_HPP
 
