@@ -81,6 +81,7 @@ ck_status ck_engine_open(ck_backend *backend, const ck_limits *limits, ck_engine
     TAILQ_INIT(&fresh->short_of_memory);
     TAILQ_INIT(&fresh->to_merge);
     TAILQ_INIT(&fresh->short_of_room);
+    TAILQ_INIT(&fresh->behind_bulk);
     TAILQ_INIT(&fresh->holding);
     TAILQ_INIT(&fresh->instances);
     STAILQ_INIT(&fresh->to_deliver);

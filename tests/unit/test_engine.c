@@ -135,6 +135,73 @@ START_TEST(a_chain_is_queued_whole_before_any_of_it_has_ended)
 }
 END_TEST
 
+/* Two products that each take half a slice, of which the second reads the first. Returns the first's id. */
+static uint64_t submit_long_chain(uint32_t deadline_ms)
+{
+    open_engine(1000);
+    for (uint64_t handle = 5; handle <= 7; handle++)
+        ck_session_submit(session, &(ck_request){.kind = CK_REQUEST_CREATE,
+                                                 .id = ++last_id,
+                                                 .handle = handle,
+                                                 .create = {CK_F32, 2, (int64_t[]){48, 48}}});
+    watched_finish();
+    watched.runs = watched.waits = 0;
+    watched.launch_seconds = 500e-6;
+    watched.frozen = true;
+    for (int i = 0; i < 2; i++)
+        ck_session_submit(session,
+                          &(ck_request){.kind = CK_GEMM,
+                                        .id = ++last_id,
+                                        .deadline_ms = deadline_ms,
+                                        .tasks = &GEMM(RESIDENT(5 + i), RESIDENT(5 + i), RESIDENT(6 + i)),
+                                        .task_count = 1});
+    watched_settle();
+    return last_id - 1;
+}
+
+START_TEST(long_jobs_follow_each_other_on_the_device_and_short_ones_wait_outside)
+{
+    const uint64_t first = submit_long_chain(0);
+    ck_assert_int_eq(watched.runs, 2);
+    ck_assert_int_eq(__builtin_popcount(watched.streams[48]), 1);
+    submit(&CONVERT(RESIDENT(7), RESIDENT(5)), 1);
+    ck_session_cancel(session, first);
+    watched_settle();
+    ck_assert_int_eq(watched.runs, 2);
+
+    watched_finish();
+    ck_assert_msg(outcome.status == CK_OK, "%s", outcome.message);
+    ck_assert_int_eq(watched.runs, 3);
+    ck_assert_int_eq(watched.waits, 0);
+    for (int i = 0; i < answers; i++)
+        ck_assert_uint_eq(ended[i], i + 1);
+    close_engine();
+}
+END_TEST
+
+START_TEST(a_long_job_with_a_deadline_can_fail_to_its_end)
+{
+    const uint64_t first = submit_long_chain(60000);
+    ck_assert_int_eq(watched.runs, 1);
+    ck_session_cancel(session, first);
+    watched_finish();
+    ck_assert_int_eq(outcome.status, CK_FAILED_PRECONDITION);
+    ck_assert_int_eq(watched.runs, 1);
+    close_engine();
+}
+END_TEST
+
+START_TEST(a_session_may_close_while_jobs_wait_behind_long_ones)
+{
+    submit_long_chain(0);
+    submit(&CONVERT(RESIDENT(7), RESIDENT(5)), 1);
+    ck_session_close(session);
+    watched_finish();
+    ck_assert_int_eq(watched.runs, 2);
+    watched_close();
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("engine");
@@ -142,5 +209,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, a_job_runs_a_list_of_different_operations_in_order, 0, 2);
     tcase_add_test(tcase, a_refused_list_names_the_task_and_marks_every_output);
     tcase_add_test(tcase, a_chain_is_queued_whole_before_any_of_it_has_ended);
+    tcase_add_test(tcase, long_jobs_follow_each_other_on_the_device_and_short_ones_wait_outside);
+    tcase_add_test(tcase, a_long_job_with_a_deadline_can_fail_to_its_end);
+    tcase_add_test(tcase, a_session_may_close_while_jobs_wait_behind_long_ones);
     return suite;
 }

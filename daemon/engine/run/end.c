@@ -68,8 +68,9 @@ void ck_job_end(ck_job *job)
 void ck_job_stop(ck_job *job, const ck_error *why)
 {
     ck_job_set_deadline(job, 0);
-    /* A direct job has all of its work queued, and may as well succeed. */
-    if (job->running && job->direct && !job->advance && (!job->run || job->run->recording))
+    /* These have all of their work queued, and may as well succeed. */
+    if (job->handed_over ||
+        (job->running && job->direct && !job->advance && (!job->run || job->run->recording)))
         return;
     ck_job_fail(job, why);
     if (!job->running)

@@ -135,6 +135,16 @@ void ck_job_set_deadline(ck_job *job, uint32_t deadline_ms)
         ck_tree_insert(deadlines, &job->deadline_node, by_deadline);
 }
 
+bool ck_job_is_bulk(const ck_job *job)
+{
+    const ck_cut *cut = &job->cut;
+    if (job->direct || cut->task_count == 0 || cut->in_place)
+        return false;
+    ck_slice first;
+    ck_cut_begin(cut, cut->tasks, &first);
+    return !(cut->single && cut->seconds < CK_EXPRESS_SHARE * cut->bounds->slice_seconds && first.completes);
+}
+
 void ck_job_set_admitted(ck_job *job, bool admitted)
 {
     ck_session *session = job->session;

@@ -7,6 +7,7 @@
  *   direct   a short job whose inputs are at hand: all of it goes onto one stream at once
  *   batch    the direct jobs of one launch; more than one where they were merged
  *   sliced   any other job: its slices overlap on the upload, compute and download streams
+ *   bulk     a sliced job on one of the compute streams that short work does not use
  *   piece    one region of a host operand on its way to or from the device
  *
  * A job waits for its accesses (order.c), then for its tenant's turn (turns.c) and for memory (schedule.c),
@@ -75,6 +76,7 @@ struct ck_job {
 
     int64_t ungranted;
     bool admitted, running;
+    bool handed_over;          /* all of its work is queued, and others count on that */
     bool spared;               /* it has started, but is known to have written no resident tensor yet */
     void (*advance)(ck_job *); /* of a long job: does all that can be done for it now */
     ck_turn turn;              /* of a direct job */
@@ -136,7 +138,7 @@ struct ck_engine {
 
     TAILQ_HEAD(, ck_session) sessions, ready;
     LIST_HEAD(, ck_tenant) active;
-    ck_job_list short_of_memory, short_of_room, to_merge;
+    ck_job_list short_of_memory, short_of_room, to_merge, behind_bulk;
     ck_job_list holding; /* long jobs that have working memory, the eldest first */
     ck_node *deadlines;
     ck_log_ration stopping_lines;
@@ -165,6 +167,12 @@ void ck_job_queue(ck_job *job, ck_job_list *queue);
 
 /* Counted from its arrival. 0 takes the deadline away. */
 void ck_job_set_deadline(ck_job *job, uint32_t deadline_ms);
+
+/* A slice that takes less than this share of the longest may overtake the bulk, if its job has no other. */
+#define CK_EXPRESS_SHARE 0.125
+
+/* Whether the slices of its present cut go onto a bulk stream. */
+bool ck_job_is_bulk(const ck_job *job);
 
 void ck_job_set_admitted(ck_job *job, bool admitted);
 void ck_job_set_running(ck_job *job, bool running);

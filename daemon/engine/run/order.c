@@ -17,8 +17,28 @@ void ck_order_claim(ck_job *job, ck_tensor *tensor, bool writes, int64_t element
     tensor->claim->written += elements;
 }
 
+static uint64_t ticket_before(const ck_access *access, int stream)
+{
+    const uint64_t written = access->tensor->written[stream], read = access->tensor->read[stream];
+    return access->writes && read > written ? read : written;
+}
+
+int ck_order_predecessor(const ck_job *job, int first, int count)
+{
+    const ck_stream *streams = job->session->engine->streams.all;
+    for (const ck_access *access = job->accesses; access < job->accesses + job->access_count; access++)
+        for (int stream = first; stream < first + count; stream++)
+            if (ticket_before(access, stream) > streams[stream].passed)
+                return stream;
+    return -1;
+}
+
 static void make_ready(ck_job *job)
 {
+    if (ck_order_predecessor(job, CK_STREAM_BULK, CK_BULK_STREAMS) >= 0 && !ck_job_is_bulk(job)) {
+        ck_job_queue(job, &job->session->engine->behind_bulk);
+        return;
+    }
     ck_job_queue(job, job->direct ? &job->session->ready_direct : &job->session->ready_sliced);
     ck_session_ready(job->session);
 }
@@ -93,28 +113,20 @@ ck_status ck_order_check(const ck_job *job, ck_error *error)
     return CK_OK;
 }
 
-static uint64_t ticket_before(const ck_access *access, int stream)
+void ck_order_pass_bulk(ck_engine *engine)
 {
-    const uint64_t written = access->tensor->written[stream], read = access->tensor->read[stream];
-    return access->writes && read > written ? read : written;
-}
-
-/* Only work on the express streams is handed over. */
-int ck_order_predecessor(const ck_job *job)
-{
-    const ck_stream *streams = job->session->engine->streams.all;
-    for (const ck_access *access = job->accesses; access < job->accesses + job->access_count; access++)
-        for (int stream = CK_STREAM_EXPRESS; stream < CK_STREAMS; stream++)
-            if (ticket_before(access, stream) > streams[stream].passed)
-                return stream;
-    return -1;
+    for (ck_job *job = TAILQ_FIRST(&engine->behind_bulk), *next = NULL; job; job = next) {
+        next = TAILQ_NEXT(job, queue_link);
+        if (ck_order_predecessor(job, CK_STREAM_BULK, CK_BULK_STREAMS) < 0)
+            make_ready(job);
+    }
 }
 
 ck_status ck_order_follow(const ck_job *job, int stream, ck_error *error)
 {
     ck_streams *streams = &job->session->engine->streams;
     for (const ck_access *access = job->accesses; access < job->accesses + job->access_count; access++)
-        for (int other = CK_STREAM_EXPRESS; other < CK_STREAMS; other++)
+        for (int other = CK_STREAM_BULK; other < CK_STREAMS; other++)
             CK_TRY(ck_streams_wait(streams, stream, other, ticket_before(access, other), error));
     return CK_OK;
 }

@@ -1,6 +1,7 @@
 /*
  * Jobs take their turns on a resident tensor in the order that they came; readers share a turn. A job whose
- * work is all on one stream gives its turn up at once, and the device keeps those that follow behind it.
+ * work is all on one stream gives its turn up at once, and the device keeps those that follow behind it. But
+ * only bulk jobs follow a bulk job in that way: any other would hold up a stream that short work needs.
  *
  * A write that fails once it has begun spoils its tensor for all. One that fails before that only marks it
  * for its own session. Either way, reads fail until all of the tensor has been written again.
@@ -19,8 +20,11 @@ void ck_order_enter(ck_job *job);
 /* Once all are granted: fails where a tensor that the job needs holds no good data. */
 ck_status ck_order_check(const ck_job *job, ck_error *error);
 
-/* A stream that holds work which the job must follow, or -1. */
-int ck_order_predecessor(const ck_job *job);
+/* One of these streams that holds work which the job must follow, or -1. */
+int ck_order_predecessor(const ck_job *job, int first, int count);
+
+/* A job that was handed over on a bulk stream has ended. Readies those that waited for that. */
+void ck_order_pass_bulk(ck_engine *engine);
 
 /* Has a stream wait for all the work that the job must follow. */
 ck_status ck_order_follow(const ck_job *job, int stream, ck_error *error);

@@ -9,8 +9,8 @@
 #include "daemon/engine/run/transfer.h"
 #include "daemon/engine/run/turns.h"
 
-/* A slice that takes less than this share of the longest may overtake the bulk, if its job has no other. */
-#define EXPRESS_SHARE 0.125
+/* Behind a longer slice, the host's few microseconds between two jobs do not count. */
+#define MOST_HANDED_SECONDS 2e-3
 /* Of one run. Kernels take so many bytes over the bus sooner than the copy streams would bring them. */
 #define MOST_MAPPED_BYTES (512 * CK_KIB)
 
@@ -26,6 +26,7 @@ typedef struct stage {
     ck_job *job;
     int index;
     ck_slice slice;
+    bool is_last;
     size_t operand; /* the one that is being moved */
     ck_transfer transfer;
     ck_block *staging; /* the scalars, then the kernels' tables */
@@ -54,7 +55,7 @@ static ck_engine *engine_of(const ck_job *job)
 /* What a job adds to the load of its stream. */
 static double load_of(const ck_job *job)
 {
-    return EXPRESS_SHARE * job->cut.bounds->slice_seconds;
+    return CK_EXPRESS_SHARE * job->cut.bounds->slice_seconds;
 }
 
 /* ---- Memory ---- */
@@ -185,7 +186,14 @@ static ck_status follow(const ck_job *job, ck_error *error)
     return ck_order_follow(job, job->pipeline->stream, error);
 }
 
+static int bulk_stream(const ck_job *job)
+{
+    const int before = ck_order_predecessor(job, CK_STREAM_BULK, CK_BULK_STREAMS);
+    return before >= 0 ? before : ck_streams_pick(&engine_of(job)->streams, CK_STREAM_BULK, CK_BULK_STREAMS);
+}
+
 static void advance(ck_job *job);
+static void finish(ck_job *job);
 
 ck_status ck_sliced_start(ck_job *job, int64_t *least, ck_error *error)
 {
@@ -196,10 +204,8 @@ ck_status ck_sliced_start(ck_job *job, int64_t *least, ck_error *error)
         return ck_out_of_memory(error);
     ck_cut_begin(cut, cut->tasks, &pipeline->next);
     pipeline->has_next = true;
-    pipeline->bulk =
-        !cut->in_place && !(cut->single && cut->seconds < load_of(job) && pipeline->next.completes);
-    pipeline->stream = pipeline->bulk ? ck_streams_pick(&engine->streams, CK_STREAM_BULK, CK_BULK_STREAMS)
-                                      : ck_express_stream(engine, cut->seconds, -1);
+    pipeline->bulk = ck_job_is_bulk(job);
+    pipeline->stream = pipeline->bulk ? bulk_stream(job) : ck_express_stream(engine, cut->seconds, -1);
     if (take_memory(job, least, error) != CK_OK || follow(job, error) != CK_OK) {
         free_pipeline(job);
         return error->status;
@@ -266,6 +272,7 @@ static bool open_slice(ck_job *job)
         if (!job->cut.operands[i]->tensor && !ck_job_check(job, choose_buffer(self, i, &error), &error))
             return false;
     pipeline->has_next = ck_cut_next(&job->cut, &pipeline->next);
+    self->is_last = !pipeline->has_next;
     pipeline->opened++;
     return true;
 }
@@ -317,10 +324,15 @@ static bool retire_slice(ck_job *job)
 
 /* ---- Computing ---- */
 
-/* A program counts on the device until its end. */
+/* Bad indices, and all that a program counts, add up there until the last slice. */
+static bool counts_on_device(const ck_job *job)
+{
+    return job->cut.stepped || !job->cut.tasks->operation->report;
+}
+
 static bool brings_scalars(const stage *self)
 {
-    return self->job->reports && (!self->job->cut.stepped || self->slice.completes);
+    return self->job->reports && (self->is_last || !counts_on_device(self->job));
 }
 
 static bool maps_scalars(const ck_job *job)
@@ -340,9 +352,14 @@ static void computed(void *context, int64_t busy_ns)
     job->pipeline->computed++;
     ck_turn_end(job->session, &self->turn, busy_ns);
     ck_session_ready(job->session);
+    /* Here and now, so that it ends before those that follow it. */
+    if (job->handed_over && job->pipeline->computed == job->pipeline->queued) {
+        ck_order_pass_bulk(engine_of(job));
+        finish(job);
+    }
 }
 
-/* The scalars go up once. Statistics start anew with each slice, and the host adds them up. */
+/* The scalars go up once. Other statistics start anew with each slice, and the host adds them up. */
 static ck_status enqueue(stage *self, const ck_plans *plans, ck_error *error)
 {
     ck_job *job = self->job;
@@ -360,7 +377,7 @@ static ck_status enqueue(stage *self, const ck_plans *plans, ck_error *error)
         memcpy(maps_scalars(job) ? scalars : staging, job->scalars, bytes);
         if (!maps_scalars(job))
             CK_TRY(backend->ops->upload(backend, stream, scalars, staging, bytes, 1, bytes, error));
-    } else if (job->cut.tasks->reports && !job->cut.stepped) {
+    } else if (job->cut.tasks->reports && !counts_on_device(job)) {
         CK_TRY(backend->ops->zero(backend, stream, scalars + job->cut.tasks->scalars_at, sizeof(ck_scalars),
                                   error));
     }
@@ -429,6 +446,20 @@ static void finish(ck_job *job)
     ck_job_queue(job, &job->session->ready_sliced);
 }
 
+/* From then on nothing stops the job, so one with a deadline keeps its tensors. */
+static void hand_over_if_queued(ck_job *job)
+{
+    const ck_pipeline *pipeline = job->pipeline;
+    const ck_cut *cut = &job->cut;
+    if (job->handed_over || !pipeline->bulk || pipeline->has_next || pipeline->queued < pipeline->opened ||
+        pipeline->computed == pipeline->queued || job->error.status != CK_OK || job->has_host_outputs ||
+        job->deadline_ns || cut->seconds > MOST_HANDED_SECONDS ||
+        cut->tasks + cut->task_count < job->tasks + job->task_count)
+        return;
+    job->handed_over = true;
+    ck_order_hand_over(job, pipeline->stream);
+}
+
 static void advance(ck_job *job)
 {
     ck_pipeline *pipeline = job->pipeline;
@@ -437,6 +468,7 @@ static void advance(ck_job *job)
             retire_slice(job) || start_transfers(pipeline, &pipeline->requested, pipeline->opened, false) ||
             open_slice(job)))
         continue;
+    hand_over_if_queued(job);
     if (job->error.status != CK_OK)
         ck_transfer_abandon(job);
     if (job->error.status != CK_OK ? is_quiet(pipeline)
