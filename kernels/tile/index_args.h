@@ -32,6 +32,31 @@ typedef struct ck_indexed_run_args {
     int64_t rival_stride;
 } ck_indexed_run_args;
 
+/*
+ * A gather of rows into a packed target, whose runs go on from row to row, so that they are whole.
+ *
+ *   unit   a byte, or an element where it is converted
+ *   span   the units of the target that a block writes
+ *   slot   room in shared memory for the aligned pieces of the source that a row touches
+ *
+ * The slots follow an offset for each row, and a gap. A run reads as far as its length past either end.
+ */
+/* With more wide elements, each of a thread's stores would fill half a sector. */
+#define CK_STAGED_CAST_RUN(target_shift) ((target_shift) < 2 ? CK_CAST_RUN : CK_CAST_RUN / 2)
+#define CK_STAGED_MARGIN (CK_CAST_RUN * 4)
+#define CK_STAGED_RESERVED (CK_INDEX_THREADS * 8 + CK_STAGED_MARGIN)
+#define CK_STAGED_SLOTS (22 << 10)
+#define CK_STAGED_SHARED (CK_STAGED_RESERVED + CK_STAGED_SLOTS + CK_STAGED_MARGIN)
+
+typedef struct ck_staged_gather_args {
+    ck_indexed_run_args rows; /* with an item for each row, of which a span touches one a thread at most */
+    int32_t span, lead;       /* the first span starts so many units before the target */
+    int32_t slot_pieces;
+    uint32_t source_shift; /* its units have 2 to this power of bytes */
+    ck_magic32 by_slot_pieces, by_columns;
+    ck_magic64 wide_by_columns;
+} ck_staged_gather_args;
+
 /* For any source and target. No index that is in range comes twice in a scatter. */
 typedef struct ck_indexed_general_args {
     ck_view source, target;

@@ -27,8 +27,8 @@ SEARCHES = {
     (500_000, 384, torch.float32): [(4, 10), (100, 10)],
 }
 # The width of a table, and the type in which it is stored. Rows arrive as bf16.
-GATHERS = [(width, "bf16") for width in (2048, 1001, 768, 333, 300, 131, 64, 37)]
-GATHERS += [(2048, "f32"), (2048, "f8e4m3"), (2048, "nvfp4"), (333, "f16")]
+GATHERS = [(width, "bf16") for width in (2048, 1001, 768, 333, 300, 131, 104, 64, 37)]
+GATHERS += [(2048, "f32"), (2048, "f8e4m3"), (2048, "nvfp4"), (333, "f16"), (333, "f8e4m3")]
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "f8e4m3": 8, "nvfp4": 4.5}
 TABLE_ELEMENTS, GATHERED_ELEMENTS = 1 << 28, 1 << 30
 ROUNDS, CALLS = 5, 5

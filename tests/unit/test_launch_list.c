@@ -140,14 +140,14 @@ static const struct long_softmax {
     const char *kernel;
     size_t commands;
 } long_softmaxes[] = {
-    {CK_BF16, 1000, 128256, "softmax_cluster", 1}, {CK_F32, 16, 262144, "softmax_cluster", 1},
-    {CK_F32, 65, 262144, "softmax_grid", 3},       {CK_F32, 7, 2600001, "softmax_grid", 3},
-    {CK_F32, 7, 2700000, "softmax_dense", 2},      {CK_F32, 2, 2600000, "softmax_dense", 2},
-    {CK_F64, 500, 16000, "normalize_grid_f64", 3}, {CK_F64, 900, 9000, "normalize_long_f64", 1},
-    {CK_F64, 9, 9000, "normalize_f64", 2},
+    {CK_BF16, 1000, 128256, "softmax_cluster", 1},   {CK_F32, 16, 262144, "softmax_cluster", 1},
+    {CK_F32, 65, 262144, "softmax_lagged", 2},       {CK_F32, 2, 8388000, "softmax_lagged", 2},
+    {CK_F32, 2, 8389000, "softmax_dense", 2},        {CK_F32, 2, 2600000, "softmax_dense", 2},
+    {CK_F64, 200, 64000, "normalize_lagged_f64", 2}, {CK_F64, 500, 16000, "normalize_cluster_f64", 1},
+    {CK_F64, 900, 9000, "normalize_long_f64", 1},    {CK_F64, 2, 900000, "normalize_f64", 2},
 };
 
-START_TEST(hopper_holds_long_rows_across_the_grid_where_l2_cannot)
+START_TEST(hopper_reads_long_rows_from_memory_once)
 {
     const struct long_softmax *of = &long_softmaxes[_i];
     const ck_view rows = matrices(of->type, 1, of->rows, of->length);
@@ -168,6 +168,6 @@ Suite *test_suite(void)
     tcase_add_test(tcase, a_seed_that_equals_an_address_stays_a_seed);
     tcase_add_loop_test(tcase, hopper_never_decodes_fp4_weights_into_scratch, 0, 17);
     tcase_add_loop_test(tcase, hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch, 0, 3);
-    ADD_TABLE_TEST(tcase, hopper_holds_long_rows_across_the_grid_where_l2_cannot, long_softmaxes);
+    ADD_TABLE_TEST(tcase, hopper_reads_long_rows_from_memory_once, long_softmaxes);
     return suite;
 }

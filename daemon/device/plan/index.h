@@ -13,6 +13,13 @@
 
 extern const ck_kernel_table ck_indexing_table, ck_ranking_table, ck_search_table;
 
+/*
+ * From a gather's walk of rows, which copies bytes unless it `casts`. False where the target is not packed,
+ * or where the rows are `aligned` on both sides and would gain nothing.
+ */
+bool ck_stage_gather(const ck_indexed_run_args *walked, bool casts, bool aligned,
+                     ck_staged_gather_args *args);
+
 /* ---- The steps of a top_k, which a search takes too ---- */
 
 /* Of one list for each row. */

@@ -14,7 +14,7 @@
 #define WAVE_LOOKS (1 << 23)
 /* A row's threads take at least so many runs that are neighbours, where it has them. */
 #define LEAST_SPREAD 4
-#define SECTOR_RUNS 2 /* and a multiple of these */
+#define SECTOR_RUNS (CK_SECTOR_BYTES / CK_RUN_BYTES) /* and a multiple of these */
 /* The places of a huge target are claimed in turns, which each look at every index. */
 #define MOST_TURNS 64
 /* Of a thread, for an item of a walk or an index, and for each later index that it looks at. */
@@ -26,6 +26,8 @@ enum {
     ROWS,
     RAGGED_ROWS,
     CAST_ROWS,
+    STAGED_ROWS,
+    STAGED_CASTS,
     FP4_ROWS,
     ELEMENTS,
     GENERAL,
@@ -36,6 +38,8 @@ static const ck_kernel kernels[] = {
     [ROWS] = CK_INDEX_KERNEL(index_rows, 0, true),
     [RAGGED_ROWS] = CK_INDEX_KERNEL(index_ragged_rows, 0, true),
     [CAST_ROWS] = CK_INDEX_KERNEL(index_cast_rows, 0, true),
+    [STAGED_ROWS] = CK_INDEX_KERNEL(gather_staged_rows, CK_STAGED_SHARED, true),
+    [STAGED_CASTS] = CK_INDEX_KERNEL(gather_staged_casts, CK_STAGED_SHARED, true),
     [FP4_ROWS] = CK_INDEX_KERNEL(index_fp4_rows, 0, true),
     [ELEMENTS] = CK_INDEX_KERNEL(index_elements, 0, true),
     [GENERAL] = CK_INDEX_KERNEL(index_general, 0, false),
@@ -283,6 +287,23 @@ static int make_walk(const job *j, ck_indexed_run_args *args)
     return kernel;
 }
 
+/* False where the walk is better left as it is. */
+static bool launch_staged(const job *j, int kernel, const ck_indexed_run_args *walked)
+{
+    const bool casts = kernel == CAST_ROWS;
+    ck_staged_gather_args args;
+    if (j->scatters || !(kernel == ROWS || kernel == RAGGED_ROWS || casts) ||
+        !ck_stage_gather(walked, casts, casts ? walked->is_dense : kernel == ROWS, &args))
+        return false;
+    const ck_kernel *staged = &kernels[casts ? STAGED_CASTS : STAGED_ROWS];
+    const int64_t blocks =
+        ck_ceil_div(args.lead + args.rows.runs.walk.items * args.rows.runs.columns, args.span);
+    j->launcher->kernel = staged->info.name;
+    j->launcher->launch(j->launcher, staged, blocks, &args, sizeof args);
+    ck_price_items(j->launcher, (double)blocks * CK_INDEX_THREADS, 1, RAGGED_CLOCKS);
+    return true;
+}
+
 static void launch_general(const job *j)
 {
     const ck_desc *indices = &j->op.indices.desc;
@@ -325,6 +346,8 @@ void ck_plan_indexing(ck_launcher *launcher, const ck_indexing *indexing, bool s
         launch_general(&j);
         return;
     }
+    if (launch_staged(&j, kernel, &args))
+        return;
     launcher->launch(launcher, &kernels[kernel], ck_ceil_div(args.runs.walk.items, CK_INDEX_THREADS), &args,
                      sizeof args);
     ck_price_items(launcher, args.runs.walk.items, 1,

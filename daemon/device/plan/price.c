@@ -5,7 +5,7 @@
 
 #define RESIDENT_THREADS 1024.0
 /* What reading a lone element from memory costs. Writing one reads it too. */
-#define SECTOR_BYTES 64.0
+#define BURST_BYTES 64.0
 #define LINE_READS_PER_CLOCK 3.0
 
 #define ELEMENT_CLOCKS 900.0
@@ -36,7 +36,7 @@ static double bytes_each(const ck_desc *desc, int dim, double size)
     const int next = ck_nearest_dim(desc, llabs(desc->strides[dim]));
     const double step = (double)llabs(desc->strides[dim]) * size, run = (double)desc->lengths[dim];
     const double pitch = next < 0 ? INFINITY : (double)llabs(desc->strides[next]) * size;
-    return fmin(fmin(pitch, step * run + SECTOR_BYTES) / run, SECTOR_BYTES);
+    return fmin(fmin(pitch, step * run + BURST_BYTES) / run, BURST_BYTES);
 }
 
 static void price_desc(ck_launcher *launcher, const ck_desc *desc, ck_dtype type, int along, bool written)

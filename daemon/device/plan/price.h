@@ -10,6 +10,7 @@
 /* Of the memory's peak rate, what a kernel reaches. */
 #define CK_MEMORY_SHARE 0.85
 #define CK_LINE_BYTES 128.0 /* of the caches */
+#define CK_SECTOR_BYTES 32  /* the part of a line that they load or store at once */
 
 /* In place of a dimension: the kernel goes through a view in whichever order suits the memory. */
 #define CK_BEST_ORDER (-1)

@@ -33,9 +33,10 @@ typedef enum ck_rows_kernel {
     CK_KERNEL_NORM_CLUSTER,
     CK_KERNEL_SOFTMAX_CLUSTER,
     CK_KERNEL_NORM_CLUSTER_LONG,
-    CK_KERNEL_NORM_GRID,
-    CK_KERNEL_SOFTMAX_GRID,
-    CK_KERNEL_NORMALIZE_GRID_F64,
+    CK_KERNEL_NORMALIZE_CLUSTER_F64,
+    CK_KERNEL_NORM_LAGGED,
+    CK_KERNEL_SOFTMAX_LAGGED,
+    CK_KERNEL_NORMALIZE_LAGGED_F64,
     CK_KERNEL_NORMALIZE_GENERAL,
 } ck_rows_kernel;
 
@@ -167,5 +168,15 @@ bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec);
 
 /* Of the walk's dimensions from `begin` to `end`. */
 int64_t ck_walk_items(const ck_rows_walk *walk, int begin, int end);
+
+/* ---- Norms and softmax, once their walk is found ---- */
+
+/* How far into a piece its first element lies, in bytes. */
+uintptr_t ck_head_of(const ck_rows_operand *operand);
+
+/* Whether a lagged kernel can take the rows, and a second launch would find them gone from L2. */
+bool ck_lagged_suits(const ck_gpu *gpu, const ck_normalize_args *rows);
+
+void ck_plan_lagged(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows);
 
 #endif

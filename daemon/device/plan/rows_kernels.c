@@ -41,9 +41,10 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_NORM_CLUSTER] = CLUSTER(norm_cluster),
     [CK_KERNEL_SOFTMAX_CLUSTER] = CLUSTER(softmax_cluster),
     [CK_KERNEL_NORM_CLUSTER_LONG] = CLUSTER(norm_cluster_long),
-    [CK_KERNEL_NORM_GRID] = HOPPER(norm_grid),
-    [CK_KERNEL_SOFTMAX_GRID] = HOPPER(softmax_grid),
-    [CK_KERNEL_NORMALIZE_GRID_F64] = HOPPER(normalize_grid_f64),
+    [CK_KERNEL_NORMALIZE_CLUSTER_F64] = CLUSTER(normalize_cluster_f64),
+    [CK_KERNEL_NORM_LAGGED] = HOPPER(norm_lagged),
+    [CK_KERNEL_SOFTMAX_LAGGED] = HOPPER(softmax_lagged),
+    [CK_KERNEL_NORMALIZE_LAGGED_F64] = HOPPER(normalize_lagged_f64),
     [CK_KERNEL_NORMALIZE_GENERAL] = KERNEL(normalize_general, false),
 };
 const ck_kernel_table ck_rows_table = {kernels, CK_COUNT(kernels)};

@@ -12,13 +12,9 @@
 #define CHUNK_BYTES (44 << 10)
 /* With more in a block that has a whole row, L1 has no room for the weight. */
 #define WEIGHED_ROW_BYTES (32 << 10)
-/* Of a thread, where a row's blocks are any of the grid. More would leave L1 no room for a weight. */
-#define GRID_CELLS 10
-#define GRID_BLOCKS 4  /* about so many fit on a multiprocessor */
 #define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
-#define SECTOR_BYTES 32
 /* Copying a weight or a bias takes a launch, which pays with so many rows, and elements for each unit. */
 #define LEAST_COPYING_ROWS 64
 #define LEAST_COPYING_ELEMENTS INT64_C(32768)
@@ -33,7 +29,7 @@
 typedef enum exchange {
     BETWEEN_LAUNCHES,
     IN_CLUSTER,
-    IN_GRID,
+    LAGGED,
 } exchange;
 
 typedef struct grid {
@@ -100,27 +96,6 @@ static void launch(ck_launcher *launcher, const ck_view *const *views, ck_normal
     }
     ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, plan, size);
     price(launcher, views, plan, g);
-}
-
-static void launch_in_grid(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows,
-                           grid g)
-{
-    ck_normalize_grid_args args = {*rows, .turns = rows->plan.rows};
-    if (rows->copy_pitch) {
-        args.turns |= 1;
-        g.blocks = (int64_t)args.turns * rows->plan.chunks;
-    }
-    const int64_t zeros = (1 + g.blocks) * (int64_t)sizeof(ck_moments);
-    args.deferred = launcher->scratch(launcher, g.blocks * (int64_t)sizeof *args.deferred);
-    args.deferred_count = launcher->scratch(launcher, zeros);
-    args.posts = (char *)args.deferred_count + sizeof(ck_moments);
-    launcher->zero(launcher, args.deferred_count, zeros);
-    args.rows.plan.measures = true;
-    ck_launch_rows_kernel(launcher, g.kernel, g.blocks, g.shared_bytes, &args, sizeof args);
-    args.rows.plan.measures = args.rows.prefetches = false;
-    ck_launch_rows_kernel(launcher, g.kernel, (int64_t)GRID_BLOCKS * launcher->gpu->units, g.shared_bytes,
-                          &args, sizeof args);
-    price(launcher, views, &rows->plan, g);
 }
 
 static void plan_general(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_plan *plan)
@@ -252,7 +227,8 @@ static bool align_terms(ck_launcher *launcher, ck_normalize_args *args)
 static bool would_collect(const ck_normalize_args *args)
 {
     return is_packed(args, CK_NORMALIZE_TARGET) && args->plan.length > CK_ROWS_RUN &&
-           ck_dtype_bytes(args->operands[CK_NORMALIZE_TARGET].dtype, args->plan.length) % SECTOR_BYTES != 0;
+           ck_dtype_bytes(args->operands[CK_NORMALIZE_TARGET].dtype, args->plan.length) % CK_SECTOR_BYTES !=
+               0;
 }
 
 static int64_t shared_bytes_of(int64_t cells)
@@ -260,18 +236,8 @@ static int64_t shared_bytes_of(int64_t cells)
     return CK_NORMALIZE_RESERVED + cells * CK_ROWS_THREADS * CK_ROWS_PIECE;
 }
 
-/*
- * The chunks of a row that waits across the grid, or 0. That costs two more launches, which pay where a
- * second read would miss L2. A row gets half of the device at most, so that others load while it waits.
- */
-static int64_t chunks_in_grid(const ck_gpu *gpu, int64_t rows, int64_t runs, int cells)
-{
-    const int64_t chunks = ck_ceil_div(runs, ck_ceil_div(GRID_CELLS, cells) * CK_ROWS_THREADS);
-    const bool pays = gpu->target == CK_SM90A && rows * runs * cells * CK_ROWS_PIECE > gpu->l2_bytes;
-    return pays && chunks <= ck_min(CK_ROWS_THREADS, GRID_BLOCKS * gpu->units / 2) ? chunks : 0;
-}
-
-/* A row goes to a team, a block, a cluster, the grid or two launches, which spread few rows the widest. */
+/* A row goes to a team, a block, a cluster, a lagged kernel or two launches, which spread few rows the
+ * widest. */
 static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
 {
     ck_normalize_plan *plan = &args->plan;
@@ -284,37 +250,34 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
     const int team_shift = team_shift_for(launcher, plan->rows, runs, wanted, would_collect(args) ? 0 : 2);
     const bool few = (int64_t)plan->rows * CK_NORMALIZE_CLUSTER <= launcher->gpu->units / 2;
     const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;
-    const bool on_hopper = launcher->gpu->target == CK_SM90A, clusters = on_hopper && type != CK_F64;
-    grid g = {.kernel = type == CK_F64
-                            ? CK_KERNEL_NORMALIZE_F64
-                            : (args->is_dense ? CK_KERNEL_NORM_DENSE : CK_KERNEL_NORM_STRIDED) + softmax};
+    const bool on_hopper = launcher->gpu->target == CK_SM90A, wide = type == CK_F64;
+    const bool would_split = !wide && (row_bytes > (weighs ? WEIGHED_ROW_BYTES : CHUNK_BYTES) ||
+                                       (few && runs > FEW_ROWS_DEPTH << team_shift));
+    grid g = {.kernel = wide ? CK_KERNEL_NORMALIZE_F64
+                             : (args->is_dense ? CK_KERNEL_NORM_DENSE : CK_KERNEL_NORM_STRIDED) + softmax};
     cut_rows(plan, &g, runs, team_shift, 1);
     g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
-    if (g.shared_bytes <= CK_ROWS_SHARED &&
-        !(clusters &&
-          (row_bytes > (weighs ? WEIGHED_ROW_BYTES : CHUNK_BYTES) || (few && plan->depth > FEW_ROWS_DEPTH))))
+    if (g.shared_bytes <= CK_ROWS_SHARED && !(on_hopper && would_split))
         return g;
-    if (on_hopper && type == CK_F64 && (int64_t)plan->rows >= launcher->gpu->units &&
+    if (on_hopper && wide && !weighs && (int64_t)plan->rows >= launcher->gpu->units &&
         g.shared_bytes <= CK_NORMALIZE_PAIR_SHARED)
         return (grid){CK_KERNEL_NORMALIZE_LONG_F64, g.blocks, g.shared_bytes, BETWEEN_LAUNCHES};
 
     int chunks = 2;
     while (chunks < CK_NORMALIZE_CLUSTER && (few || row_bytes > (int64_t)chunks * CHUNK_BYTES))
         chunks *= 2;
+    /* Then too few blocks of clusters fit on a multiprocessor. */
+    const bool crowds = row_bytes > (int64_t)chunks * CHUNK_BYTES;
+    if (crowds && ck_lagged_suits(launcher->gpu, args))
+        return (grid){.exchange = LAGGED};
     cut_rows(plan, &g, runs, team_shift, chunks);
     g.shared_bytes = shared_bytes_of((int64_t)plan->depth * cells);
-    const int64_t grid_chunks = chunks_in_grid(launcher->gpu, plan->rows, runs, cells);
-    /* With larger chunks, too few blocks of clusters fit on a multiprocessor. */
-    if (grid_chunks && (!clusters || g.shared_bytes > CK_ROWS_SHARED)) {
-        cut_rows(plan, &g, runs, team_shift, grid_chunks);
-        return (grid){type == CK_F64 ? CK_KERNEL_NORMALIZE_GRID_F64 : CK_KERNEL_NORM_GRID + softmax, g.blocks,
-                      shared_bytes_of((int64_t)plan->depth * cells), IN_GRID};
-    }
     /* It takes two blocks on a multiprocessor to hide the loads of a weight. */
-    if (clusters && g.shared_bytes <= (weighs ? CK_NORMALIZE_PAIR_SHARED : CK_NORMALIZE_CLUSTER_SHARED) &&
+    if (on_hopper && g.shared_bytes <= (weighs ? CK_NORMALIZE_PAIR_SHARED : CK_NORMALIZE_CLUSTER_SHARED) &&
         !(few && plan->depth > FEW_ROWS_DEPTH))
-        return (grid){weighs && row_bytes > (int64_t)chunks * CHUNK_BYTES ? CK_KERNEL_NORM_CLUSTER_LONG
-                                                                          : CK_KERNEL_NORM_CLUSTER + softmax,
+        return (grid){wide               ? CK_KERNEL_NORMALIZE_CLUSTER_F64
+                      : weighs && crowds ? CK_KERNEL_NORM_CLUSTER_LONG
+                                         : CK_KERNEL_NORM_CLUSTER + softmax,
                       ck_round_up(g.blocks, CK_NORMALIZE_CLUSTER), g.shared_bytes, IN_CLUSTER};
 
     const int64_t depth = ck_ceil_div(plan->rows * runs, (int64_t)launcher->gpu->units * CK_ROWS_THREADS);
@@ -343,7 +306,7 @@ static void add_shared_memory(ck_normalize_args *args, grid *g)
     }
 }
 
-static uintptr_t head_of(const ck_rows_operand *operand)
+uintptr_t ck_head_of(const ck_rows_operand *operand)
 {
     return ((uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size) % CK_ROWS_PIECE;
 }
@@ -354,7 +317,7 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
                           *target = &walked->operands[CK_NORMALIZE_TARGET];
     const int32_t length = walked->plan.length;
     ck_normalize_packed_args args = {walked->plan, .rows = {walked->plan.rows, .length = length}};
-    if (source->dtype != target->dtype || head_of(source) != head_of(target) ||
+    if (source->dtype != target->dtype || ck_head_of(source) != ck_head_of(target) ||
         !is_packed(walked, CK_NORMALIZE_SOURCE) || !is_packed(walked, CK_NORMALIZE_TARGET) ||
         !rows_share_terms(walked) || !ck_pack_rows(launcher, source, &args.rows))
         return false;
@@ -398,12 +361,13 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     if (plan_packed(launcher, views, &args))
         return;
     grid g = choose_grid(launcher, &args);
+    if (g.exchange == LAGGED) {
+        ck_plan_lagged(launcher, views, &args);
+        return;
+    }
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
     args.is_plain = are_alike(&args) && !args.stages_terms && align_terms(launcher, &args);
-    if (g.exchange == IN_GRID)
-        launch_in_grid(launcher, views, &args, g);
-    else
-        launch(launcher, views, &args.plan, sizeof args, g);
+    launch(launcher, views, &args.plan, sizeof args, g);
 }

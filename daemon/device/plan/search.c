@@ -12,7 +12,6 @@
 #define VECTORS_PER_CANDIDATE 4
 /* Of a thread, for a chunk of a vector and 16 queries. */
 #define CHUNK_CLOCKS 400.0
-#define SECTOR_BYTES 32
 
 #define KERNEL(kernel, kernel_targets, shared)                                                               \
     {                                                                                                        \
@@ -151,7 +150,7 @@ static void spare_caches(const ck_launcher *launcher, ck_search_args *args)
     if (args->vector_bytes < CK_SEARCH_CHUNK || args->base_pitch % CK_SEARCH_CHUNK == 0)
         return;
     args->blocks = launcher->gpu->units;
-    if (args->base_pitch % SECTOR_BYTES != 0)
+    if (args->base_pitch % CK_SECTOR_BYTES != 0)
         args->alignment = ck_min(args->alignment, 8);
 }
 

@@ -75,6 +75,26 @@ template <int Pending> CK_DEVICE void await_copies()
 
 #endif
 
+/* In one access. nvcc may merge store() with another branch's stores of the same words, and keep those. */
+CK_DEVICE void store_unsplit(void *global, const Vec<uint32_t, 4> &words)
+{
+#if defined(CK_ARCH_NVIDIA)
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3]));
+#else
+    store(global, words);
+#endif
+}
+
+/* Copies 16 bytes that are read once. Where that can wait, it is done after await_copies(). */
+template <class T> CK_DEVICE void stage_streamed(T *shared, const void *global)
+{
+    if constexpr (has_async_copies)
+        copy_async(shared, global, true);
+    else
+        store(shared, load<Vec<uint32_t, 4>>(global));
+}
+
 /* Asks for a line to be brought to the last cache. It may come before await_earlier_kernels(). */
 CK_DEVICE void prefetch_line([[maybe_unused]] const void *global)
 {

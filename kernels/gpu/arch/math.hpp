@@ -42,6 +42,24 @@ CK_DEVICE float at_least(float x, float least)
 #endif
 }
 
+/* NaN wins both. */
+template <class T> CK_DEVICE T maximum(T a, T b)
+{
+    return a > b || a != a ? a : b;
+}
+
+template <class T> CK_DEVICE T minimum(T a, T b)
+{
+    return a < b || a != a ? a : b;
+}
+
+#if defined(CK_ARCH_NVIDIA)
+CK_DEVICE float maximum(float a, float b)
+{
+    return at_least(a, b);
+}
+#endif
+
 } // namespace ck
 
 #endif

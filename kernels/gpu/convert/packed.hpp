@@ -93,6 +93,37 @@ CK_DEVICE void store_packed(T *to, int64_t step, int count, bool dense, const Pa
     }
 }
 
+template <int Words, class Window> CK_DEVICE Vec<uint32_t, Words> first_words(const Window &window)
+{
+    const auto all = bit_cast<Vec<uint32_t, sizeof(Window) / 4>>(window);
+    Vec<uint32_t, Words> words;
+    CK_UNROLL
+    for (int i = 0; i < Words; i++)
+        words[i] = all[i];
+    return words;
+}
+
+/*
+ * Those that start `shift` % 16 bytes into the window, which is a multiple of `Grain`. It permutes, since
+ * nvcc would take a choice between two words for an index, and put them in memory.
+ */
+template <int Words, int Grain, class Window>
+CK_DEVICE Vec<uint32_t, Words> shifted_words(const Window &window, uint32_t shift)
+{
+    auto words = first_words<Words + 4>(window);
+    const auto move_down = [&](int count, int by, uint32_t selector) {
+        CK_UNROLL
+        for (int i = 0; i < count; i++)
+            words[i] = permute_bytes(words[i], words[i + by], selector);
+    };
+    move_down(Words + 2, 2, shift & 8 ? 0x7654 : 0x3210);
+    if constexpr (Grain < 8)
+        move_down(Words + 1, 1, shift & 4 ? 0x7654 : 0x3210);
+    if constexpr (Grain < 4)
+        move_down(Words, 1, Grain == 2 ? (shift & 2 ? 0x5432 : 0x3210) : 0x3210 + 0x1111 * (shift & 3));
+    return first_words<Words>(words);
+}
+
 } // namespace ck
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef CK_GPU_CONVERT_RUNS_HPP
 #define CK_GPU_CONVERT_RUNS_HPP
 
+#include "kernels/gpu/arch/copy.hpp"
 #include "kernels/gpu/arch/halves.hpp"
 #include "kernels/gpu/convert/packed.hpp"
 #include "kernels/tile/convert_args.h"
@@ -82,7 +83,19 @@ template <class T, int N> CK_DEVICE Packed<T, N> read_source(const ck_run_args &
 template <class T, int N>
 CK_DEVICE void write_target(const ck_run_args &args, const Run &run, const Packed<T, N> &values)
 {
-    store_packed(static_cast<T *>(args.dst.data) + run.dst, args.dst.step, run.count, run.dense, values);
+    using Piece = Vec<uint32_t, 4>;
+    T *const to = static_cast<T *>(args.dst.data) + run.dst;
+    if constexpr (sizeof values >= sizeof(Piece)) {
+        if (run.dense ||
+            values.template allows<Packed<T, N>::words_per_access>(to, args.dst.step, run.count)) {
+            const auto pieces = bit_cast<Vec<Piece, sizeof values / sizeof(Piece)>>(values);
+            CK_UNROLL
+            for (size_t i = 0; i < sizeof values / sizeof(Piece); i++)
+                store_unsplit(reinterpret_cast<Piece *>(to) + i, pieces[i]);
+            return;
+        }
+    }
+    store_packed(to, args.dst.step, run.count, run.dense, values);
 }
 
 CK_DEVICE float tensor_scale(const ck_walk_side &side, int64_t offset)

@@ -45,8 +45,9 @@ CK_DEVICE float widen_e4m3(uint8_t bits)
                                                : ck_f32_from_bits(spread & 0x87F00000U) * 0x1p120F;
 }
 
+/* `Value` is float, double, or int32_t for the integer types. */
 template <class Value, class Tag, int N>
-CK_DEVICE Vec<Value, N> values_of(Tag, const Packed<typename Tag::Bits, N> &stored)
+CK_DEVICE Vec<Value, N> widen(Tag, const Packed<typename Tag::Bits, N> &stored)
 {
     Vec<Value, N> values;
     CK_UNROLL
@@ -54,14 +55,15 @@ CK_DEVICE Vec<Value, N> values_of(Tag, const Packed<typename Tag::Bits, N> &stor
         const auto element = bit_cast<typename Tag::Element>(stored[i]);
         if constexpr (Tag::dtype == CK_F16)
             values[i] = widen_f16(element);
+        else if constexpr (Tag::dtype == CK_BF16)
+            values[i] =
+                ck_f32_from_bits(i % 2 ? stored.words[i / 2] & 0xFFFF0000U : stored.words[i / 2] << 16);
         else if constexpr (Tag::dtype == CK_F8E5M2)
             values[i] = widen_f16(element << 8);
         else if constexpr (Tag::dtype == CK_F8E4M3)
             values[i] = widen_e4m3(element);
-        else if constexpr (std::is_same_v<Value, double>)
-            values[i] = ck_load_f64(Tag::dtype, &element, 0);
         else
-            values[i] = ck_load_f32(Tag::dtype, &element, 0);
+            values[i] = static_cast<Value>(element);
     }
     return values;
 }
@@ -73,7 +75,7 @@ template <class Value, int N> struct ValueReader {
 
     template <class Tag> CK_DEVICE void visit(Tag tag)
     {
-        values = values_of<Value>(tag, read_source<typename Tag::Bits, N>(args, run));
+        values = widen<Value>(tag, read_source<typename Tag::Bits, N>(args, run));
     }
 };
 

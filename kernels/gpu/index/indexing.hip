@@ -1,17 +1,12 @@
 /* Gathers and scatters. One kernel does both, since they differ only in the side that an index moves. */
 #include "kernels/gpu/convert/indices.hpp"
 #include "kernels/gpu/index/run_jobs.hpp"
+#include "kernels/gpu/index/staged_gather.hpp"
 #include "kernels/tile/index_args.h"
 #include "kernels/tile/indexing.h"
 
 namespace ck
 {
-
-CK_DEVICE void count_bad(uint64_t *bad_indices)
-{
-    if (bad_indices)
-        atomic_add(bad_indices, uint64_t{1});
-}
 
 /* ---- Affine views ---- */
 
@@ -29,16 +24,7 @@ template <int Length, void Copy(const ck_indexed_run_args &, FirstRun)>
 CK_DEVICE void move_runs(const ck_indexed_run_args &args)
 {
     const uint32_t item = block_id() * CK_INDEX_THREADS + thread_id();
-    const Spot spot = locate(args.runs, item);
-    const int32_t *index = args.indices;
-    uint32_t position = 0;
-    bool counts = true; /* it is the first that has this index */
-    CK_UNROLL
-    for (int d = 0; d < CK_WALK_RANK; d++) {
-        index += spot.index[d] * args.index_strides[d];
-        position += spot.index[d] * args.on_axis[d];
-        counts &= args.on_axis[d] || args.index_strides[d] != 0 || spot.index[d] == 0;
-    }
+    const auto [spot, index, position, counts] = IndexedItem(args, item);
     admit_next_kernel();
     await_earlier_kernels();
     if (item >= args.runs.walk.items)
@@ -157,7 +143,17 @@ CK_KERNEL_RESIDENT(ck_index_cast_rows, CK_INDEX_THREADS, 4, ck_indexed_run_args)
     ck::move_runs<CK_CAST_RUN, ck::cast_row_runs>(args);
 }
 
-CK_KERNEL(ck_index_fp4_rows, CK_INDEX_THREADS, ck_indexed_run_args)
+CK_KERNEL_RESIDENT(ck_gather_staged_rows, CK_INDEX_THREADS, 8, ck_staged_gather_args)
+{
+    ck::StagedGather(args).copy();
+}
+
+CK_KERNEL_RESIDENT(ck_gather_staged_casts, CK_INDEX_THREADS, 6, ck_staged_gather_args)
+{
+    ck::StagedGather(args).cast();
+}
+
+CK_KERNEL_RESIDENT(ck_index_fp4_rows, CK_INDEX_THREADS, 5, ck_indexed_run_args)
 {
     ck::move_runs<CK_CAST_RUN, ck::convert_row_runs<ck::Codes>>(args);
 }

@@ -5,7 +5,7 @@
 #ifndef CK_GPU_INDEX_RAGGED_RUNS_HPP
 #define CK_GPU_INDEX_RAGGED_RUNS_HPP
 
-#include "kernels/gpu/arch/device.hpp"
+#include "kernels/gpu/convert/packed.hpp"
 #include "kernels/tile/index_args.h"
 
 namespace ck
@@ -42,16 +42,7 @@ struct RaggedRuns {
 
     static CK_DEVICE Piece cut(const Window &window, uint32_t shift)
     {
-        auto words = bit_cast<Vec<uint32_t, 2 * word_count>>(window);
-        const auto move_down = [&](int count, int by, uint32_t selector) {
-            CK_UNROLL
-            for (int i = 0; i < count; i++)
-                words[i] = permute_bytes(words[i], words[i + by], selector);
-        };
-        move_down(word_count + 2, 2, shift & 8 ? 0x7654 : 0x3210);
-        move_down(word_count + 1, 1, shift & 4 ? 0x7654 : 0x3210);
-        move_down(word_count, 1, 0x3210 + 0x1111 * (shift & 3));
-        return bit_cast<Window>(words)[0];
+        return shifted_words<word_count, 1>(window, shift);
     }
 
     /* Bytes of a piece that lie within one word, and are not all of it. */

@@ -6,6 +6,7 @@
 #define CK_GPU_INDEX_RUN_JOBS_HPP
 
 #include "kernels/gpu/convert/values.hpp"
+#include "kernels/gpu/gemm/decode.hpp"
 #include "kernels/gpu/index/ragged_runs.hpp"
 #include "kernels/tile/indexing.h"
 
@@ -29,14 +30,13 @@ struct Bytes {
 };
 
 /* Of what f32 holds. Runs wait as they are stored, so that all of a thread's loads are under way at once. */
-struct Casts {
-    static constexpr int length = CK_CAST_RUN;
+template <int Length> struct CastsOf {
+    static constexpr int length = Length;
     using Value = Packed<uint32_t, length>;
     using Floats = Vec<float, length>;
 
-    template <class Bits> static CK_DEVICE Value read_as(const ck_run_args &args, const Run &run)
+    template <class Bits> static CK_DEVICE Value held(const Packed<Bits, length> &stored)
     {
-        const auto stored = read_source<Bits, length>(args, run);
         Value value = {};
         CK_UNROLL
         for (int i = 0; i < stored.word_count; i++)
@@ -47,9 +47,10 @@ struct Casts {
     static CK_DEVICE Value read(const ck_run_args &args, const Run &run)
     {
         if (args.src.dtype == CK_F32)
-            return read_as<uint32_t>(args, run);
-        return args.src.dtype == CK_F16 || args.src.dtype == CK_BF16 ? read_as<uint16_t>(args, run)
-                                                                     : read_as<uint8_t>(args, run);
+            return read_source<uint32_t, length>(args, run);
+        return args.src.dtype == CK_F16 || args.src.dtype == CK_BF16
+                   ? held(read_source<uint16_t, length>(args, run))
+                   : held(read_source<uint8_t, length>(args, run));
     }
 
     struct Decoder {
@@ -63,7 +64,7 @@ struct Casts {
                 CK_UNROLL
                 for (int i = 0; i < stored.word_count; i++)
                     stored.words[i] = value.words[i];
-                floats = values_of<float>(tag, stored);
+                floats = widen<float>(tag, stored);
             }
         }
     };
@@ -92,6 +93,8 @@ struct Casts {
         write_target(args, run, halves);
     }
 };
+
+using Casts = CastsOf<CK_CAST_RUN>;
 
 /* The same from a source of 8 or 16 bits at any alignment, by the aligned pieces that a run touches. */
 struct ShiftedCasts {
@@ -144,11 +147,14 @@ struct Codes {
 
     static CK_DEVICE void write(const ck_run_args &args, const Run &run, const Value &value)
     {
-        const float factor = ck_fp4_block_factor(args.src.dtype, value.scale);
-        Casts::Floats values;
+        const float factor = args.src.dtype == CK_FP4 ? 1.0F : block_factor(args.src.dtype, value.scale);
+        const Vec<Vec<uint32_t, 2>, 2> halves = {
+            {decode_four<CK_BF16>(value.codes), decode_four<CK_BF16>(value.codes >> 16)}};
+        Casts::Floats values =
+            widen<float>(TypeTag<CK_BF16, uint16_t>{}, bit_cast<Packed<uint16_t, length>>(halves));
         CK_UNROLL
-        for (int i = 0; i < length; i++)
-            values[i] = decode_nibble(value.codes, i) * factor * value.g;
+        for (float &each : values.v)
+            each = each * factor * value.g;
         Casts::write(args, run, values);
     }
 };

@@ -35,24 +35,6 @@ CK_BUILTIN(round_down, floor)
 CK_BUILTIN(square_root, sqrt)
 #undef CK_BUILTIN
 
-/* NaN wins both. */
-template <class T> CK_DEVICE T maximum(T a, T b)
-{
-    return a > b || a != a ? a : b;
-}
-
-template <class T> CK_DEVICE T minimum(T a, T b)
-{
-    return a < b || a != a ? a : b;
-}
-
-#if defined(CK_ARCH_NVIDIA)
-CK_DEVICE float maximum(float a, float b)
-{
-    return at_least(a, b);
-}
-#endif
-
 constexpr double factorial(int n)
 {
     return n < 2 ? 1 : n * factorial(n - 1);

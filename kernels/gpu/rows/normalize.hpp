@@ -72,6 +72,68 @@ struct Seat {
     }
 };
 
+/* Where a row starts in each operand. */
+struct RowOrigins {
+    int64_t of[CK_NORMALIZE_ROLES] = {};
+
+    CK_DEVICE RowOrigins(const ck_normalize_args &args, uint32_t row, bool has_terms)
+    {
+        const int roles = has_terms ? CK_NORMALIZE_ROLES : CK_NORMALIZE_WEIGHT;
+        CK_UNROLL
+        for (int role = 0; role < roles; role++)
+            of[role] = args.operands[role].offset +
+                       int64_t{static_cast<int32_t>(row)} * args.operands[role].strides[1];
+        if (args.rank > 2) {
+            WalkIndex index;
+            index.set<1>(args.walk, args.rank, row);
+            CK_UNROLL
+            for (int role = 0; role < roles; role++)
+                of[role] = args.operands[role].offset + index.offset<1>(args.operands[role], args.rank);
+        }
+    }
+};
+
+template <class T> CK_DEVICE T parameter_of(const ck_normalize_plan &plan)
+{
+    return is_wide<T> ? static_cast<T>(plan.parameter) : plan.narrow_parameter;
+}
+
+/* e to the power of a distance from the peak, scaled. */
+template <class T> CK_DEVICE T weight_at(const ck_normalize_plan &plan, T distance)
+{
+    if constexpr (is_wide<T>)
+        return quick_exp(distance * magnitude(parameter_of<T>(plan)));
+    else
+        return fast_exp2(distance * plan.binary_scale);
+}
+
+/* What the moments of a whole row do to each of its elements. */
+template <class T, bool Softmax> struct RowScaling {
+    T centre, factor;
+
+    static CK_DEVICE RowScaling of(const ck_normalize_plan &plan, T centre, T spread)
+    {
+        if constexpr (Softmax)
+            return {centre, plan.kind == CK_LOG_SOFTMAX ? logarithm(spread) : quick_reciprocal(spread)};
+        const T variance =
+            is_wide<T> ? spread / static_cast<T>(plan.length) : spread * plan.reciprocal_length;
+        return {centre, quick_reciprocal(square_root(variance + parameter_of<T>(plan)))};
+    }
+
+    template <class Run> CK_DEVICE void apply(const ck_normalize_plan &plan, Run &run) const
+    {
+        if (Softmax && plan.kind == CK_LOG_SOFTMAX) {
+            CK_UNROLL
+            for (T &value : run.v)
+                value = (value - centre) * magnitude(parameter_of<T>(plan)) - factor;
+        } else {
+            CK_UNROLL
+            for (T &value : run.v)
+                value = (Softmax ? weight_at(plan, value - centre) : value - centre) * factor;
+        }
+    }
+};
+
 template <class Held, bool Softmax> struct Normalizer {
     using T = typename Held::Value;
     /* A peak is never minus infinity, so a chunk that is all masked sums to zero, and not to NaN. */
@@ -79,8 +141,6 @@ template <class Held, bool Softmax> struct Normalizer {
 
     Held &held;
     const ck_normalize_plan &plan = held.seat.plan;
-    const T parameter = is_wide<T> ? static_cast<T>(plan.parameter) : plan.narrow_parameter;
-    const T scale = magnitude(parameter);
     T centre = Softmax ? lowest : 0, spread = 0;
 
     CK_DEVICE T sum_over(T value, int team, int round) const
@@ -113,15 +173,6 @@ template <class Held, bool Softmax> struct Normalizer {
         return static_cast<T>(maximum(minimum(end, plan.length) - maximum(begin, 0), 0));
     }
 
-    /* e to the power of its scaled distance from the peak. */
-    CK_DEVICE T weight_of(T value) const
-    {
-        if constexpr (is_wide<T>)
-            return quick_exp((value - centre) * scale);
-        else
-            return fast_exp2((value - centre) * plan.binary_scale);
-    }
-
     /* No element is nearer to the mean than what fills the gaps, so taking their part away cancels little. */
     CK_DEVICE void measure()
     {
@@ -133,7 +184,7 @@ template <class Held, bool Softmax> struct Normalizer {
                     centre = larger(centre, value);
             });
             centre = max_over(centre, held.seat.team);
-            spread = sum_of(0, 1, [&](T sum, T x) CK_LAMBDA { return sum + weight_of(x); });
+            spread = sum_of(0, 1, [&](T sum, T x) CK_LAMBDA { return sum + weight_at(plan, x - centre); });
         } else if (plan.kind == CK_NORM_LAYER) {
             centre = sum_of(0, 0, [](T sum, T x) CK_LAMBDA { return sum + x; }) /
                      larger(elements_in(held.seat.chunk), T(1));
@@ -163,43 +214,21 @@ template <class Held, bool Softmax> struct Normalizer {
         spread = 0;
         for_each([&](T count, T its_centre, T its_spread) CK_LAMBDA {
             const T apart = its_centre - centre;
-            spread += Softmax ? its_spread * weight_of(its_centre) : fused(apart * count, apart, its_spread);
+            spread += Softmax ? its_spread * weight_at(plan, apart) : fused(apart * count, apart, its_spread);
         });
         spread = sum_over(spread, readers, 1);
     }
 
     CK_DEVICE void write() const
     {
-        if constexpr (Softmax) {
-            const bool logs = plan.kind == CK_LOG_SOFTMAX;
-            const T factor = logs ? logarithm(spread) : quick_reciprocal(spread);
-            held.write(false, [&](auto &run) CK_LAMBDA {
-                if (logs) {
-                    CK_UNROLL
-                    for (T &value : run.v)
-                        value = (value - centre) * scale - factor;
-                } else {
-                    CK_UNROLL
-                    for (T &value : run.v)
-                        value = weight_of(value) * factor;
-                }
-            });
-        } else {
-            const T variance =
-                is_wide<T> ? spread / static_cast<T>(plan.length) : spread * plan.reciprocal_length;
-            const T factor = quick_reciprocal(square_root(variance + parameter));
-            held.write(true, [&](auto &run) CK_LAMBDA {
-                CK_UNROLL
-                for (T &value : run.v)
-                    value = (value - centre) * factor;
-            });
-        }
+        const auto scaling = RowScaling<T, Softmax>::of(plan, centre, spread);
+        held.write(!Softmax, [&](auto &run) CK_LAMBDA { scaling.apply(plan, run); });
     }
 
     /* This comes first. From then on only the magnitude of a softmax's scale counts. */
     CK_DEVICE void take_sign() const
     {
-        if (Softmax && parameter < 0)
+        if (Softmax && parameter_of<T>(plan) < 0)
             held.negate();
     }
 
@@ -230,18 +259,19 @@ template <class Held, bool Softmax> struct Normalizer {
 };
 
 /* Times the weight plus the bias, rounded once. read(role) gives a run of either, if has(role). */
-template <class T, class Has, class Read> CK_DEVICE void apply_terms(RunOf<T> &run, Has has, Read read)
+template <class T, int N, class Has, class Read>
+CK_DEVICE void apply_terms(Vec<T, N> &run, Has has, Read read)
 {
     const auto term_or = [&](int role, T neutral) CK_LAMBDA {
-        RunOf<T> term;
+        Vec<T, N> term;
         CK_UNROLL
         for (T &value : term.v)
             value = neutral;
         return has(role) ? read(role) : term;
     };
-    const RunOf<T> weights = term_or(CK_NORMALIZE_WEIGHT, 1), biases = term_or(CK_NORMALIZE_BIAS, T(-0.0));
+    const Vec<T, N> weights = term_or(CK_NORMALIZE_WEIGHT, 1), biases = term_or(CK_NORMALIZE_BIAS, T(-0.0));
     CK_UNROLL
-    for (int i = 0; i < run_length; i++)
+    for (int i = 0; i < N; i++)
         run[i] = fused(run[i], weights[i], biases[i]);
 }
 

@@ -23,26 +23,15 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     const ck_normalize_args &args;
     const Seat seat;
     const Own cells = Own::after(CK_NORMALIZE_RESERVED);
-    int64_t origins[CK_NORMALIZE_ROLES] = {};
+    const RowOrigins origins;
     int lead = 0, begin = 0, end = INT32_MIN; /* the last two are columns */
     int runs = 0;                             /* of this thread */
     /* A run of f64 has four pieces. So that neighbours touch neighbours, a team deals out its whole runs. */
     bool deals_pieces = false;
 
-    CK_DEVICE Staged(const ck_normalize_args &given, Seat taken, bool has_terms) : args(given), seat(taken)
+    CK_DEVICE Staged(const ck_normalize_args &given, Seat taken, bool has_terms)
+        : args(given), seat(taken), origins(given, taken.row, has_terms)
     {
-        const int roles = has_terms ? CK_NORMALIZE_ROLES : CK_NORMALIZE_WEIGHT;
-        CK_UNROLL
-        for (int role = 0; role < roles; role++)
-            origins[role] = args.operands[role].offset +
-                            int64_t{static_cast<int32_t>(seat.row)} * args.operands[role].strides[1];
-        if (args.rank > 2) {
-            WalkIndex index;
-            index.set<1>(args.walk, args.rank, seat.row);
-            CK_UNROLL
-            for (int role = 0; role < roles; role++)
-                origins[role] = args.operands[role].offset + index.offset<1>(args.operands[role], args.rank);
-        }
         if (!Dense && args.leader >= 0)
             lead = args.leader == CK_NORMALIZE_SOURCE ? misalignment_of(CK_NORMALIZE_SOURCE)
                                                       : misalignment_of(CK_NORMALIZE_TARGET);
@@ -59,7 +48,8 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         const uint32_t shift = args.operands[role].size / 4 + 1;
         const uint32_t address = reinterpret_cast<uintptr_t>(args.operands[role].data);
-        return ((address >> shift) + static_cast<uint32_t>(origins[role])) & ((CK_ROWS_PIECE >> shift) - 1);
+        return ((address >> shift) + static_cast<uint32_t>(origins.of[role])) &
+               ((CK_ROWS_PIECE >> shift) - 1);
     }
 
     CK_DEVICE bool has(int role) const
@@ -69,7 +59,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
 
     CK_DEVICE int64_t offset_of(int role, int column) const
     {
-        return origins[role] + (Dense ? column : int64_t{column} * args.operands[role].step);
+        return origins.of[role] + (Dense ? column : int64_t{column} * args.operands[role].step);
     }
 
     /* The source's cells come first, then the weight's and the bias's, which have room for any type. */
@@ -104,7 +94,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             using Bits = decltype(bits);
             const Bits *data = static_cast<const Bits *>(operand.data);
             const bool aligned = operand.step == 1 && is_aligned(data + offset_of(role, begin));
-            const int64_t row = origins[role];
+            const int64_t row = origins.of[role];
             const bool inner = aligned && row - run_length >= operand.begin &&
                                row + args.plan.length + run_length <= operand.end;
             if (Dense || inner) {
@@ -168,14 +158,8 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         with_source_type([&](auto tag) CK_LAMBDA {
             using Bits = typename decltype(tag)::Bits;
-            using Run = Packed<Bits, run_length>;
-            for_each_held<Bits>([&](Own at) CK_LAMBDA {
-                Run run = at.template get<Run>();
-                CK_UNROLL
-                for (auto &word : run.words)
-                    word ^= sizeof(Bits) == 2 ? 0x80008000 : typename Run::Word{1} << (8 * sizeof word - 1);
-                at.put(run);
-            });
+            for_each_held<Bits>(
+                [&](Own at) CK_LAMBDA { at.put(negated(at.template get<Packed<Bits, run_length>>())); });
         });
     }
 
@@ -248,7 +232,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         using Bits = typename Tag::Bits;
         const auto row_of = [&](int role) CK_LAMBDA {
-            return static_cast<const Bits *>(args.operands[role].data) + origins[role] +
+            return static_cast<const Bits *>(args.operands[role].data) + origins.of[role] +
                    lead * args.copy_pitch;
         };
         const Bits *const weight = row_of(CK_NORMALIZE_WEIGHT), *const bias = row_of(CK_NORMALIZE_BIAS);
@@ -314,7 +298,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
         const bool collects = !TermBytes && args.image;
-        char *row = static_cast<char *>(target.data) + origins[CK_NORMALIZE_TARGET] * target.size;
+        char *row = static_cast<char *>(target.data) + origins.of[CK_NORMALIZE_TARGET] * target.size;
         if (collects)
             row = shared_memory() + args.image + image_head() +
                   (thread_id() >> args.plan.team_shift) * args.plan.length * target.size;

@@ -142,6 +142,15 @@ template <class T> CK_DEVICE Packed<T, run_length> repeated(T element)
     return run;
 }
 
+/* Of floating-point elements. */
+template <class T, int N> CK_DEVICE Packed<T, N> negated(Packed<T, N> run)
+{
+    CK_UNROLL
+    for (auto &word : run.words)
+        word ^= sizeof(T) == 2 ? 0x80008000 : typename Packed<T, N>::Word{1} << (8 * sizeof word - 1);
+    return run;
+}
+
 /* The first `count` elements of one run, which are not all, and the rest of another. */
 template <class T>
 CK_DEVICE Packed<T, run_length> spliced(Packed<T, run_length> head, int count,
@@ -189,7 +198,7 @@ template <class T> struct Pieces {
 template <class T> struct ShiftedRun {
     static constexpr int word_count = sizeof(T) * run_length / 4, piece_words = CK_ROWS_PIECE / 4;
     static constexpr int reach = run_length + CK_ROWS_PIECE / sizeof(T); /* in elements from its first */
-    uint32_t words[word_count + piece_words];
+    Vec<uint32_t, word_count + piece_words> words;
     uint32_t shift; /* the low bits of its address */
 
     /* A piece never straddles the start of an allocation, but it may straddle the end. */
@@ -219,26 +228,9 @@ template <class T> struct ShiftedRun {
         return found;
     }
 
-    /* By permuting, since nvcc would take a choice between two words for an index, and put them in memory. */
-    template <int Words> CK_DEVICE void move_down(uint32_t selector)
+    CK_DEVICE Packed<T, run_length> align() const
     {
-        CK_UNROLL
-        for (int i = 0; i < word_count + Words; i++)
-            words[i] = permute_bytes(words[i], words[i + Words], selector);
-    }
-
-    CK_DEVICE Packed<T, run_length> align()
-    {
-        move_down<2>(shift & 8 ? 0x7654 : 0x3210);
-        if constexpr (sizeof(T) < 8)
-            move_down<1>(shift & 4 ? 0x7654 : 0x3210);
-        if constexpr (sizeof(T) < 4)
-            move_down<1>(shift & 2 ? 0x5432 : 0x3210);
-        Vec<uint32_t, word_count> run;
-        CK_UNROLL
-        for (int i = 0; i < word_count; i++)
-            run[i] = words[i];
-        return bit_cast<Packed<T, run_length>>(run);
+        return bit_cast<Packed<T, run_length>>(shifted_words<word_count, sizeof(T)>(words, shift));
     }
 };
 
@@ -277,32 +269,13 @@ CK_DEVICE void prefetch_ahead(const void *data, int64_t first, int64_t bytes, in
     prefetch_within(data, first + CK_ROWS_AHEAD, bytes, end);
 }
 
-/* `Value` is float, double, or int32_t for the integer types. */
-template <class Value, class Tag> CK_DEVICE RunOf<Value> widen(Tag, const StoredRun<Tag> &stored)
-{
-    RunOf<Value> values;
-    CK_UNROLL
-    for (int i = 0; i < run_length; i++) {
-        const auto element = bit_cast<typename Tag::Element>(stored[i]);
-        if constexpr (std::is_integral_v<Value> || Tag::dtype == CK_F64 || Tag::dtype == CK_I32)
-            values[i] = static_cast<Value>(element);
-        else if constexpr (Tag::dtype == CK_F16)
-            values[i] = widen_f16(element);
-        else if constexpr (Tag::dtype == CK_BF16)
-            values[i] =
-                ck_f32_from_bits(i % 2 ? stored.words[i / 2] & 0xFFFF0000U : stored.words[i / 2] << 16);
-        else
-            values[i] = ck_load_f32(Tag::dtype, &element, 0);
-    }
-    return values;
-}
-
 /* Not from double to 16 bits, which would round twice. */
-template <class Tag, class Value> CK_DEVICE StoredRun<Tag> narrow(Tag, const RunOf<Value> &values)
+template <class Tag, class Value, int N>
+CK_DEVICE Packed<typename Tag::Bits, N> narrow(Tag, const Vec<Value, N> &values)
 {
-    StoredRun<Tag> stored = {};
+    Packed<typename Tag::Bits, N> stored = {};
     CK_UNROLL
-    for (int i = 0; i < run_length; i++) {
+    for (int i = 0; i < N; i++) {
         if constexpr (sizeof(typename Tag::Bits) == 2) {
             static_assert(std::is_same_v<Value, float>, "the packing instructions take f32");
             if (i % 2 == 0)

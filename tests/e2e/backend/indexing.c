@@ -1,4 +1,5 @@
 /* Gathers and scatters, against loops over every index. Both are exact. */
+#include "kernels/tile/portable.h"
 #include "tests/e2e/backend/cases.h"
 #include "tests/e2e/forms.h"
 
@@ -163,6 +164,17 @@ START_TEST(each_tensor_scale_serves_its_own_rows)
 }
 END_TEST
 
+START_TEST(many_rows_of_fp4_are_decoded)
+{
+    static const int64_t row_lengths[] = {32, 96, 416, 9024};
+    for (int i = 0; i < COUNT_OF(row_lengths); i++) {
+        const int64_t length = row_lengths[i], count = sized(200000, 30000) / length;
+        const geometry is = {SHAPE(7, length), SHAPE(count, 1), SHAPE(count, length), 0};
+        check_gather((trial){is, fp4_types[_i], .to = model_types[(i + _i) % 3]});
+    }
+}
+END_TEST
+
 START_TEST(sources_are_stretched)
 {
     const geometry tokens = {SHAPE(11, 16), SHAPE(3, 5, 1), SHAPE(3, 5, 16), 1};
@@ -210,16 +222,45 @@ START_TEST(one_type_keeps_its_bits)
 }
 END_TEST
 
-/* A GPU stores whole aligned pieces, and the ends of a row in parts. */
-static const int64_t odd_lengths[] = {3, 5, 9, 15, 17, 31, 67, 131};
+/* A GPU stores whole aligned pieces, which may hold several rows. The longest rows take several blocks. */
+static const int64_t odd_lengths[] = {2, 3, 5, 9, 15, 17, 31, 67, 131, 24001};
 
 START_TEST(rows_start_at_every_byte_on_both_sides)
 {
-    const int64_t length = odd_lengths[_i], count = sized(600, 100);
-    const geometry is = {SHAPE(48, length), SHAPE(count, 1), SHAPE(count, length), 0};
+    const int64_t length = odd_lengths[_i], count = ck_min(sized(600, 300), sized(400000, 80000) / length);
+    const geometry is = {SHAPE(ck_min(48, count), length), SHAPE(count, 1), SHAPE(count, length), 0};
     check_both((trial){is, CKTILE_I8, CKTILE_I8, .source = _i % RESIDENT_TRANSPOSED});
     check_both((trial){is, CKTILE_F8E4M3, .to = model_types[_i % 3]});
     check_both((trial){is, CKTILE_F16, .to = _i % 2 ? CKTILE_F32 : CKTILE_I8});
+    check_gather((trial){is, CKTILE_F32, model_types[_i % 3], .target = _i % FORM_COUNT});
+}
+END_TEST
+
+START_TEST(a_gather_fills_a_packed_target_that_starts_anywhere)
+{
+    enum {
+        ROWS = 700,
+        LENGTH = 37,
+        COUNT = ROWS * LENGTH,
+    };
+    const cktile_dtype from = _i % 2 ? CKTILE_I8 : CKTILE_F32, to = _i % 4 == 1 ? CKTILE_I8 : CKTILE_BF16;
+    const trial t = {{SHAPE(48, LENGTH), SHAPE(ROWS, 1), SHAPE(ROWS, LENGTH), 0}, from, to, .indices = 0};
+    array *table = array_random(from, t.is.table, AT(RESIDENT), NORMAL);
+    array *whole = array_random(to, SHAPE(COUNT + 16), AT(RESIDENT), NORMAL);
+    const drawn indices = draw_indices(&t);
+    const values stored = array_values(table), expected = array_values(whole);
+    cktile_operand part = *operand(whole);
+    part.rank = 2;
+    part.lengths = t.is.rows.lengths;
+    part.strides = NULL;
+    part.offset = _i;
+    EXPECT_OK(cktile_gather(client, operand(table), shaped(indices.array, t.is.indices), &part, NULL, NULL));
+    ck_assert_uint_eq(cktile_last_result(client)->bad_indices, indices.bad);
+    for (int64_t i = 0; i < COUNT; i++) {
+        const int64_t at = place_in_table(&t.is, &indices, i);
+        expected.at[_i + i] = at < 0 ? 0 : stored.at[at];
+    }
+    expect_numbers(whole, expected.at);
 }
 END_TEST
 
@@ -286,10 +327,12 @@ void add_indexing(Suite *suite)
     ADD_TABLE_TEST(tcase, every_geometry_works_in_every_form, geometries);
     tcase_add_loop_test(tcase, every_type_becomes_every_other, 0, CKTILE_NVFP4);
     tcase_add_loop_test(tcase, each_tensor_scale_serves_its_own_rows, 0, 4);
+    ADD_TABLE_TEST(tcase, many_rows_of_fp4_are_decoded, fp4_types);
     tcase_add_loop_test(tcase, sources_are_stretched, 0, FORM_COUNT);
     tcase_add_loop_test(tcase, padding_reads_zero_and_takes_nothing, 0, PLACE_COUNT);
     tcase_add_test(tcase, one_type_keeps_its_bits);
     ADD_TABLE_TEST(tcase, rows_start_at_every_byte_on_both_sides, odd_lengths);
+    tcase_add_loop_test(tcase, a_gather_fills_a_packed_target_that_starts_anywhere, 1, 16);
     tcase_add_loop_test(tcase, many_rows_move, 0, RESIDENT_UNALIGNED);
     tcase_add_test(tcase, a_huge_table_costs_only_what_is_read);
     tcase_add_test(tcase, bad_requests_are_refused);

@@ -147,12 +147,12 @@ START_TEST(long_rows_hold)
 }
 END_TEST
 
-/* These exceed Hopper's L2, so a row's blocks wait for each other across the grid. The last has one large
- * block. */
-static const struct long_rows large_rows[] = {{70, 460001, CKTILE_BF16},
-                                              {65, 262144, CKTILE_F32},
-                                              {257, 32001, CKTILE_F64},
-                                              {500, 16000, CKTILE_F64},
+/* The first three exceed Hopper's L2, and go to its lagged kernels. The others go to clusters or large
+ * blocks. */
+static const struct long_rows large_rows[] = {{58, 460001, CKTILE_BF16},
+                                              {51, 262144, CKTILE_F32},
+                                              {133, 50001, CKTILE_F64},
+                                              {140, 16000, CKTILE_F64},
                                               {140, 9001, CKTILE_F64}};
 
 START_TEST(many_long_rows_hold)
@@ -169,7 +169,42 @@ START_TEST(many_long_rows_hold)
 }
 END_TEST
 
-/* A row needs over a third of Hopper, so launches on several streams can keep each other's blocks out. */
+/* For the lagged kernels too. The longest rows are written from their ends. */
+static const struct large_mixture {
+    variant is;
+    cktile_dtype source, target, terms;
+    shape of;
+    int before[3]; /* in the source, the target and the terms */
+} large_mixtures[] = {
+    {LAYER, CKTILE_BF16, CKTILE_BF16, CKTILE_F32, {2, {60, 440003}}, {0, 0, 1}},
+    {LAYER, CKTILE_F32, CKTILE_F16, CKTILE_BF16, {3, {9, 8, 188415}}, {3, 5, 7}},
+    {LAYER, CKTILE_F16, CKTILE_F16, CKTILE_F16, {2, {4, 7000001}}, {1, 1, 0}},
+    {RMS, CKTILE_F16, CKTILE_F32, CKTILE_F16, {2, {135, 196608}}, {0, 0, 0}},
+    {RMS, CKTILE_F64, CKTILE_F64, CKTILE_F64, {2, {135, 49152}}, {1, 0, 1}},
+    {RMS, CKTILE_F32, CKTILE_F32, 0, {2, {100, 131071}}, {0, 0, 0}},
+    {SOFTMAX, CKTILE_BF16, CKTILE_F32, 0, {2, {100, 262147}}, {0, 0, 0}},
+    {SOFTMAX, CKTILE_F32, CKTILE_F32, 0, {2, {2, 8388001}}, {0, 0, 0}},
+    {LOG_SOFTMAX, CKTILE_F32, CKTILE_BF16, 0, {2, {50, 262147}}, {2, 0, 0}},
+    {LOG_SOFTMAX, CKTILE_F16, CKTILE_F16, 0, {2, {100, 262144}}, {3, 0, 0}},
+};
+
+START_TEST(many_long_rows_hold_in_any_types_and_alignments)
+{
+    const struct large_mixture *in = &large_mixtures[_i];
+    const int64_t length = in->of.lengths[in->of.rank - 1];
+    const shape of_terms = in->of.rank > 2 ? SHAPE(in->of.lengths[1], length) : SHAPE(length);
+    const layout as_terms = {RESIDENT, .before = in->before[2]};
+    request asked = {in->is, .parameter = in->is == LOG_SOFTMAX ? -0.7 : 0.5};
+    if (in->terms)
+        asked.weight = array_random(in->terms, of_terms, as_terms, NORMAL);
+    if (in->is == LAYER)
+        asked.bias = array_random(in->terms, of_terms, AT(RESIDENT), NORMAL);
+    check_arrays(asked, array_around(in->source, in->of, (layout){RESIDENT, .before = in->before[0]}, 3, 2),
+                 array_new(in->target, in->of, (layout){RESIDENT, .before = in->before[1]}));
+}
+END_TEST
+
+/* Blocks wait for each other's moments, also where launches share the device, or a moment is NaN. */
 START_TEST(long_rows_keep_their_bits_on_a_crowded_device)
 {
     enum {
@@ -179,6 +214,7 @@ START_TEST(long_rows_keep_their_bits_on_a_crowded_device)
     array *x = array_around(CKTILE_F32, SHAPE(7, 2600001), AT(RESIDENT), 0, 1), *copies[COPIES];
     for (int64_t i = 0; i < 100000; i++)
         oracle_store(CKTILE_F32, x->data, i, -INFINITY);
+    oracle_store(CKTILE_F32, x->data, 3000000, NAN);
     const double *numbers = array_values(x).at;
     array *alone = array_new(CKTILE_F32, x->shape, AT(RESIDENT));
     check_arrays(asked, x, alone);
@@ -395,6 +431,8 @@ void add_norms(Suite *suite)
         tcase = session_case(suite, "large-norms");
         tcase_add_loop_test(tcase, many_long_rows_hold, 0, COUNT_OF(large_rows) * VARIANTS);
         tcase_add_test(tcase, long_rows_keep_their_bits_on_a_crowded_device);
+        ADD_TABLE_TEST(session_case(suite, "large-mixed-norms"),
+                       many_long_rows_hold_in_any_types_and_alignments, large_mixtures);
     }
 
     tcase = session_case(suite, "many-norms");
