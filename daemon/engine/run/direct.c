@@ -375,8 +375,7 @@ static void launch(ck_batch *self, const ck_plans *plans)
 {
     ck_streams *streams = &self->engine->streams;
     const ck_job *first = self->jobs[0];
-    self->stream = ck_express_stream(self->engine, self->seconds,
-                                     ck_order_predecessor(first, CK_STREAM_EXPRESS, CK_EXPRESS_STREAMS));
+    self->stream = ck_express_stream(self->engine, self->seconds, ck_order_predecessor(first));
     streams->all[self->stream].load += self->seconds + TIMED_SECONDS;
     for (int i = 0; i < self->count; i++) {
         ck_job *job = self->jobs[i];

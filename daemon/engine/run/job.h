@@ -75,6 +75,7 @@ struct ck_job {
     int64_t host_bytes; /* of a direct job */
 
     int64_t ungranted;
+    uint64_t bulk_tickets[CK_BULK_STREAMS]; /* that its granted accesses must follow */
     bool admitted, running;
     bool handed_over;          /* all of its work is queued, and others count on that */
     bool spared;               /* it has started, but is known to have written no resident tensor yet */

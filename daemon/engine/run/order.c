@@ -23,19 +23,18 @@ static uint64_t ticket_before(const ck_access *access, int stream)
     return access->writes && read > written ? read : written;
 }
 
-int ck_order_predecessor(const ck_job *job, int first, int count)
+int ck_order_bulk_predecessor(const ck_job *job)
 {
     const ck_stream *streams = job->session->engine->streams.all;
-    for (const ck_access *access = job->accesses; access < job->accesses + job->access_count; access++)
-        for (int stream = first; stream < first + count; stream++)
-            if (ticket_before(access, stream) > streams[stream].passed)
-                return stream;
+    for (int i = 0; i < CK_BULK_STREAMS; i++)
+        if (job->bulk_tickets[i] > streams[CK_STREAM_BULK + i].passed)
+            return CK_STREAM_BULK + i;
     return -1;
 }
 
 static void make_ready(ck_job *job)
 {
-    if (ck_order_predecessor(job, CK_STREAM_BULK, CK_BULK_STREAMS) >= 0 && !ck_job_is_bulk(job)) {
+    if (ck_order_bulk_predecessor(job) >= 0 && !ck_job_is_bulk(job)) {
         ck_job_queue(job, &job->session->engine->behind_bulk);
         return;
     }
@@ -58,6 +57,9 @@ static void grant(ck_tensor *tensor)
         tensor->waiting_guests -= is_guest(next);
         tensor->guests += is_guest(next);
         next->granted = true;
+        for (int i = 0; i < CK_BULK_STREAMS; i++)
+            if (ticket_before(next, CK_STREAM_BULK + i) > next->job->bulk_tickets[i])
+                next->job->bulk_tickets[i] = ticket_before(next, CK_STREAM_BULK + i);
         if (--next->job->ungranted == 0)
             make_ready(next->job);
     }
@@ -113,11 +115,21 @@ ck_status ck_order_check(const ck_job *job, ck_error *error)
     return CK_OK;
 }
 
+int ck_order_predecessor(const ck_job *job)
+{
+    const ck_stream *streams = job->session->engine->streams.all;
+    for (const ck_access *access = job->accesses; access < job->accesses + job->access_count; access++)
+        for (int stream = CK_STREAM_EXPRESS; stream < CK_STREAMS; stream++)
+            if (ticket_before(access, stream) > streams[stream].passed)
+                return stream;
+    return -1;
+}
+
 void ck_order_pass_bulk(ck_engine *engine)
 {
     for (ck_job *job = TAILQ_FIRST(&engine->behind_bulk), *next = NULL; job; job = next) {
         next = TAILQ_NEXT(job, queue_link);
-        if (ck_order_predecessor(job, CK_STREAM_BULK, CK_BULK_STREAMS) < 0)
+        if (ck_order_bulk_predecessor(job) < 0)
             make_ready(job);
     }
 }

@@ -20,8 +20,11 @@ void ck_order_enter(ck_job *job);
 /* Once all are granted: fails where a tensor that the job needs holds no good data. */
 ck_status ck_order_check(const ck_job *job, ck_error *error);
 
-/* One of these streams that holds work which the job must follow, or -1. */
-int ck_order_predecessor(const ck_job *job, int first, int count);
+/* An express stream that holds work which the job must follow, or -1. */
+int ck_order_predecessor(const ck_job *job);
+
+/* The same among the bulk streams. It does not go through the accesses, of which a run may have thousands. */
+int ck_order_bulk_predecessor(const ck_job *job);
 
 /* A job that was handed over on a bulk stream has ended. Readies those that waited for that. */
 void ck_order_pass_bulk(ck_engine *engine);

@@ -257,8 +257,7 @@ static void serve(ck_session *session)
 static bool waits_to_merge(const ck_job *job)
 {
     ck_tensor *weight = ck_weight_of(job);
-    if (!weight->merging || (weight->merger == job->session &&
-                             ck_order_predecessor(job, CK_STREAM_EXPRESS, CK_EXPRESS_STREAMS) >= 0))
+    if (!weight->merging || (weight->merger == job->session && ck_order_predecessor(job) >= 0))
         return false;
     weight->merger = NULL;
     return true;

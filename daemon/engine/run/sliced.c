@@ -186,10 +186,14 @@ static ck_status follow(const ck_job *job, ck_error *error)
     return ck_order_follow(job, job->pipeline->stream, error);
 }
 
+/* That of the job before it, unless another has less load even without that job. */
 static int bulk_stream(const ck_job *job)
 {
-    const int before = ck_order_predecessor(job, CK_STREAM_BULK, CK_BULK_STREAMS);
-    return before >= 0 ? before : ck_streams_pick(&engine_of(job)->streams, CK_STREAM_BULK, CK_BULK_STREAMS);
+    const ck_streams *streams = &engine_of(job)->streams;
+    const int before = ck_order_bulk_predecessor(job);
+    const int least = ck_streams_pick(streams, CK_STREAM_BULK, CK_BULK_STREAMS);
+    return before >= 0 && streams->all[before].load - streams->all[least].load < 1.5 * load_of(job) ? before
+                                                                                                    : least;
 }
 
 static void advance(ck_job *job);
