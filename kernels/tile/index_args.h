@@ -41,12 +41,12 @@ typedef struct ck_indexed_run_args {
  *
  * The slots follow an offset for each row, and a gap. A run reads as far as its length past either end.
  */
-/* With more wide elements, each of a thread's stores would fill half a sector. */
-#define CK_STAGED_CAST_RUN(target_shift) ((target_shift) < 2 ? CK_CAST_RUN : CK_CAST_RUN / 2)
 #define CK_STAGED_MARGIN (CK_CAST_RUN * 4)
 #define CK_STAGED_RESERVED (CK_INDEX_THREADS * 8 + CK_STAGED_MARGIN)
 #define CK_STAGED_SLOTS (22 << 10)
 #define CK_STAGED_SHARED (CK_STAGED_RESERVED + CK_STAGED_SLOTS + CK_STAGED_MARGIN)
+/* With more wide elements, each of a thread's stores would fill half a sector. */
+#define CK_STAGED_CAST_RUN(target_shift) ((target_shift) < 2 ? CK_CAST_RUN : CK_CAST_RUN / 2)
 
 typedef struct ck_staged_gather_args {
     ck_indexed_run_args rows; /* with an item for each row, of which a span touches one a thread at most */

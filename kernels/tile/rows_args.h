@@ -335,9 +335,9 @@ typedef struct ck_term_copy_args {
 
 #define CK_LAGGED_LINE 128 /* of the cache, in bytes */
 #define CK_LAGGED_DEPTH 8  /* a thread measures so many pieces */
-#define CK_LAGGED_NORM_WRITERS                                                                               \
-    4                     /* a turn of a norm has so many blocks that write, and one of a softmax has one */
-#define CK_LAGGED_POSTS 4 /* a row has so many chunks at most for each thread of a block */
+#define CK_LAGGED_POSTS 4  /* a row has so many chunks at most for each thread of a block */
+/* A turn of a norm has so many blocks that write. One of a softmax has one. */
+#define CK_LAGGED_NORM_WRITERS 4
 
 /*
  * One launch that reads each row twice, so soon that L2 still has it. Blocks come in turns. The first block
@@ -350,8 +350,7 @@ typedef struct ck_normalize_lagged_args {
     uint32_t lag;   /* in turns */
     uint32_t parts; /* of a row */
     int32_t part_length;
-    /* L2 cannot keep a row beside the weight and the bias. So all rows are measured first, and then share a
-     * part. */
+    /* L2 cannot keep a row beside its weight. So all rows are measured first, and then share each part. */
     bool goes_across;
     uint32_t period; /* the rows then, and otherwise the parts */
     ck_magic32 by_chunks, by_period;

@@ -56,7 +56,7 @@ void ck_plan_lagged(ck_launcher *launcher, const ck_view *const *views, const ck
     const int64_t margin = ck_min(ck_max(room - row_bytes, LEAST_MARGIN), MOST_MARGIN);
     const int writers = softmax ? 1 : CK_LAGGED_NORM_WRITERS;
     args.reverses = row_bytes > room;
-    args.goes_across = views[CK_NORMALIZE_WEIGHT]->dtype != CK_NONE && row_bytes > room;
+    args.goes_across = args.reverses && views[CK_NORMALIZE_WEIGHT]->dtype != CK_NONE;
     args.lag = (uint32_t)(args.goes_across ? plan->rows * plan->chunks : plan->chunks + margin / CHUNK_BYTES);
     args.parts = plan->chunks * writers;
     args.part_length = plan->chunk_length / writers;

@@ -8,17 +8,6 @@
 namespace ck
 {
 
-template <class T> CK_DEVICE T load_element(const ck_rows_operand &operand, int64_t offset)
-{
-    T value;
-    with_float_type<T>(operand.dtype, [&](auto tag) CK_LAMBDA {
-        value = widen<T>(
-            tag,
-            load_elements(static_cast<const typename decltype(tag)::Bits *>(operand.data) + offset, 1, 1))[0];
-    });
-    return value;
-}
-
 /* Chunks start with a line of the cache. What a row has outside whole pieces goes to threads one by one. */
 template <class T, class Tag> struct LaggedChunk {
     using Value = T;

@@ -77,12 +77,8 @@ template <class Row> struct HeldInImage {
 
 CK_DEVICE float term_or(const ck_rows_operand &term, int column, float neutral)
 {
-    if (term.dtype != CK_NONE)
-        with_float_type<float>(term.dtype, [&](auto tag) CK_LAMBDA {
-            const int64_t offset = term.offset + int64_t{column} * term.step;
-            neutral = widen<float>(tag, load_elements<typename decltype(tag)::Bits>(term, offset, 1))[0];
-        });
-    return neutral;
+    return term.dtype == CK_NONE ? neutral
+                                 : load_element<float>(term, term.offset + int64_t{column} * term.step);
 }
 
 template <bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packed_args &args)

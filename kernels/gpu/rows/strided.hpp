@@ -254,19 +254,14 @@ CK_DEVICE void store_run(T *first, int32_t step, uint32_t mask, const Packed<T, 
         for_each_element(first, step, mask, [&](int i, T *to) CK_LAMBDA { *to = stored[i]; });
 }
 
-/* Asks the last cache for the bytes, unless they come near the end. */
-CK_DEVICE void prefetch_within(const void *data, int64_t first, int64_t bytes, int64_t end)
+/* For a block to ask the last cache for as many bytes as it reads, but further on, unless near the end. */
+CK_DEVICE void prefetch_ahead(const void *data, int64_t first, int64_t bytes, int64_t end)
 {
+    first += CK_ROWS_AHEAD;
     const char *from = static_cast<const char *>(data) + first;
     if (first + bytes + CK_ROWS_PIECE <= end)
         prefetch_range(from - reinterpret_cast<uintptr_t>(from) % CK_ROWS_PIECE,
                        (bytes + CK_ROWS_PIECE - 1) & -CK_ROWS_PIECE);
-}
-
-/* For a block to ask for as many bytes as it reads, but further on. */
-CK_DEVICE void prefetch_ahead(const void *data, int64_t first, int64_t bytes, int64_t end)
-{
-    prefetch_within(data, first + CK_ROWS_AHEAD, bytes, end);
 }
 
 /* Not from double to 16 bits, which would round twice. */
@@ -308,6 +303,17 @@ template <class Value, class Visit> CK_DEVICE void with_float_type([[maybe_unuse
         visit(TypeTag<CK_F16, uint16_t>{});
     else
         visit(TypeTag<CK_F32, float, uint32_t>{});
+}
+
+/* Of an operand whose type with_float_type() takes. */
+template <class T> CK_DEVICE T load_element(const ck_rows_operand &operand, int64_t offset)
+{
+    T value = 0;
+    with_float_type<T>(operand.dtype, [&](auto tag) CK_LAMBDA {
+        const auto *const data = static_cast<const typename decltype(tag)::Bits *>(operand.data);
+        value = widen<T>(tag, load_elements(data + offset, 1, 1))[0];
+    });
+    return value;
 }
 
 template <class T> CK_DEVICE void fill_gaps(RunOf<T> &values, uint32_t mask, T filler)
