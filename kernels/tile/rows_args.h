@@ -46,8 +46,8 @@ typedef struct ck_rows_operand {
     int64_t offset;
     int64_t begin, end; /* every offset between these may be read, unless there are guards */
     int32_t step, strides[CK_ROWS_RANK];
-    uint8_t dtype, size;
-    bool vector; /* whole runs are contiguous and aligned */
+    uint8_t dtype, size; /* the size is 0 if it is absent */
+    bool vector;         /* whole runs are contiguous and aligned */
     uint8_t first_guard, end_guard;
 } ck_rows_operand;
 

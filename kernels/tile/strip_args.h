@@ -4,7 +4,8 @@
  * One cooperative launch has a block on each multiprocessor. A team of blocks takes row after row, and each
  * of them has the same strip of every row. So it can keep that strip's weight and bias in shared memory.
  * Chunks of the source wait in a ring there, until all strips of their row have posted their moments in
- * global memory. All operands are contiguous along the rows.
+ * global memory. A queue in the registers of the threads that write them makes the ring longer. All operands
+ * are contiguous along the rows.
  *
  *   body  the columns in strips, which start with a line of the target. The few others are the row's ends
  *   term  the weight or the bias
@@ -18,31 +19,33 @@
 
 #include "kernels/tile/rows_args.h"
 
-#define CK_STRIP_THREADS 1024
+#define CK_STRIP_THREADS 896
 #define CK_STRIP_WRITERS 512
-#define CK_STRIP_MEASURERS 384
+#define CK_STRIP_MEASURERS 256
 #define CK_STRIP_SHARED CK_NORMALIZE_CLUSTER_SHARED
 #define CK_STRIP_RESERVED 6144 /* before the stages */
 #define CK_STRIP_LINE 128      /* of the cache, in bytes */
 #define CK_STRIP_MOST_HEAD 64  /* the columns before a body. A chunk has a multiple of it */
-#define CK_STRIP_MOST_CHUNK_BYTES (3 * CK_STRIP_MEASURERS * CK_ROWS_PIECE)
-#define CK_STRIP_MOST_STAGES 32
+#define CK_STRIP_MOST_CHUNK_BYTES (2 * CK_STRIP_WRITERS * CK_ROWS_PIECE)
+#define CK_STRIP_QUEUE 3       /* chunks */
+#define CK_STRIP_MOST_STEPS 32 /* under way at once: in the ring, in the queue, and being written */
 #define CK_STRIP_MOST_BAND 64
 #define CK_STRIP_MOST_STRIPS (5 * 32 - 1)
 
 typedef struct ck_strip_args {
-    ck_normalize_args rows; /* its plan has the chunks of a strip. An absent term has size 0 */
+    ck_normalize_args rows; /* its plan has the chunks of a strip */
     uint32_t teams, band;
     int32_t strips;
-    int32_t held;    /* the chunks of a pass */
-    int32_t kept[2]; /* for so many of them each term is in shared memory. L2 keeps the rest */
+    int32_t held;      /* the chunks of a pass */
+    int32_t last_term; /* its role */
+    int32_t kept;      /* for so many held chunks that term is in shared memory. L2 keeps the rest */
     int32_t term_places[2];
     int32_t stages, stage_bytes;
-    int32_t lead;        /* a chunk is written once so many later ones have arrived */
+    int32_t lead;        /* a chunk leaves the ring once so many later ones have arrived */
     int32_t alike_roles; /* how many operands there are, if they are the first ones and have one type. Or 0 */
     bool terms_vary;     /* from row to row */
     float sign;          /* of a softmax's scale */
-    void *posts; /* start as zeros, with room for a ck_moments for each strip and the ends of each row */
+    void *posts;         /* room for a ck_moments for each strip and the ends of each row */
 } ck_strip_args;
 
 typedef struct ck_strip_place {

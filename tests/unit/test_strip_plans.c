@@ -52,6 +52,12 @@ static ck_strip_args plan(int32_t units, struct types of, int64_t rows, int64_t 
     return args;
 }
 
+/* In the ring, in the queue, and being written. */
+static int32_t steps_under_way(const ck_strip_args *args)
+{
+    return args->stages + CK_STRIP_QUEUE + 1;
+}
+
 static void check_layout(const ck_strip_args *args)
 {
     const ck_normalize_plan *cut = &args->rows.plan;
@@ -61,11 +67,13 @@ static void check_layout(const ck_strip_args *args)
     ck_assert_uint_le(args->teams, cut->rows);
     ck_assert_int_le(chunk_bytes, (int64_t)CK_STRIP_MOST_CHUNK_BYTES);
     ck_assert_int_ge(args->stage_bytes, chunk_bytes + CK_ROWS_PIECE);
-    ck_assert(0 < args->held && args->held < args->stages && args->stages <= CK_STRIP_MOST_STAGES);
+    ck_assert(0 < args->held && args->held < steps_under_way(args));
+    ck_assert_int_lt(steps_under_way(args), CK_STRIP_MOST_STEPS);
     ck_assert(0 < args->lead && args->lead < args->stages);
     int64_t end = CK_STRIP_RESERVED + (int64_t)args->stages * args->stage_bytes;
     for (int term = 1; term >= 0; term--) {
-        const int64_t columns = (int64_t)args->kept[term] * cut->chunk_length + CK_STRIP_MOST_HEAD;
+        const int64_t kept = CK_NORMALIZE_WEIGHT + term == args->last_term ? args->kept : args->held;
+        const int64_t columns = kept * cut->chunk_length + CK_STRIP_MOST_HEAD;
         ck_assert_int_ge(args->term_places[term], end);
         ck_assert_int_eq(args->term_places[term] % CK_ROWS_PIECE, 0);
         end = args->term_places[term] + columns * args->rows.operands[CK_NORMALIZE_WEIGHT + term].size +
@@ -79,20 +87,23 @@ START_TEST(rows_of_any_length_fit_a_block)
     for (const struct types *of = all_types; of < all_types + COUNT_OF(all_types); of++) {
         const int64_t size = ck_dtype_bytes(of->source, 1);
         for (int64_t length = MOST_LENGTH; length * size > 360 << 10; length -= length / 50) {
-            const ck_strip_args args = plan(unit_counts[_i], *of, (60 << 20) / (length * size) + 1, length);
-            check_layout(&args);
+            for (int64_t bytes = 60 << 20; bytes < 1 << 30; bytes *= 4) {
+                const ck_strip_args args = plan(unit_counts[_i], *of, bytes / (length * size) + 1, length);
+                check_layout(&args);
+            }
         }
     }
 }
 END_TEST
 
-/* The steps from this one on, which the ring can hold together, measure the rest of its row. */
-static bool is_measured_within_ring(const ck_strip_args *args, uint32_t turns, uint32_t step)
+/* The steps from this one on, which a block can hold together, measure the rest of its row. */
+static bool is_measured_in_time(const ck_strip_args *args, uint32_t turns, uint32_t step)
 {
     const ck_strip_place from = ck_strip_place_of(args, turns, step);
     const int32_t left = args->rows.plan.chunks - 1 - from.chunk;
     const ck_strip_place last = ck_strip_place_of(args, turns, step + left);
-    return left < args->stages && last.turn == from.turn && last.pass == 0 && last.chunk == from.chunk + left;
+    return left < steps_under_way(args) && last.turn == from.turn && last.pass == 0 &&
+           last.chunk == from.chunk + left;
 }
 
 /* In one pass, two and several. The turns fill two bands and a part. */
@@ -102,7 +113,7 @@ START_TEST(each_chunk_is_measured_once_and_then_written_once)
         TURNS = 2 * CK_STRIP_MOST_BAND + 7
     };
     const ck_strip_args args =
-        plan(132, all_types[_i / 3], TURNS, (int64_t[]){2500000, 6000001, MOST_LENGTH}[_i % 3]);
+        plan(132, all_types[_i / 3], TURNS, (int64_t[]){2500000, 7000001, MOST_LENGTH}[_i % 3]);
     const int32_t chunks = args.rows.plan.chunks;
     int32_t measured[TURNS] = {0};
     int32_t *written = calloc((size_t)TURNS * chunks, sizeof *written);
@@ -115,7 +126,7 @@ START_TEST(each_chunk_is_measured_once_and_then_written_once)
             ck_assert_int_eq(at.chunk, measured[at.turn]++);
         if (at.chunk < at.first_written)
             continue;
-        ck_assert(at.pass == 0 ? is_measured_within_ring(&args, TURNS, step) : measured[at.turn] == chunks);
+        ck_assert(at.pass == 0 ? is_measured_in_time(&args, TURNS, step) : measured[at.turn] == chunks);
         written[at.turn * chunks + at.chunk]++;
     }
     for (int i = 0; i < TURNS * chunks; i++)

@@ -255,7 +255,7 @@ bool ck_linear_walk(const ck_linear *linear, const ck_walk_spec *spec)
         operand->data = view->data;
         operand->offset = linear->sums[i].constant;
         operand->dtype = (uint8_t)view->dtype;
-        operand->size = (uint8_t)ck_dtype_bytes(view->dtype, 1);
+        operand->size = view->dtype == CK_NONE ? 0 : (uint8_t)ck_dtype_bytes(view->dtype, 1);
         operand->vector = !interleaved && ck_linear_allows_vectors(linear, i, spec->run_dim);
         operand->first_guard = (uint8_t)(i > 0 ? linear->guard_ends[i - 1] : 0);
         operand->end_guard = (uint8_t)linear->guard_ends[i];

@@ -1,21 +1,23 @@
 /* Plans a norm or a softmax of very long rows on Hopper, as kernels/tile/strip_args.h lays it out. */
-#include <math.h>
-
 #include "daemon/device/plan/rows.h"
 #include "kernels/tile/strip_args.h"
 
-/* The ring has so many bytes beyond the held chunks, which load while their row's moments go round. */
-#define WANTED_MARGIN (96 << 10) /* where a team may have more blocks */
+/* In a writer's registers: the queue, and the chunk that it works on. */
+#define CARRIED (CK_STRIP_QUEUE + 1)
+/* A block has room for so many bytes beyond the held chunks, which load while their row's moments go round.
+ */
+#define MOST_MARGIN (128 << 10)  /* more would only delay the first write */
+#define WANTED_MARGIN (84 << 10) /* worth a larger team, or streaming a term */
 #define MARGIN (68 << 10)
 #define LEAST_MARGIN (56 << 10) /* still better than another pass */
-/* With longer strips, the first and the last row take much of the time. In f64, joining moments takes more.
- */
-#define WANTED_STRIP (64 << 10)
+/* Beside their bytes, a step and a turn take as long as so many more would. */
+#define STEP_BYTES (16 << 10)
+#define TURN_BYTES (8 << 10)
 /* L2 keeps so many bytes of a term for each block, beside what passes through it. */
 #define STREAMED (68 << 10)
 /* Half of the margin's stages are being filled, within these bounds. */
 #define FEWEST_LOADS 2
-#define MOST_LOADS 4
+#define MOST_LOADS 3
 /* One multiprocessor in so many stays free, so that small requests need not wait for the launch to end. */
 #define SPARE_UNIT_IN 32
 #define START_SECONDS 6e-6
@@ -30,62 +32,35 @@ bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows)
     return suit;
 }
 
-/* The one that L2 may keep. Its size is 0 if there is none. */
-static int last_term(const ck_strip_args *args)
+static int64_t longest_wanted_strip(const ck_rows_operand *operands)
 {
-    return args->rows.operands[CK_NORMALIZE_BIAS].size > 0 ? CK_NORMALIZE_BIAS : CK_NORMALIZE_WEIGHT;
+    return (CK_STRIP_SHARED - CK_STRIP_RESERVED + CARRIED * CK_STRIP_MOST_CHUNK_BYTES - WANTED_MARGIN) /
+           (operands[CK_NORMALIZE_SOURCE].size + operands[CK_NORMALIZE_WEIGHT].size +
+            operands[CK_NORMALIZE_BIAS].size);
 }
 
-static int64_t column_bytes(const ck_strip_args *args)
+/* Takes the teams that end soonest. Measuring the first row and writing the last count as one more turn. */
+static void cut_strips(const ck_gpu *gpu, ck_strip_args *args)
 {
-    const ck_rows_operand *operands = args->rows.operands;
-    return operands[CK_NORMALIZE_SOURCE].size + operands[CK_NORMALIZE_WEIGHT].size +
-           operands[CK_NORMALIZE_BIAS].size;
-}
-
-/* How many columns a block can hold beside that margin, if L2 keeps up to so many bytes of the last term. */
-static int64_t room_beside(const ck_strip_args *args, int64_t margin, int64_t streamed)
-{
-    const int64_t room = CK_STRIP_SHARED - CK_STRIP_RESERVED - margin, all = column_bytes(args);
-    return ck_min((room + streamed) / all, room / (all - args->rows.operands[last_term(args)].size));
-}
-
-/* Strips that are too short cost more than those a bit too long. Within that, it keeps the most units busy.
- */
-static void choose_teams(const ck_gpu *gpu, ck_strip_args *args)
-{
-    const ck_normalize_plan *plan = &args->rows.plan;
-    const int size = args->rows.operands[CK_NORMALIZE_SOURCE].size;
+    ck_normalize_plan *plan = &args->rows.plan;
+    const int64_t size = args->rows.operands[CK_NORMALIZE_SOURCE].size;
     const int64_t units = gpu->units - gpu->units / SPARE_UNIT_IN;
-    const int64_t room = room_beside(args, WANTED_MARGIN, 0);
-    const int64_t strips =
-        ck_ceil_div(plan->length, size == sizeof(double) ? room : ck_min(room, WANTED_STRIP / size));
-    const int64_t most = ck_max(ck_min((units + strips / 3) / strips, plan->rows), 1);
-    double least_work = INFINITY;
-    for (int64_t teams = most; 4 * teams >= 3 * most; teams--) {
-        const int64_t blocks = ck_min(units / teams, CK_STRIP_MOST_STRIPS);
-        const double work = (double)ck_ceil_div(plan->rows, teams) / (double)blocks;
+    const int64_t fewest_strips = ck_ceil_div(plan->length, longest_wanted_strip(args->rows.operands));
+    int64_t least_work = INT64_MAX;
+    for (int64_t teams = ck_max(ck_min(units / fewest_strips, plan->rows), 1); teams > 0; teams--) {
+        const int64_t strips = ck_min(units / teams, CK_STRIP_MOST_STRIPS),
+                      length = ck_ceil_div(plan->length, strips),
+                      chunks = ck_ceil_div(length * size, (int64_t)CK_STRIP_MOST_CHUNK_BYTES);
+        const int64_t work =
+            (ck_ceil_div(plan->rows, teams) + 1) * (length * size + chunks * STEP_BYTES + TURN_BYTES);
         if (work < least_work) {
             least_work = work;
             args->teams = (uint32_t)teams;
-            args->strips = (int32_t)blocks;
+            args->strips = (int32_t)strips;
+            plan->chunks = (int32_t)chunks;
+            plan->chunk_length = (int32_t)ck_round_up(ck_ceil_div(length, chunks), CK_STRIP_MOST_HEAD);
         }
     }
-}
-
-/* Returns how many bytes of the last term L2 may keep. That only pays if the first pass then writes most. */
-static int64_t cut_strips(ck_strip_args *args)
-{
-    ck_normalize_plan *plan = &args->rows.plan;
-    const int64_t length = ck_ceil_div(plan->length, args->strips);
-    const int64_t streamed = 3 * room_beside(args, MARGIN, STREAMED) >= 2 * length ? STREAMED : 0;
-    plan->chunks = (int32_t)ck_ceil_div(length * args->rows.operands[CK_NORMALIZE_SOURCE].size,
-                                        (int64_t)CK_STRIP_MOST_CHUNK_BYTES);
-    plan->chunk_length = (int32_t)ck_round_up(ck_ceil_div(length, plan->chunks), CK_STRIP_MOST_HEAD);
-    args->held = length <= room_beside(args, LEAST_MARGIN, streamed)
-                     ? plan->chunks
-                     : (int32_t)(room_beside(args, MARGIN, streamed) / plan->chunk_length);
-    return streamed;
 }
 
 /* Room for the pieces that so many columns touch, at any alignment. */
@@ -94,27 +69,41 @@ static int32_t staged_bytes(const ck_rows_operand *operand, int64_t columns)
     return (int32_t)(columns * operand->size + CK_ROWS_PIECE);
 }
 
-/* The terms lie at the end of shared memory, and the ring takes the rest. */
-static void share_out_memory(ck_strip_args *args, int64_t most_streamed)
+/* The terms lie at the end of shared memory, and the ring takes the rest. Says if it leaves that margin. */
+static bool lay_out(ck_strip_args *args, int32_t margin)
 {
-    const int64_t chunk_length = args->rows.plan.chunk_length;
-    const int64_t lacking = (args->held * chunk_length - room_beside(args, MARGIN, 0)) * column_bytes(args);
     int32_t end = CK_STRIP_SHARED;
     for (int term = 0; term < 2; term++) {
-        const ck_rows_operand *operand = &args->rows.operands[CK_NORMALIZE_WEIGHT + term];
-        const bool streams =
-            CK_NORMALIZE_WEIGHT + term == last_term(args) && operand->size > 0 && lacking > 0;
-        const int64_t streamed =
-            streams ? ck_ceil_div(ck_min(lacking, most_streamed), chunk_length * operand->size) : 0;
-        args->kept[term] = (int32_t)ck_max(args->held - streamed, 0);
-        end -= staged_bytes(operand, args->kept[term] * chunk_length + CK_STRIP_MOST_HEAD);
+        const int role = CK_NORMALIZE_WEIGHT + term;
+        const int64_t chunks = role == args->last_term ? args->kept : args->held;
+        end -= staged_bytes(&args->rows.operands[role],
+                            chunks * args->rows.plan.chunk_length + CK_STRIP_MOST_HEAD);
         args->term_places[term] = end;
     }
+    const int32_t most =
+        (int32_t)ck_min(args->held + MOST_MARGIN / args->stage_bytes, CK_STRIP_MOST_STEPS - 1);
+    args->stages = (int32_t)ck_min((end - CK_STRIP_RESERVED) / args->stage_bytes, most - CARRIED);
+    const int32_t spare = args->stages + CARRIED - args->held;
+    args->lead = args->stages - (int32_t)ck_min(ck_max((spare + 2) / 2, FEWEST_LOADS), MOST_LOADS);
+    return args->stages > MOST_LOADS && spare * args->stage_bytes >= margin;
+}
+
+/* Holds the most chunks, and then streams the fewest. Streaming only pays if the first pass writes most. */
+static void share_out_memory(ck_strip_args *args)
+{
+    const ck_normalize_plan *plan = &args->rows.plan;
+    const int32_t term_bytes = plan->chunk_length * args->rows.operands[args->last_term].size;
     args->stage_bytes = (int32_t)ck_round_up(
-        staged_bytes(&args->rows.operands[CK_NORMALIZE_SOURCE], chunk_length), CK_STRIP_LINE);
-    args->stages = (int32_t)ck_min((end - CK_STRIP_RESERVED) / args->stage_bytes, CK_STRIP_MOST_STAGES);
-    args->lead =
-        args->stages - (int32_t)ck_min(ck_max((args->stages - args->held + 2) / 2, FEWEST_LOADS), MOST_LOADS);
+        staged_bytes(&args->rows.operands[CK_NORMALIZE_SOURCE], plan->chunk_length), CK_STRIP_LINE);
+    for (args->held = (int32_t)ck_min(plan->chunks, CK_STRIP_MOST_STEPS);; args->held--) {
+        const bool streams = term_bytes > 0 && 3 * args->held >= 2 * plan->chunks;
+        const int64_t fewest =
+            streams ? ck_max(args->held - ck_ceil_div(STREAMED, term_bytes), 0) : args->held;
+        const int32_t last_margin = args->held < plan->chunks ? MARGIN : LEAST_MARGIN;
+        for (args->kept = args->held; args->kept >= fewest; args->kept--)
+            if (lay_out(args, args->kept > fewest ? WANTED_MARGIN : last_margin) || args->held == 1)
+                return;
+    }
 }
 
 static int32_t alike_roles(const ck_rows_operand *operands)
@@ -133,17 +122,14 @@ void ck_plan_strips(ck_launcher *launcher, const ck_view *const *views, const ck
     ck_strip_args args = {*rows, .alike_roles = alike_roles(rows->operands),
                           .terms_vary = !ck_rows_share_terms(rows),
                           .sign = rows->plan.parameter < 0 ? -1 : 1};
-    for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
-        if (views[role]->dtype == CK_NONE)
-            args.rows.operands[role].size = 0;
+    args.last_term = views[CK_NORMALIZE_BIAS]->dtype != CK_NONE ? CK_NORMALIZE_BIAS : CK_NORMALIZE_WEIGHT;
     /* Without terms to keep, a row's passes follow each other at once, while L2 still has it. */
-    args.band = args.rows.operands[last_term(&args)].size > 0 ? CK_STRIP_MOST_BAND : 1;
-    choose_teams(launcher->gpu, &args);
-    share_out_memory(&args, cut_strips(&args));
+    args.band = args.rows.operands[args.last_term].size > 0 ? CK_STRIP_MOST_BAND : 1;
+    cut_strips(launcher->gpu, &args);
+    share_out_memory(&args);
 
-    const int64_t zeros = rows->plan.rows * (args.strips + INT64_C(1)) * (int64_t)sizeof(ck_moments);
-    args.posts = launcher->scratch(launcher, zeros);
-    launcher->zero(launcher, args.posts, zeros);
+    args.posts = launcher->scratch(launcher, rows->plan.rows * (args.strips + INT64_C(1)) *
+                                                 (int64_t)sizeof(ck_moments));
     const bool wide = views[CK_NORMALIZE_SOURCE]->dtype == CK_F64;
     ck_launch_rows_kernel(launcher,
                           wide ? CK_KERNEL_NORMALIZE_STRIPS_F64

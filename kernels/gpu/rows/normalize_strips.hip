@@ -1,4 +1,6 @@
 /* Hopper's norms and softmax of the longest rows, as kernels/tile/strip_args.h lays them out. */
+#include <cooperative_groups.h>
+
 #include "kernels/gpu/rows/strip_loader.hpp"
 #include "kernels/gpu/rows/strip_moments.hpp"
 #include "kernels/gpu/rows/strip_writer.hpp"
@@ -12,6 +14,8 @@ template <class T, bool Softmax> struct StripKernel {
     static constexpr int writing_warps = CK_STRIP_WRITERS / wave_size,
                          measuring_warps = CK_STRIP_MEASURERS / wave_size;
     static constexpr int joining_warps = 2;
+    /* Of a thread. A spill would cost a quarter of the speed. */
+    static constexpr int writing_registers = 80, measuring_registers = 56;
     static constexpr uint32_t open_turns = 4; /* that may be measured, and still lack their scaling */
     /* Between looks at a row's posts. Its ends are in no hurry. */
     static constexpr int pause_ns = 100, idle_ns = 1000;
@@ -63,9 +67,9 @@ template <class T, bool Softmax> struct StripKernel {
         Part moments = Part::none();
         hopper::Ring ring = strip.ring();
         CK_NO_UNROLL
-        for (uint32_t number = 0; number < strip.steps; number++, ring.advance()) {
+        for (uint32_t number = 0; number < strip.steps_to_take(); number++, ring.advance()) {
             ring.wait_until_full();
-            const StripStep step = shared.board.steps[ring.stage];
+            const StripStep step = shared.board.step(number);
             if (step.measures)
                 measure_chunk(tag, ring.data() + step.shift, step.columns, moments);
             hopper::barrier_arrive(ring.empty());
@@ -135,6 +139,15 @@ template <class T, bool Softmax> struct StripKernel {
         }
     }
 
+    CK_DEVICE void clear_posts() const
+    {
+        const int64_t count = int64_t{plan.rows} * (args.strips + 1);
+        CK_NO_UNROLL
+        for (int64_t at = block_id() * CK_STRIP_THREADS + thread_id(); at < count;
+             at += gridDim.x * CK_STRIP_THREADS)
+            static_cast<typename Post<T>::Words *>(args.posts)[at] = {};
+    }
+
     CK_DEVICE void run() const
     {
         constexpr int others = writing_warps + measuring_warps;
@@ -144,19 +157,23 @@ template <class T, bool Softmax> struct StripKernel {
         strip.ring().set_up(warp, CK_STRIP_THREADS / wave_size, 1, others * wave_size);
         shared.board.measured.set_up(measuring_warps);
         shared.board.scaled.set_up(wave_size);
-        barrier();
-        if (warp < writing_warps)
+        clear_posts();
+        cooperative_groups::this_grid().sync();
+        if (warp < writing_warps) {
+            hopper::grow_registers<writing_registers>();
             with_float_type<T>(args.rows.operands[CK_NORMALIZE_TARGET].dtype,
                                [&](auto tag) CK_LAMBDA { StripWriter<T, Softmax>{strip}.run(tag); });
-        else if (warp < others)
+        } else if (warp < others) {
+            hopper::shrink_registers<measuring_registers>();
             with_float_type<T>(args.rows.operands[CK_NORMALIZE_SOURCE].dtype,
                                [&](auto tag) CK_LAMBDA { measure_strips(tag, warp - writing_warps); });
-        else if (warp < others + joining_warps)
+        } else if (warp < others + joining_warps) {
             find_scalings(warp - others);
-        else if (warp == others + joining_warps)
+        } else if (warp == others + joining_warps) {
             take_ends();
-        else
-            load_strips(strip, shared.board.steps);
+        } else {
+            load_strips(strip, shared.board);
+        }
     }
 };
 

@@ -23,23 +23,25 @@ struct StripLoad {
         const char *const source = row.address(CK_NORMALIZE_SOURCE, column);
         const bool has_other_terms =
             args.terms_vary || (place.starts_band && (place.turn == 0 || args.held < plan.chunks));
+        const bool is_real = number < strip.steps;
         StripStep step = {row.address(CK_NORMALIZE_TARGET, column)};
-        step.columns = number < strip.steps ? minimum(plan.chunk_length, row.body - start) : 0;
+        step.columns = is_real ? minimum(plan.chunk_length, row.body - start) : 0;
         step.turn = place.turn;
         step.shift = shift_of(source);
         step.measures = place.pass == 0;
-        step.is_last_chunk = place.chunk + 1 == plan.chunks;
+        step.is_last_chunk = is_real && place.chunk + 1 == plan.chunks;
         step.writes = place.chunk >= place.first_written;
         step.renews_terms = place.chunk == place.first_written && has_other_terms;
+        step.streams_term = place.chunk >= place.first_written + args.kept;
         CK_UNROLL
         for (int term = 0; term < 2; term++) {
             const char *const first =
                 row.address(CK_NORMALIZE_WEIGHT + term, strip.start_of(place.first_written));
             const char *const own = row.address(CK_NORMALIZE_WEIGHT + term, column);
-            step.streams[term] = place.chunk >= place.first_written + args.kept[term];
-            step.terms[term] = step.streams[term] ? own
-                                                  : shared_memory() + args.term_places[term] +
-                                                        shift_of(first) + (own - first);
+            step.terms[term] =
+                step.streams_term && CK_NORMALIZE_WEIGHT + term == args.last_term
+                    ? own
+                    : shared_memory() + args.term_places[term] + shift_of(first) + (own - first);
         }
         const bool comes_back_soon = !step.writes && args.band == 1;
         return {step,
@@ -47,10 +49,10 @@ struct StripLoad {
                 comes_back_soon ? hopper::Eviction::normal : hopper::Eviction::first};
     }
 
-    CK_DEVICE void start(const hopper::Ring &ring, StripStep *steps) const
+    CK_DEVICE void start(const hopper::Ring &ring, StripStep &told) const
     {
         ring.wait_until_empty();
-        steps[ring.stage] = step;
+        told = step;
         hopper::barrier_arrive_expecting(ring.full(), cover.bytes);
         if (cover.bytes > 0)
             hopper::load_bytes(hopper::shared_address(ring.data()), cover.first, cover.bytes, ring.full(),
@@ -73,10 +75,10 @@ CK_DEVICE void prefetch_strip(const Strip &strip)
  * Two chunks beyond the ring are on their way to L2. It goes on for the writers' lead, since their last steps
  * wait for later ones.
  */
-CK_DEVICE void load_strips(const Strip &strip, StripStep *steps)
+template <class Board> CK_DEVICE void load_strips(const Strip &strip, Board &board)
 {
     constexpr int batch = wave_size - 1; /* the last lane only prefetches */
-    const uint32_t end = strip.steps + strip.args.lead;
+    const uint32_t end = strip.steps_to_take() + strip.args.lead;
     hopper::Ring ring = strip.ring();
     CK_NO_UNROLL
     for (uint32_t first = 0; first < end; first += batch) {
@@ -88,7 +90,7 @@ CK_DEVICE void load_strips(const Strip &strip, StripStep *steps)
                 own.cover.prefetch();
             hopper::warp_barrier();
             if (lane_id() == lane)
-                own.start(ring, steps);
+                own.start(ring, board.step(first + lane));
             hopper::warp_barrier();
         }
     }

@@ -38,7 +38,8 @@ template <class T, bool Softmax> struct Moments {
             for_each([&](const auto &run, bool) CK_LAMBDA {
                 CK_UNROLL
                 for (const T value : run.v)
-                    peak = larger(peak, value);
+                    peak = is_wide<T> ? (value > peak ? value : peak)
+                                      : larger(peak, value); /* fmax is slow in f64 */
             });
             spread = spread * weight_at(plan, centre - peak) +
                      sum_of([&](T sum, T x) CK_LAMBDA { return sum + weight_at(plan, x - peak); });

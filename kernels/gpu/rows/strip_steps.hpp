@@ -79,6 +79,12 @@ struct Strip {
     const uint32_t turns = (args.rows.plan.rows - team + args.teams - 1) / args.teams;
     const uint32_t steps = turns * ck_strip_steps_in_turn(&args);
 
+    /* Empty steps follow the last, and push it through the queue. */
+    CK_DEVICE uint32_t steps_to_take() const
+    {
+        return steps + CK_STRIP_QUEUE;
+    }
+
     CK_DEVICE ck_strip_place place_of(uint32_t step) const
     {
         return ck_strip_place_of(&args, turns, step);
@@ -107,23 +113,23 @@ struct alignas(16) StripStep {
     const char *terms[2]; /* in shared memory, or else in global memory */
     int32_t columns;      /* past the body, 0 or less */
     uint32_t turn;
-    uint8_t shift; /* of the source in the stage */
-    bool measures, is_last_chunk, writes, renews_terms, streams[2];
+    uint32_t shift : 4; /* of the source in the stage */
+    uint32_t measures : 1, is_last_chunk : 1, writes : 1, renews_terms : 1, streams_term : 1;
 };
 
-/* Some threads raise it for each turn, fewer turns ahead of those who wait than there are stages. */
+/* Some threads raise it for each turn, fewer turns ahead of those who wait than steps can be under way. */
 struct TurnSignal {
-    uint64_t barriers[CK_STRIP_MOST_STAGES];
+    uint64_t barriers[CK_STRIP_MOST_STEPS];
 
     CK_DEVICE uint32_t barrier_of(uint32_t turn) const
     {
-        return hopper::shared_address(&barriers[turn % CK_STRIP_MOST_STAGES]);
+        return hopper::shared_address(&barriers[turn % CK_STRIP_MOST_STEPS]);
     }
 
     /* By all threads of the block. A barrier must follow. */
     CK_DEVICE void set_up(int raisers) const
     {
-        if (thread_id() < CK_STRIP_MOST_STAGES)
+        if (thread_id() < CK_STRIP_MOST_STEPS)
             hopper::barrier_init(barrier_of(thread_id()), raisers);
     }
 
@@ -134,20 +140,25 @@ struct TurnSignal {
 
     CK_DEVICE void await(uint32_t turn) const
     {
-        hopper::barrier_wait(barrier_of(turn), turn / CK_STRIP_MOST_STAGES % 2);
+        hopper::barrier_wait(barrier_of(turn), turn / CK_STRIP_MOST_STEPS % 2);
     }
 };
 
 /* The start of shared memory. */
 template <class T, bool Softmax> struct StripBoard {
-    uint64_t ring_barriers[3 * CK_STRIP_MOST_STAGES];
-    StripStep steps[CK_STRIP_MOST_STAGES];
+    uint64_t ring_barriers[3 * CK_STRIP_MOST_STEPS];
+    StripStep steps[CK_STRIP_MOST_STEPS];
     TurnSignal measured, scaled;
     RowScaling<T, Softmax> scalings[2 * CK_STRIP_MOST_BAND]; /* of this band and the next */
 
     static CK_DEVICE StripBoard &own()
     {
         return *reinterpret_cast<StripBoard *>(shared_memory());
+    }
+
+    CK_DEVICE StripStep &step(uint32_t number)
+    {
+        return steps[number % CK_STRIP_MOST_STEPS];
     }
 
     CK_DEVICE RowScaling<T, Softmax> &scaling_of(uint32_t turn)

@@ -2,7 +2,7 @@
 #ifndef CK_GPU_ROWS_STRIP_WRITER_HPP
 #define CK_GPU_ROWS_STRIP_WRITER_HPP
 
-#include "kernels/gpu/rows/strip_steps.hpp"
+#include "kernels/gpu/rows/strip_share.hpp"
 
 namespace ck
 {
@@ -26,6 +26,8 @@ CK_DEVICE auto normalized(const ck_strip_args &args, RowScaling<T, Softmax> scal
 
 /* They are the block's first threads. */
 template <class T, bool Softmax> struct StripWriter {
+    template <class Target> static constexpr int length_for = CK_ROWS_PIECE / sizeof(typename Target::Bits);
+
     const Strip &strip;
     const ck_strip_args &args = strip.args;
     StripBoard<T, Softmax> &board = StripBoard<T, Softmax>::own();
@@ -40,10 +42,10 @@ template <class T, bool Softmax> struct StripWriter {
         CK_UNROLL
         for (int term = 0; term < 2; term++) {
             const int role = CK_NORMALIZE_WEIGHT + term;
-            const int end =
-                minimum(strip.start_of(minimum(place.first_written + args.kept[term], place.end_written)) +
-                            CK_STRIP_MOST_HEAD,
-                        args.rows.plan.length - run_length);
+            const int kept = role == args.last_term ? args.kept : args.held;
+            const int end = minimum(strip.start_of(minimum(place.first_written + kept, place.end_written)) +
+                                        CK_STRIP_MOST_HEAD,
+                                    args.rows.plan.length - run_length);
             const Cover cover(row.address(role, begin), (end - begin) * args.rows.operands[role].size);
             CK_NO_UNROLL
             for (uint32_t at = thread_id() * CK_ROWS_PIECE; at < cover.bytes;
@@ -54,60 +56,89 @@ template <class T, bool Softmax> struct StripWriter {
         hopper::partial_barrier<CK_STRIP_WRITERS>();
     }
 
-    /* Asks for the streamed terms of all of this thread's runs at once. They have that length. */
-    CK_DEVICE void prefetch_terms(const StripStep &step, int length) const
+    /* Asks for the streamed term of all of this thread's runs at once. They have that length. */
+    CK_DEVICE void prefetch_term(const StripStep &step, int length) const
     {
-        CK_UNROLL
-        for (int term = 0; term < 2; term++) {
-            CK_NO_UNROLL
-            for (int at = thread_id() * length; step.streams[term] && at < step.columns;
-                 at += CK_STRIP_WRITERS * length)
-                hopper::prefetch_line_to_l1(
-                    step.terms[term] + (at + length) * args.rows.operands[CK_NORMALIZE_WEIGHT + term].size);
-        }
+        const char *const term = args.last_term == CK_NORMALIZE_BIAS ? step.terms[1] : step.terms[0];
+        CK_NO_UNROLL
+        for (int at = thread_id() * length; at < step.columns; at += CK_STRIP_WRITERS * length)
+            hopper::prefetch_line_to_l1(term + (at + length) * args.rows.operands[args.last_term].size);
     }
 
-    /* type_of(role) is a constant where all operands have one type. */
-    template <class Target, class TypeOf>
-    CK_DEVICE void write_chunk(Target target, TypeOf type_of, const StripStep &step, const char *stage) const
+    template <class Target> CK_DEVICE Share take_share(const StripStep &step, const char *stage) const
     {
-        constexpr int length = CK_ROWS_PIECE / sizeof(typename Target::Bits);
+        using Bits = typename Target::Bits;
+        using Other = std::conditional_t<sizeof(Bits) == 2, TypeTag<CK_F32, float, uint32_t>,
+                                         TypeTag<CK_F16, uint16_t>>;
+        if (is_wide<T> || args.rows.operands[CK_NORMALIZE_SOURCE].size == sizeof(Bits))
+            return Share::of<Target, length_for<Target>>(stage + step.shift, step.columns);
+        return Share::of<Other, length_for<Target>>(stage + step.shift, step.columns);
+    }
+
+    template <class Target, class Run>
+    static CK_DEVICE void store_run(Target target, const StripStep &step, int column, const Run &run)
+    {
+        hopper::store_piece(step.target + column * sizeof(typename Target::Bits),
+                            bit_cast<Piece>(narrow(target, run)), hopper::Eviction::first);
+    }
+
+    /* Where there are so many operands, all of one type. */
+    template <int Roles, class Target>
+    CK_DEVICE void write_alike(Target target, const StripStep &step, const Share &source) const
+    {
+        constexpr int length = length_for<Target>;
         const auto scaling = board.scaling_of(step.turn);
-        const auto has = [&](int role) CK_LAMBDA { return type_of(role) != CK_NONE; };
-        CK_NO_UNROLL
-        for (int at = thread_id() * length; at < step.columns; at += CK_STRIP_WRITERS * length) {
-            const auto run = normalized(args, scaling, has, [&](int role) CK_LAMBDA {
-                const char *const base =
-                    role == CK_NORMALIZE_SOURCE ? stage + step.shift : step.terms[role == CK_NORMALIZE_BIAS];
-                Vec<T, length> values;
-                with_float_type<T>(type_of(role), [&](auto tag) CK_LAMBDA {
-                    using Tag = decltype(tag);
-                    values = widen<T>(tag, run_after<Tag, length>(base, at * sizeof(typename Tag::Bits)));
-                });
-                return values;
-            });
-            hopper::store_piece(step.target + at * sizeof(typename Target::Bits),
-                                bit_cast<Piece>(narrow(target, run)), hopper::Eviction::first);
-        }
+        Share shares[CK_NORMALIZE_ROLES] = {source};
+        CK_UNROLL
+        for (int role = CK_NORMALIZE_WEIGHT; role < Roles; role++)
+            shares[role] = Share::of<Target, length>(step.terms[role == CK_NORMALIZE_BIAS], step.columns);
+        CK_UNROLL
+        for (int run = 0; run < Share::pieces; run++)
+            if (const int column = Share::column_of<length>(run); column < step.columns)
+                store_run(target, step, column,
+                          normalized(
+                              args, scaling, [](int role) CK_LAMBDA { return role < Roles; },
+                              [&](int role) CK_LAMBDA {
+                                  return widen<T>(
+                                      target,
+                                      bit_cast<Vec<Packed<typename Target::Bits, length>, Share::pieces>>(
+                                          shares[role])[run]);
+                              }));
     }
 
     template <class Target>
-    CK_DEVICE void write_chunk(Target target, const StripStep &step, const char *stage) const
+    CK_DEVICE void write_mixed(Target target, const StripStep &step, Share source) const
     {
-        const auto write_alike = [&](int last_role) CK_LAMBDA {
-            write_chunk(
-                target, [=](int role) CK_LAMBDA { return role <= last_role ? Target::dtype : CK_NONE; }, step,
-                stage);
-        };
+        constexpr int length = length_for<Target>;
+        const auto scaling = board.scaling_of(step.turn);
+        const auto has = [&](int role) CK_LAMBDA { return args.rows.operands[role].dtype != CK_NONE; };
+        CK_NO_UNROLL
+        for (int column = thread_id() * length; column < step.columns; column += CK_STRIP_WRITERS * length)
+            store_run(target, step, column, normalized(args, scaling, has, [&](int role) CK_LAMBDA {
+                          Vec<T, length> values;
+                          with_float_type<T>(args.rows.operands[role].dtype, [&](auto tag) CK_LAMBDA {
+                              using Tag = decltype(tag);
+                              values = widen<T>(
+                                  tag, role == CK_NORMALIZE_SOURCE
+                                           ? source.pop<Tag, length>()
+                                           : run_after<Tag, length>(step.terms[role == CK_NORMALIZE_BIAS],
+                                                                    column * sizeof(typename Tag::Bits)));
+                          });
+                          return values;
+                      }));
+    }
+
+    template <class Target>
+    CK_DEVICE void write_chunk(Target target, const StripStep &step, const Share &source) const
+    {
         if (args.alike_roles == CK_NORMALIZE_ROLES && !Softmax)
-            write_alike(CK_NORMALIZE_BIAS);
+            write_alike<CK_NORMALIZE_ROLES>(target, step, source);
         else if (args.alike_roles == CK_NORMALIZE_BIAS && !Softmax)
-            write_alike(CK_NORMALIZE_WEIGHT);
+            write_alike<CK_NORMALIZE_BIAS>(target, step, source);
         else if (args.alike_roles == CK_NORMALIZE_WEIGHT)
-            write_alike(CK_NORMALIZE_TARGET);
+            write_alike<CK_NORMALIZE_WEIGHT>(target, step, source);
         else
-            write_chunk(
-                target, [&](int role) CK_LAMBDA { return args.rows.operands[role].dtype; }, step, stage);
+            write_mixed(target, step, source);
     }
 
     /* Writes keep step with the loads. In bursts, they would use up the loads that hide the wait for a row.
@@ -116,20 +147,28 @@ template <class T, bool Softmax> struct StripWriter {
     {
         hopper::Ring ring = strip.ring(), newest = ring;
         newest.skip(args.lead);
+        ShareQueue queue;
         CK_NO_UNROLL
-        for (uint32_t number = 0; number < strip.steps; number++, ring.advance(), newest.advance()) {
+        for (uint32_t number = 0; number < strip.steps_to_take();
+             number++, ring.advance(), newest.advance()) {
             ring.wait_until_full();
-            const StripStep step = board.steps[ring.stage];
-            if (!Softmax && (step.streams[0] || step.streams[1]))
-                prefetch_terms(step, CK_ROWS_PIECE / sizeof(typename Target::Bits));
+            const uint32_t due = number - CK_STRIP_QUEUE;
+            const StripStep step = board.step(number < CK_STRIP_QUEUE ? number : due);
+            const bool writes = number >= CK_STRIP_QUEUE && step.writes;
+            if (!Softmax && writes && step.streams_term)
+                prefetch_term(step, length_for<Target>);
             newest.wait_until_full();
-            if (CK_RARELY(!Softmax && step.renews_terms))
-                renew_terms(number);
-            if (step.writes && step.measures)
-                board.scaled.await(step.turn);
-            if (step.writes)
-                write_chunk(target, step, ring.data());
+            Share share = take_share<Target>(board.step(number), ring.data());
             hopper::barrier_arrive(ring.empty());
+            share = queue.exchange(share);
+            if (!writes)
+                continue;
+            if (CK_RARELY(!Softmax && step.renews_terms))
+                renew_terms(due);
+            if (step.measures)
+                board.scaled.await(step.turn);
+            if (step.columns > 0)
+                write_chunk(target, step, share);
         }
     }
 };

@@ -233,6 +233,33 @@ START_TEST(long_rows_keep_their_bits_on_a_crowded_device)
 }
 END_TEST
 
+/* Each step finds the moments of the one before in its scratch. */
+START_TEST(long_rows_keep_their_bits_in_a_program)
+{
+    enum {
+        RUNS = 2
+    };
+    const shape of = SHAPE(33, 420001);
+    array *x = array_around(CKTILE_F32, of, AT(RESIDENT), 0, 1);
+    array *replayed = array_of(CKTILE_F32, of, AT(RESIDENT), array_values(x).at);
+    cktile_client *recorder = NULL;
+    cktile_program *program = NULL;
+    EXPECT_OK(cktile_record(client, &recorder));
+    for (int step = 0; step < 3 * RUNS; step++) {
+        const cktile_softmax_options *options = OPTIONS(softmax, .log = true, .scale = step % 3 - 1.5);
+        EXPECT_OK(cktile_softmax(client, operand(x), operand(x), options, NULL));
+        if (step < 3)
+            EXPECT_OK(cktile_softmax(recorder, operand(replayed), operand(replayed), options, NULL));
+    }
+    EXPECT_OK(cktile_program_create(recorder, &program));
+    cktile_disconnect(recorder);
+    for (int run = 0; run < RUNS; run++)
+        EXPECT_OK(cktile_program_run(program, NULL, 0, NULL, NULL));
+    expect_same_bits(replayed, x);
+    cktile_program_free(program);
+}
+END_TEST
+
 /* A GPU starts its runs where the source or the target is aligned, and shifts what it reads of the others. */
 START_TEST(each_operand_may_have_its_own_alignment)
 {
@@ -432,6 +459,7 @@ void add_norms(Suite *suite)
         tcase = session_case(suite, "large-norms");
         tcase_add_loop_test(tcase, many_long_rows_hold, 0, COUNT_OF(large_rows) * VARIANTS);
         tcase_add_test(tcase, long_rows_keep_their_bits_on_a_crowded_device);
+        tcase_add_test(tcase, long_rows_keep_their_bits_in_a_program);
         ADD_TABLE_TEST(session_case(suite, "large-mixed-norms"),
                        many_long_rows_hold_in_any_types_and_alignments, large_mixtures);
     }
