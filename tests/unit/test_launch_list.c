@@ -141,10 +141,10 @@ static const struct long_softmax {
     size_t commands;
 } long_softmaxes[] = {
     {CK_BF16, 1000, 128256, "softmax_cluster", 1},    {CK_F32, 16, 262144, "softmax_cluster", 1},
-    {CK_F32, 65, 262144, "softmax_strips", 1},        {CK_F32, 2, 16777216, "softmax_strips", 1},
-    {CK_F32, 2, 2600000, "softmax_dense", 2},         {CK_F64, 200, 64000, "normalize_strips_f64", 1},
+    {CK_F32, 19, 262144, "softmax_strips", 1},        {CK_F32, 2, 16777216, "softmax_strips", 1},
+    {CK_F32, 1, 2600000, "softmax_dense", 2},         {CK_F64, 200, 64000, "normalize_strips_f64", 1},
     {CK_F64, 500, 16000, "normalize_cluster_f64", 1}, {CK_F64, 900, 9000, "normalize_long_f64", 1},
-    {CK_F64, 2, 900000, "normalize_f64", 2},
+    {CK_F64, 2, 900000, "normalize_f64", 2},          {CK_F64, 90, 60000, "normalize_cluster_f64", 1},
 };
 
 START_TEST(hopper_reads_long_rows_from_memory_once)

@@ -87,7 +87,7 @@ START_TEST(rows_of_any_length_fit_a_block)
     for (const struct types *of = all_types; of < all_types + COUNT_OF(all_types); of++) {
         const int64_t size = ck_dtype_bytes(of->source, 1);
         for (int64_t length = MOST_LENGTH; length * size > 360 << 10; length -= length / 50) {
-            for (int64_t bytes = 60 << 20; bytes < 1 << 30; bytes *= 4) {
+            for (int64_t bytes = (size < 8 ? 17 : 50) << 20; bytes < 1 << 30; bytes *= 4) {
                 const ck_strip_args args = plan(unit_counts[_i], *of, bytes / (length * size) + 1, length);
                 check_layout(&args);
             }

@@ -173,7 +173,7 @@ int64_t ck_walk_items(const ck_rows_walk *walk, int begin, int end);
 
 bool ck_rows_share_terms(const ck_normalize_args *args);
 
-/* Whether a strip kernel can take the rows, and a second launch would find them gone from L2. */
+/* Whether a strip kernel can take the rows, and they are enough to pay for its start. */
 bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows);
 
 void ck_plan_strips(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows);

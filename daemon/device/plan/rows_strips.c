@@ -8,8 +8,7 @@
  */
 #define MOST_MARGIN (128 << 10)  /* more would only delay the first write */
 #define WANTED_MARGIN (84 << 10) /* worth a larger team, or streaming a term */
-#define MARGIN (68 << 10)
-#define LEAST_MARGIN (56 << 10) /* still better than another pass */
+#define LEAST_MARGIN (60 << 10)  /* still better than another pass */
 /* Beside their bytes, a step and a turn take as long as so many more would. */
 #define STEP_BYTES (16 << 10)
 #define TURN_BYTES (8 << 10)
@@ -26,7 +25,9 @@ bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows)
 {
     const ck_rows_operand *operands = rows->operands;
     const int64_t row_bytes = (int64_t)rows->plan.length * operands[CK_NORMALIZE_SOURCE].size;
-    bool suit = gpu->target == CK_SM90A && rows->plan.rows * row_bytes > gpu->l2_bytes;
+    /* Nothing is written while the first rows are measured, which takes longest in f64. */
+    const int64_t least_bytes = gpu->l2_bytes / (operands[CK_NORMALIZE_SOURCE].dtype == CK_F64 ? 1 : 3);
+    bool suit = gpu->target == CK_SM90A && rows->plan.rows * row_bytes > least_bytes;
     for (const ck_rows_operand *each = operands; each < operands + CK_NORMALIZE_ROLES; each++)
         suit &= each->dtype == CK_NONE || each->step == 1;
     return suit;
@@ -99,9 +100,8 @@ static void share_out_memory(ck_strip_args *args)
         const bool streams = term_bytes > 0 && 3 * args->held >= 2 * plan->chunks;
         const int64_t fewest =
             streams ? ck_max(args->held - ck_ceil_div(STREAMED, term_bytes), 0) : args->held;
-        const int32_t last_margin = args->held < plan->chunks ? MARGIN : LEAST_MARGIN;
         for (args->kept = args->held; args->kept >= fewest; args->kept--)
-            if (lay_out(args, args->kept > fewest ? WANTED_MARGIN : last_margin) || args->held == 1)
+            if (lay_out(args, args->kept > fewest ? WANTED_MARGIN : LEAST_MARGIN) || args->held == 1)
                 return;
     }
 }

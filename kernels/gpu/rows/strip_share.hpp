@@ -68,12 +68,17 @@ struct Share {
         }
     }
 
-    /* Gives the first run, and moves the others up. */
-    template <class Tag, int Length> CK_DEVICE auto pop()
+    template <class Tag, int Length> CK_DEVICE auto at(int run) const
     {
         using Run = Packed<typename Tag::Bits, Length>;
-        constexpr int count = sizeof(Run) / 4;
-        const Run first = bit_cast<Run>(first_words<count>(words));
+        return bit_cast<Vec<Run, size / sizeof(Run)>>(words)[run];
+    }
+
+    /* For a loop that is not unrolled: gives the first run, and moves the others up. */
+    template <class Tag, int Length> CK_DEVICE auto pop()
+    {
+        const auto first = at<Tag, Length>(0);
+        constexpr int count = sizeof first / 4;
         CK_UNROLL
         for (int i = count; i < size / 4; i++)
             words[i - count] = words[i];

@@ -92,18 +92,15 @@ template <class T, bool Softmax> struct StripWriter {
         CK_UNROLL
         for (int role = CK_NORMALIZE_WEIGHT; role < Roles; role++)
             shares[role] = Share::of<Target, length>(step.terms[role == CK_NORMALIZE_BIAS], step.columns);
+        const auto has = [](int role) CK_LAMBDA { return role < Roles; };
         CK_UNROLL
-        for (int run = 0; run < Share::pieces; run++)
+        for (int run = 0; run < Share::pieces; run++) {
+            const auto read = [&](int role) CK_LAMBDA {
+                return widen<T>(target, shares[role].template at<Target, length>(run));
+            };
             if (const int column = Share::column_of<length>(run); column < step.columns)
-                store_run(target, step, column,
-                          normalized(
-                              args, scaling, [](int role) CK_LAMBDA { return role < Roles; },
-                              [&](int role) CK_LAMBDA {
-                                  return widen<T>(
-                                      target,
-                                      bit_cast<Vec<Packed<typename Target::Bits, length>, Share::pieces>>(
-                                          shares[role])[run]);
-                              }));
+                store_run(target, step, column, normalized(args, scaling, has, read));
+        }
     }
 
     template <class Target>
@@ -113,19 +110,21 @@ template <class T, bool Softmax> struct StripWriter {
         const auto scaling = board.scaling_of(step.turn);
         const auto has = [&](int role) CK_LAMBDA { return args.rows.operands[role].dtype != CK_NONE; };
         CK_NO_UNROLL
-        for (int column = thread_id() * length; column < step.columns; column += CK_STRIP_WRITERS * length)
-            store_run(target, step, column, normalized(args, scaling, has, [&](int role) CK_LAMBDA {
-                          Vec<T, length> values;
-                          with_float_type<T>(args.rows.operands[role].dtype, [&](auto tag) CK_LAMBDA {
-                              using Tag = decltype(tag);
-                              values = widen<T>(
-                                  tag, role == CK_NORMALIZE_SOURCE
-                                           ? source.pop<Tag, length>()
-                                           : run_after<Tag, length>(step.terms[role == CK_NORMALIZE_BIAS],
-                                                                    column * sizeof(typename Tag::Bits)));
-                          });
-                          return values;
-                      }));
+        for (int column = thread_id() * length; column < step.columns; column += CK_STRIP_WRITERS * length) {
+            const auto read = [&](int role) CK_LAMBDA {
+                const char *const term = step.terms[role == CK_NORMALIZE_BIAS];
+                Vec<T, length> values;
+                with_float_type<T>(args.rows.operands[role].dtype, [&](auto tag) CK_LAMBDA {
+                    using Tag = decltype(tag);
+                    const uint32_t offset = column * sizeof(typename Tag::Bits);
+                    values =
+                        widen<T>(tag, role == CK_NORMALIZE_SOURCE ? source.pop<Tag, length>()
+                                                                  : run_after<Tag, length>(term, offset));
+                });
+                return values;
+            };
+            store_run(target, step, column, normalized(args, scaling, has, read));
+        }
     }
 
     template <class Target>
