@@ -53,12 +53,11 @@ template <bool Sums> struct PackedReducer {
         });
     }
 
-    /* This member's part of a column, whose elements lie from `begin` to `end` in the image. */
-    template <class Tag> CK_DEVICE float part_of(Tag tag, const Image &image, int begin, int end) const
+    /* Of the image's elements from `at` to `end`, so far apart. */
+    template <class Tag>
+    CK_DEVICE float total_of(Tag tag, const Image &image, int at, int end, int leap) const
     {
         const auto *const elements = reinterpret_cast<const typename Tag::Bits *>(image.pieces + image.head);
-        const int leap = team * args.width;
-        int at = begin + member * args.width;
         const auto value_at = [&](int element) CK_LAMBDA {
             return sign * widen<float>(tag, StoredRun<Tag>{{elements[element]}})[0];
         };
@@ -73,9 +72,11 @@ template <bool Sums> struct PackedReducer {
         return total;
     }
 
-    CK_DEVICE float join_members(float part) const
+    /* By a team, of a column whose elements lie from `begin` to `end` in the image. */
+    template <class Tag> CK_DEVICE float down_column(Tag tag, const Image &image, int begin, int end) const
     {
-        return join_team<float>(part, 1, minimum(team, wave_size), nullptr,
+        return join_team<float>(total_of(tag, image, begin + member * args.width, end, team * args.width), 1,
+                                minimum(team, wave_size), nullptr,
                                 [](float a, float b) CK_LAMBDA { return join(a, b); });
     }
 
@@ -111,29 +112,36 @@ template <bool Sums> struct PackedReducer {
             const int output = first + (thread_id() >> args.team_shift);
             const int matrix = quotient_of(output, args.by_width), column = output - matrix * args.width;
             const int begin = matrix * args.rows.length;
-            const float total = join_members(
-                part_of(tag, rows.image, begin + column, output < outputs ? begin + args.rows.length : 0));
+            const float total =
+                down_column(tag, rows.image, begin + column, output < outputs ? begin + args.rows.length : 0);
             if (member == 0 && output < outputs)
                 write(total, offset_of(rows.first + matrix, column));
         }
     }
 
+    /* Neighbouring threads take neighbouring elements, which suits the banks. Their parts form a small
+     * matrix. */
     template <class Tag> CK_DEVICE void down_tall(Tag tag) const
     {
         const int matrix = block_id() / args.splits, split = block_id() - matrix * args.splits;
         const int column = thread_id() >> args.team_shift;
         const int length = minimum(args.split_length, args.length - split * args.split_length);
         const uint32_t begin = matrix * args.length + split * args.split_length;
+        const int takers = quotient_of(CK_ROWS_THREADS, args.by_width) * args.width;
         float part = neutral;
         CK_NO_UNROLL
         for (uint32_t first = begin; first < begin + length; first += args.rows.block_rows) {
             const BlockRows rows = {args.rows, args.source, first, begin + length};
             stage(rows);
-            part = join(part,
-                        part_of(tag, rows.image, column, column < args.width ? rows.count * args.width : 0));
+            const int end = thread_id() < takers ? rows.count * args.width : 0;
+            part = join(part, total_of(tag, rows.image, thread_id(), end, takers));
             barrier();
         }
-        const float total = join_members(part);
+        const Image parts = {shared_memory() + args.rows.image};
+        reinterpret_cast<float *>(parts.pieces)[thread_id()] = sign * part;
+        barrier();
+        const float total =
+            down_column(TypeTag<CK_F32, float, uint32_t>{}, parts, column, column < args.width ? takers : 0);
         if (member > 0 || column >= args.width)
             return;
         if (args.partials)
