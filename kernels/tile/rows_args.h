@@ -231,7 +231,7 @@ typedef struct ck_reduction_args {
     uint32_t divisor; /* of a mean of splits' sums. Otherwise 0, and the elements are counted */
     uint32_t kept_items, summed_items, split_items, kept_blocks;
     ck_partial *partials;    /* if not NULL, the target numbers these */
-    int64_t outputs;         /* from a split's results to the next's */
+    int64_t split_stride;    /* from a split's results to the next's */
     uint32_t block_elements; /* unless 0, each block reads the next so many of a packed source */
     ck_rows_walk walk;
     ck_rows_operand source, target;
@@ -251,8 +251,7 @@ typedef struct ck_reduction_packed_args {
     int32_t splits, split_length;     /* 0 unless they are tall */
     int32_t matrix_step, column_step; /* in the target */
     bool has_short_columns; /* of CK_REDUCTION_SHORT at most, and a packed target of the source's type */
-    ck_partial *partials;   /* as in ck_reduction_args */
-    int64_t outputs;
+    int64_t split_stride;   /* as in ck_reduction_args */
     ck_rows_operand source, target;
 } ck_reduction_packed_args;
 

@@ -60,8 +60,25 @@ static inline int64_t ck_packed_shared_bytes(const ck_packed_rows *packed, const
 
 /* A view without data, whose offsets number the outputs as the partials of a split do. */
 ck_view ck_numbered_outputs(const ck_reduce *reduce);
-void ck_join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
-                    int64_t splits);
+
+/*
+ * Where all outputs have one count, splits store plain numbers, and those are reduced as any tensor is. That
+ * takes a few microseconds less than the general kernel.
+ */
+typedef struct ck_split_join {
+    ck_reduce reduce;
+    ck_reduction_args args;
+    ck_rows_kernel kernel;
+    int64_t split_stride; /* between the numbers */
+    int32_t output_stride;
+} ck_split_join;
+
+/* Takes scratch for those numbers, unless it fails. */
+bool ck_prepare_join(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target, int64_t splits,
+                     ck_split_join *join);
+/* Changes these arguments of the first launch, whose target has been the numbered outputs. */
+void ck_store_for_join(const ck_split_join *join, ck_reduction *reduction, ck_rows_operand *target);
+void ck_launch_join(ck_launcher *launcher, ck_split_join *join);
 
 /* False where the source does not suit it. The target has the source's kept dimensions alone. */
 bool ck_plan_packed_reduction(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target);

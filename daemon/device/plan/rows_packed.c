@@ -49,6 +49,12 @@ static bool pack_matrices(const ck_launcher *launcher, ck_reduction_packed_args 
     return args->rows.rows >= (int64_t)launcher->gpu->units * args->rows.block_rows;
 }
 
+static void find_steps(ck_reduction_packed_args *args)
+{
+    args->matrix_step = args->target.strides[args->width > 1 ? 2 : 1];
+    args->column_step = args->target.strides[1];
+}
+
 /* Until they are packed, the `rows` are the matrices. */
 static bool find_matrices(const ck_reduce *reduce, const ck_view *target, ck_reduction_packed_args *args)
 {
@@ -71,8 +77,7 @@ static bool find_matrices(const ck_reduce *reduce, const ck_view *target, ck_red
     ck_rows_walk walk = {.long_runs = 0};
     const bool fits = ck_linear_walk(
         &linear, &(ck_walk_spec){.first_outer = 1, .walk = &walk, {&args->source, &args->target}});
-    args->matrix_step = args->target.strides[outer];
-    args->column_step = args->target.strides[1];
+    find_steps(args);
     return fits;
 }
 
@@ -87,7 +92,8 @@ static void launch(ck_launcher *launcher, const ck_reduce *reduce, const ck_redu
     ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
 }
 
-static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, ck_reduction_packed_args args)
+static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target,
+                      ck_reduction_packed_args args)
 {
     if (args.width >= NARROW_WIDTH || args.width % CK_ROWS_RUN == 0)
         return false;
@@ -96,20 +102,25 @@ static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, ck_reducti
     const int64_t steps = ck_ceil_div(args.length, block_rows);
     const int64_t split_steps = ck_ceil_div(steps, ck_max(SPLITS_PER_UNIT * units / matrices, 1));
     const int64_t splits = ck_ceil_div(steps, split_steps), outputs = matrices * args.width;
-    const int64_t bytes = splits * outputs * (int64_t)sizeof(ck_partial);
+    const int64_t bytes = splits * outputs * (int64_t)sizeof(float);
+    ck_split_join join;
     const ck_view numbers = ck_numbered_outputs(reduce);
     if (matrices * steps < units ||
-        (splits > 1 && (bytes > launcher->scratch_limit || !find_matrices(reduce, &numbers, &args))))
+        (splits > 1 && (bytes > launcher->scratch_limit || !find_matrices(reduce, &numbers, &args) ||
+                        !ck_prepare_join(launcher, reduce, target, splits, &join))))
         return false;
     args.rows = (ck_packed_rows){(uint32_t)(matrices * args.length), args.width, .block_rows = block_rows};
     args.splits = (int32_t)splits;
     args.split_length = (int32_t)ck_min(split_steps * block_rows, args.length);
-    args.partials = splits > 1 ? launcher->scratch(launcher, bytes) : NULL;
-    args.outputs = outputs;
+    if (splits > 1) {
+        ck_store_for_join(&join, &args.reduction, &args.target);
+        args.split_stride = join.split_stride;
+        find_steps(&args);
+    }
     choose_team(launcher, &args, args.width);
     launch(launcher, reduce, &args, matrices * splits, args.split_length);
     if (splits > 1)
-        ck_join_splits(launcher, reduce, args.partials, splits);
+        ck_launch_join(launcher, &join);
     return true;
 }
 
@@ -121,7 +132,7 @@ bool ck_plan_packed_reduction(ck_launcher *launcher, const ck_reduce *reduce, co
     if (is_small || reduce->arithmetic == CK_F64 || !find_matrices(reduce, target, &args))
         return false;
     if (args.width > 1 && (int64_t)args.rows.length * args.source.size > MOST_MATRIX_BYTES)
-        return plan_tall(launcher, reduce, args);
+        return plan_tall(launcher, reduce, target, args);
     if (!(args.width > 1 ? pack_matrices(launcher, &args) : ck_pack_rows(launcher, &args.source, &args.rows)))
         return false;
     launch(launcher, reduce, &args, ck_ceil_div(args.rows.rows, args.rows.block_rows), args.length);

@@ -8,9 +8,11 @@
 /* A thread has at least so many items of a split: fewer are not worth a second launch. */
 #define LEAST_ITEMS 16
 /* Teams take more outputs, in rounds, until a thread has so many items. */
-#define ROUNDS_ITEMS 8
+#define ROUNDS_ITEMS 4
 /* With rows of no more, a thread has too few loads in flight, so blocks prefetch. */
 #define SHORT_ROW_ITEMS 12
+/* A row of so many has a team of four. */
+#define WIDE_ROW_ITEMS 8
 /* An unaligned row of no more has one thread, since finding its ends costs more than summing it. */
 #define LONE_ROW_BYTES 96
 /* So many threads read neighbouring outputs, where they can, and so many at least. */
@@ -25,6 +27,8 @@
 #define LEAST_FILLS 4
 #define EVEN_FILLS 3
 #define LONG_ITEMS 32
+/* With so many splits, too few blocks would join them across rows. Those of an output then form a row. */
+#define MANY_SPLITS 128
 /* Keeps the counts of a split within 32 bits. */
 #define MOST_ITEMS (INT64_C(1) << 28)
 /* Of a thread: for a run, and for its part in a result. */
@@ -59,7 +63,7 @@ static int choose_team_shift(int64_t units, extent e)
         (int)ck_min(ck_ceil_log2(ck_ceil_div(e.summed, e.across ? ACROSS_ITEMS : 4 * CK_REDUCTION_DEPTH)),
                     THREADS_SHIFT - ck_min(kept_shift, ACROSS_SHIFT));
     /* A team along a row reads whole sectors. Where the device has room, it grows on. */
-    const int least = e.summed > SHORT_ROW_ITEMS ? 2 : e.summed > ck_max(e.lone_items, 2);
+    const int least = e.summed >= WIDE_ROW_ITEMS ? 2 : e.summed > ck_max(e.lone_items, 2);
     while (shift < most && INT64_C(1) << shift < e.summed &&
            ((!e.across && shift < least) ||
             e.kept < (e.across ? ACROSS_BLOCKS : 1) * units * (CK_ROWS_THREADS >> shift)))
@@ -128,8 +132,8 @@ ck_view ck_numbered_outputs(const ck_reduce *reduce)
     return numbers;
 }
 
-void ck_join_splits(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
-                    int64_t splits)
+static void join_partials(ck_launcher *launcher, const ck_reduce *reduce, const ck_partial *partials,
+                          int64_t splits)
 {
     ck_reduction_general_args args = general_args(reduce);
     args.from = partials;
@@ -151,19 +155,22 @@ static void plan_general(ck_launcher *launcher, const ck_reduce *reduce)
     launch_general(launcher, &args, g);
     ck_price_view(launcher, &reduce->src, (args.across ? args.kept.rank : reduce->src.desc.rank) - 1, false);
     if (g.splits > 1)
-        ck_join_splits(launcher, reduce, args.to, g.splits);
+        join_partials(launcher, reduce, args.to, g.splits);
 }
 
 /* The outputs of a run share one count, so the padding of a mean must not vary along it. */
-static bool goes_across(const ck_linear *linear, ck_reduction reduction)
+static bool goes_across(const ck_linear *linear, const ck_reduce *reduce)
 {
     const int kept = linear->inner_rank;
     if (kept == linear->rank)
         return false;
-    for (int guard = 0; guard < linear->guard_count && reduction == CK_REDUCE_MEAN; guard++)
+    for (int guard = 0; guard < linear->guard_count && reduce->reduction == CK_REDUCE_MEAN; guard++)
         if (ck_linear_guard(linear, guard)->factors[kept] != 0)
             return false;
     const int64_t *strides = linear->sums[0].factors;
+    /* It has no strided kernel. */
+    if (reduce->arithmetic == CK_F64 && kept == 1 && strides[0] == 1)
+        return false;
     if (kept == 0 || linear->dims[0].length < CK_ROWS_RUN)
         return kept == 0 || linear->dims[kept].length > linear->dims[0].length;
     return linear->dims[kept].length >= CK_ROWS_RUN / 2 && strides[kept] != 0 &&
@@ -178,7 +185,7 @@ static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reducti
     *args = (ck_reduction_args){.reduction = reduce->reduction};
     if (!ck_linear_of(&linear, (const ck_view *[]){&reduce->src, target}, 2, reduce->count))
         return false;
-    args->across = goes_across(&linear, reduce->reduction);
+    args->across = goes_across(&linear, reduce);
     args->summed_end = linear.inner_rank;
     args->kept_end = CK_REDUCTION_SUMMED_RANK + linear.rank - linear.inner_rank;
     const int run_dim = args->across ? linear.inner_rank : linear.inner_rank > 0 ? 0 : -1;
@@ -232,14 +239,13 @@ static void launch_linear(ck_launcher *launcher, const ck_reduce *reduce, ck_red
     const ck_desc *source = &reduce->src.desc;
     args->team_shift = g.team_shift;
     args->split_items = (uint32_t)g.split_items;
-    args->outputs = ck_desc_count(&reduce->dst.desc);
     args->rounds = rounds_for(launcher, g, args);
     args->kept_blocks = (uint32_t)ck_ceil_div(g.kept_blocks, args->rounds);
     args->is_short = ck_is_short_launch(launcher, g.kept_blocks * g.splits);
     if (!args->across && g.splits == 1 && args->summed_items <= SHORT_ROW_ITEMS &&
         ck_desc_is_packed(source, 1))
-        args->block_elements = (uint32_t)(ck_desc_count(source) / args->outputs * args->rounds *
-                                          (CK_ROWS_THREADS >> g.team_shift));
+        args->block_elements = (uint32_t)(ck_desc_count(source) / ck_desc_count(&reduce->dst.desc) *
+                                          args->rounds * (CK_ROWS_THREADS >> g.team_shift));
     ck_launch_rows_kernel(launcher, kernel, args->kept_blocks * g.splits,
                           CK_REDUCTION_SHARED(ck_dtype_bytes(reduce->arithmetic, 1)), args, sizeof *args);
     price(launcher, g, args->summed_items, kernel == CK_KERNEL_REDUCE_STRIDED ? STRIDED_CLOCKS : DENSE_CLOCKS,
@@ -247,35 +253,44 @@ static void launch_linear(ck_launcher *launcher, const ck_reduce *reduce, ck_red
     ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
 }
 
-/*
- * Where all outputs have one count, splits store plain numbers, and those are reduced as any tensor is. That
- * takes a few microseconds less than the general kernel. `first` has the numbered outputs as its target.
- */
-static bool launch_twice(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target,
-                         ck_reduction_args *first, ck_rows_kernel first_kernel, grid g)
+bool ck_prepare_join(ck_launcher *launcher, const ck_reduce *reduce, const ck_view *target, int64_t splits,
+                     ck_split_join *join)
 {
     const int64_t mark = launcher->scratch_used, outputs = ck_desc_count(&reduce->dst.desc);
-    ck_desc splits = ck_numbered_outputs(reduce).desc;
-    splits.lengths[splits.rank] = g.splits;
-    splits.strides[splits.rank] = outputs;
-    void *results = launcher->scratch(launcher, ck_dtype_bytes(reduce->arithmetic, g.splits * outputs));
-    ck_reduce join = *reduce;
-    join.count = 1;
-    ck_view_of_memory(&join.src, reduce->arithmetic, results, splits.rank + 1, splits.lengths,
-                      splits.strides);
-    ck_reduction_args second;
-    ck_rows_kernel kernel = first_kernel;
-    if (!find_walk(&join, target, &second, &kernel)) {
+    ck_desc results = ck_numbered_outputs(reduce).desc;
+    join->output_stride = splits >= MANY_SPLITS ? (int32_t)splits : 1;
+    join->split_stride = splits >= MANY_SPLITS ? 1 : outputs;
+    for (int dim = 0; dim < results.rank; dim++)
+        results.strides[dim] *= join->output_stride;
+    results.lengths[results.rank] = splits;
+    results.strides[results.rank] = join->split_stride;
+    join->reduce = *reduce;
+    join->reduce.count = 1;
+    ck_view_of_memory(&join->reduce.src, reduce->arithmetic,
+                      launcher->scratch(launcher, ck_dtype_bytes(reduce->arithmetic, splits * outputs)),
+                      results.rank + 1, results.lengths, results.strides);
+    if (!find_walk(&join->reduce, target, &join->args, &join->kernel)) {
         launcher->scratch_used = mark;
         return false;
     }
-    second.divisor = first->length;
-    first->reduction = reduce->reduction == CK_REDUCE_MEAN ? CK_REDUCE_SUM : reduce->reduction;
-    first->target.data = results;
-    first->target.dtype = reduce->arithmetic;
-    launch_linear(launcher, reduce, first, first_kernel, g);
-    launch_linear(launcher, &join, &second, kernel, choose_grid(launcher, extent_of(&second, kernel), 0));
+    join->args.divisor = (uint32_t)(ck_desc_count(&reduce->src.desc) / outputs);
     return true;
+}
+
+void ck_store_for_join(const ck_split_join *join, ck_reduction *reduction, ck_rows_operand *target)
+{
+    *reduction = join->reduce.reduction == CK_REDUCE_MEAN ? CK_REDUCE_SUM : join->reduce.reduction;
+    target->data = join->reduce.src.data;
+    target->dtype = join->reduce.arithmetic;
+    target->step *= join->output_stride;
+    for (int dim = 0; dim < CK_ROWS_RANK; dim++)
+        target->strides[dim] *= join->output_stride;
+}
+
+void ck_launch_join(ck_launcher *launcher, ck_split_join *join)
+{
+    launch_linear(launcher, &join->reduce, &join->args, join->kernel,
+                  choose_grid(launcher, extent_of(&join->args, join->kernel), 0));
 }
 
 static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
@@ -297,13 +312,20 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         (partial_bytes(reduce) > launcher->scratch_limit || !find_walk(reduce, &numbers, &args, &kernel)))
         return false;
     const grid g = choose_grid(launcher, extent_of(&args, kernel), partial_bytes(reduce));
+    ck_split_join join;
     if (g.splits > 1 && delivers && kernel != CK_KERNEL_REDUCE_STRIDED &&
-        launch_twice(launcher, reduce, &target, &args, kernel, g))
+        ck_prepare_join(launcher, reduce, &target, g.splits, &join)) {
+        ck_store_for_join(&join, &args.reduction, &args.target);
+        args.split_stride = join.split_stride;
+        launch_linear(launcher, reduce, &args, kernel, g);
+        ck_launch_join(launcher, &join);
         return true;
+    }
+    args.split_stride = ck_desc_count(&reduce->dst.desc);
     args.partials = direct ? NULL : launcher->scratch(launcher, g.splits * partial_bytes(reduce));
     launch_linear(launcher, reduce, &args, kernel, g);
     if (!direct)
-        ck_join_splits(launcher, reduce, args.partials, g.splits);
+        join_partials(launcher, reduce, args.partials, g.splits);
     return true;
 }
 

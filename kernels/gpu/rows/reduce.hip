@@ -15,6 +15,34 @@ enum class Layout {
     strided,
 };
 
+/* From byte `At` on, in the widest aligned parts, where the run starts `Shift` bytes into a piece. */
+template <int Shift, int At, class Run> CK_DEVICE void store_parts(char *first, const Run &run)
+{
+    constexpr int left = sizeof(Run) - At, bounds = (Shift + At) | CK_ROWS_PIECE;
+    if constexpr (left > 0) {
+        constexpr int aligned = bounds & -bounds, bytes = left >= aligned ? aligned
+                                                          : left >= 8     ? 8
+                                                          : left >= 4     ? 4
+                                                                          : 2;
+        Vec<uint16_t, bytes / 2> part;
+        CK_UNROLL
+        for (int i = 0; i < bytes / 2; i++)
+            part[i] = bit_cast<Vec<uint16_t, sizeof(Run) / 2>>(run)[At / 2 + i];
+        store(first + At, part);
+        store_parts<Shift, At + bytes>(first, run);
+    }
+}
+
+/* A whole contiguous run at any alignment. */
+template <class Bits, int Shift = 0>
+CK_DEVICE void store_shifted(Bits *first, const Packed<Bits, run_length> &run)
+{
+    if constexpr (Shift + sizeof(Bits) < CK_ROWS_PIECE)
+        if (reinterpret_cast<uintptr_t>(first) % CK_ROWS_PIECE != Shift)
+            return store_shifted<Bits, Shift + sizeof(Bits)>(first, run);
+    store_parts<Shift, 0>(reinterpret_cast<char *>(first), run);
+}
+
 template <class T, Layout Is, bool Sums> struct Reducer {
     static constexpr T neutral = Sums ? 0 : -infinity<T>;
 
@@ -208,8 +236,8 @@ template <class T, Layout Is, bool Sums> struct Reducer {
     template <int Count> CK_DEVICE void write(uint32_t split, uint32_t mask) const
     {
         const ck_rows_operand &target = args.target;
-        const int64_t offset =
-            target.offset + split * args.outputs + index.template offset<first_kept>(target, args.kept_end);
+        const int64_t offset = target.offset + split * args.split_stride +
+                               index.template offset<first_kept>(target, args.kept_end);
         RunOf<T> results = {};
         CK_UNROLL
         for (int i = 0; i < Count; i++)
@@ -227,8 +255,11 @@ template <class T, Layout Is, bool Sums> struct Reducer {
                 results[i] /= static_cast<T>(args.divisor ? args.divisor : count);
         }
         with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
-            store_run(static_cast<typename decltype(tag)::Bits *>(target.data) + offset, target.step, mask,
-                      narrow(tag, results));
+            auto *const first = static_cast<typename decltype(tag)::Bits *>(target.data) + offset;
+            if (Is == Layout::columns && mask == whole_run && target.step == 1)
+                store_shifted(first, narrow(tag, results));
+            else
+                store_run(first, target.step, mask, narrow(tag, results));
         });
     }
 

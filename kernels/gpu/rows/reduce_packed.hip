@@ -142,12 +142,8 @@ template <bool Sums> struct PackedReducer {
         barrier();
         const float total =
             down_column(TypeTag<CK_F32, float, uint32_t>{}, parts, column, column < args.width ? takers : 0);
-        if (member > 0 || column >= args.width)
-            return;
-        if (args.partials)
-            args.partials[split * args.outputs + offset_of(matrix, column)] = {sign * total, length};
-        else
-            write(total, offset_of(matrix, column));
+        if (member == 0 && column < args.width)
+            write(total, split * args.split_stride + offset_of(matrix, column));
     }
 
     CK_DEVICE void stage(const BlockRows &rows) const
