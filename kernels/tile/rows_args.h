@@ -332,8 +332,8 @@ typedef struct ck_term_copy_args {
     uint32_t term_blocks;
 } ck_term_copy_args;
 
-/* Two floats for each thread come first in shared memory, then two for each column, then the image. */
-#define CK_NORMALIZE_PACKED_RESERVED (2 * CK_ROWS_THREADS * 4)
+/* Two numbers for each thread come first in shared memory, then two for each column, then the image. */
+#define CK_NORMALIZE_PACKED_RESERVED(size) (2 * CK_ROWS_THREADS * (size))
 
 /* The source and the target have one type and alignment. All rows share their weight and bias. */
 typedef struct ck_normalize_packed_args {

@@ -323,14 +323,17 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
         !is_packed(walked, CK_NORMALIZE_SOURCE) || !is_packed(walked, CK_NORMALIZE_TARGET) ||
         !ck_rows_share_terms(walked) || !ck_pack_rows(launcher, source, &args.rows))
         return false;
-    args.rows.image = CK_NORMALIZE_PACKED_RESERVED +
-                      (int32_t)ck_round_up(2L * length * (int64_t)sizeof(float), CK_ROWS_PIECE);
+    const bool wide = source->dtype == CK_F64;
+    const int32_t size = wide ? sizeof(double) : sizeof(float);
+    args.rows.image =
+        CK_NORMALIZE_PACKED_RESERVED(size) + (int32_t)ck_round_up(2L * length * size, CK_ROWS_PIECE);
     args.part_length = (int32_t)ck_round_up(
         ck_ceil_div(length, ck_max(CK_ROWS_THREADS / args.rows.block_rows, 1)), CK_ROWS_RUN);
     memcpy(args.operands, walked->operands, sizeof args.operands);
-    ck_launch_rows_kernel(launcher, CK_KERNEL_NORM_PACKED + ck_is_softmax(args.plan.kind),
-                          ck_ceil_div(args.plan.rows, args.rows.block_rows),
-                          ck_packed_shared_bytes(&args.rows, source), &args, sizeof args);
+    ck_launch_rows_kernel(
+        launcher, (wide ? CK_KERNEL_NORM_PACKED_F64 : CK_KERNEL_NORM_PACKED) + ck_is_softmax(args.plan.kind),
+        ck_ceil_div(args.plan.rows, args.rows.block_rows), ck_packed_shared_bytes(&args.rows, source), &args,
+        sizeof args);
     ck_price_items(launcher, (double)args.plan.rows * length,
                    (double)args.rows.block_rows * length / CK_ROWS_THREADS, PACKED_CLOCKS);
     for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)

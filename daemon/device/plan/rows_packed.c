@@ -6,6 +6,7 @@
 #define LEAST_BLOCK_ROWS 64
 /* With longer rows, too few blocks would fit a unit. */
 #define MOST_ROW_BYTES 900
+#define MOST_F64_ROW_BYTES 400 /* longer ones fill runs well enough */
 /* Threads whose rows lie a multiple of this apart would meet in the banks of shared memory. */
 #define CLASHING_BYTES 64
 #define MOST_MATRIX_BYTES (48 << 10)
@@ -19,7 +20,8 @@
 bool ck_pack_rows(const ck_launcher *launcher, const ck_rows_operand *source, ck_packed_rows *packed)
 {
     const int64_t row_bytes = (int64_t)packed->length * source->size, units = launcher->gpu->units;
-    if (source->dtype == CK_F64 || row_bytes > MOST_ROW_BYTES || row_bytes % CLASHING_BYTES == 0)
+    if (row_bytes > (source->dtype == CK_F64 ? MOST_F64_ROW_BYTES : MOST_ROW_BYTES) ||
+        row_bytes % CLASHING_BYTES == 0)
         return false;
     const int64_t each = ck_min(IMAGE_BYTES / row_bytes, packed->rows / units) / CK_ROWS_THREADS;
     packed->block_rows = (int32_t)ck_max(each, 1) * CK_ROWS_THREADS;
@@ -86,7 +88,7 @@ static void launch(ck_launcher *launcher, const ck_reduce *reduce, const ck_redu
                    int64_t blocks, int64_t length)
 {
     const int64_t each = ck_ceil_div(length, 1 << args->team_shift);
-    ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_PACKED, blocks,
+    ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_PACKED + (reduce->arithmetic == CK_F64), blocks,
                           ck_packed_shared_bytes(&args->rows, &args->source), args, sizeof *args);
     ck_price_items(launcher, (double)ck_desc_count(&reduce->src.desc), (double)each, ELEMENT_CLOCKS);
     ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
@@ -102,7 +104,7 @@ static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, const ck_v
     const int64_t steps = ck_ceil_div(args.length, block_rows);
     const int64_t split_steps = ck_ceil_div(steps, ck_max(SPLITS_PER_UNIT * units / matrices, 1));
     const int64_t splits = ck_ceil_div(steps, split_steps), outputs = matrices * args.width;
-    const int64_t bytes = splits * outputs * (int64_t)sizeof(float);
+    const int64_t bytes = ck_dtype_bytes(reduce->arithmetic, splits * outputs);
     ck_split_join join;
     const ck_view numbers = ck_numbered_outputs(reduce);
     if (matrices * steps < units ||
@@ -129,7 +131,7 @@ bool ck_plan_packed_reduction(ck_launcher *launcher, const ck_reduce *reduce, co
     ck_reduction_packed_args args;
     /* A small source cannot fill the device, and its plan should not wait for a second look at the views. */
     const bool is_small = ck_desc_count(&reduce->src.desc) < (int64_t)launcher->gpu->units * CK_ROWS_THREADS;
-    if (is_small || reduce->arithmetic == CK_F64 || !find_matrices(reduce, target, &args))
+    if (is_small || !find_matrices(reduce, target, &args))
         return false;
     if (args.width > 1 && (int64_t)args.rows.length * args.source.size > MOST_MATRIX_BYTES)
         return plan_tall(launcher, reduce, target, args);

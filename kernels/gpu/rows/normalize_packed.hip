@@ -9,15 +9,15 @@ namespace ck
 constexpr int most_tiny_length = 6;
 
 /* Of a column: the weight and the bias. */
-using Terms = Vec<float, 2>;
+template <class T> using Terms = Vec<T, 2>;
 
-CK_DEVICE char *terms_of(int column)
+template <class T> CK_DEVICE char *terms_of(int column)
 {
-    return shared_memory() + CK_NORMALIZE_PACKED_RESERVED + column * sizeof(Terms);
+    return shared_memory() + CK_NORMALIZE_PACKED_RESERVED(sizeof(T)) + column * sizeof(Terms<T>);
 }
 
-template <class Row> struct HeldInImage {
-    using Value = float;
+template <class T, class Row> struct HeldInImage {
+    using Value = T;
     static constexpr int lead = 0;
 
     /* A row has one chunk. The threads that share it lie in different waves. */
@@ -26,12 +26,12 @@ template <class Row> struct HeldInImage {
         const Share &share;
         static constexpr int team = CK_ROWS_THREADS, chunk = 0;
 
-        template <class Join> CK_DEVICE float join(float value, int, int round, Join how) const
+        template <class Join> CK_DEVICE T join(T value, int, int round, Join how) const
         {
             if (Row::is_tiny || share.seats == CK_ROWS_THREADS)
                 return value;
             return join_team(value, maximum(share.seats, wave_size), CK_ROWS_THREADS,
-                             reinterpret_cast<float *>(shared_memory()) + round * CK_ROWS_THREADS, how);
+                             reinterpret_cast<T *>(shared_memory()) + round * CK_ROWS_THREADS, how);
         }
 
         CK_DEVICE int start_of(int which) const
@@ -46,7 +46,7 @@ template <class Row> struct HeldInImage {
         own.template walk<false>([&](int, const auto &run) CK_LAMBDA { visit(run); });
     }
 
-    CK_DEVICE float fill(float) const
+    CK_DEVICE T fill(T) const
     {
         return 0;
     }
@@ -55,7 +55,7 @@ template <class Row> struct HeldInImage {
     {
         own.template walk<true>([](int, auto &run) CK_LAMBDA {
             CK_UNROLL
-            for (float &value : run.v)
+            for (T &value : run.v)
                 value = -value;
         });
     }
@@ -67,21 +67,20 @@ template <class Row> struct HeldInImage {
             if (!has_terms)
                 return;
             CK_UNROLL
-            for (float &value : run.v) {
-                const Terms terms = load<Terms>(terms_of(seat.share.begin + column++));
+            for (T &value : run.v) {
+                const auto terms = load<Terms<T>>(terms_of<T>(seat.share.begin + column++));
                 value = fused(value, terms[0], terms[1]);
             }
         });
     }
 };
 
-CK_DEVICE float term_or(const ck_rows_operand &term, int column, float neutral)
+template <class T> CK_DEVICE T term_or(const ck_rows_operand &term, int column, T neutral)
 {
-    return term.dtype == CK_NONE ? neutral
-                                 : load_element<float>(term, term.offset + int64_t{column} * term.step);
+    return term.dtype == CK_NONE ? neutral : load_element<T>(term, term.offset + int64_t{column} * term.step);
 }
 
-template <bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packed_args &args)
+template <class T, bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packed_args &args)
 {
     admit_next_kernel();
     const BlockRows rows = {args.rows, args.operands[CK_NORMALIZE_SOURCE]};
@@ -89,15 +88,15 @@ template <bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packe
     rows.stage(true);
     CK_NO_UNROLL
     for (int column = thread_id(); !Softmax && column < args.plan.length; column += CK_ROWS_THREADS)
-        store(terms_of(column), Terms{{term_or(args.operands[CK_NORMALIZE_WEIGHT], column, 1),
-                                       term_or(args.operands[CK_NORMALIZE_BIAS], column, -0.0F)}});
+        store(terms_of<T>(column), Terms<T>{{term_or<T>(args.operands[CK_NORMALIZE_WEIGHT], column, 1),
+                                             term_or<T>(args.operands[CK_NORMALIZE_BIAS], column, -0.0F)}});
     await_cells();
     barrier();
     const int seats = minimum(args.rows.block_rows, CK_ROWS_THREADS);
     const int begin = minimum((thread_id() >> lowest_bit(seats)) * args.part_length, args.plan.length);
     const Share share = {seats, begin, minimum(args.part_length, args.plan.length - begin)};
-    rows.for_each_own<most_tiny_length>(share, [&](uint32_t, auto row) CK_LAMBDA {
-        HeldInImage<decltype(row)> held = {{args.plan, share}, row};
+    rows.for_each_own<T, most_tiny_length>(share, [&](uint32_t, auto row) CK_LAMBDA {
+        HeldInImage<T, decltype(row)> held = {{args.plan, share}, row};
         Normalizer<decltype(held), Softmax>{held}.run_alone();
     });
     barrier();
@@ -108,10 +107,20 @@ template <bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packe
 
 CK_KERNEL_RESIDENT(ck_norm_packed, CK_ROWS_THREADS, 5, ck_normalize_packed_args)
 {
-    ck::normalize_packed<false>(ck::in_place(args));
+    ck::normalize_packed<float, false>(ck::in_place(args));
 }
 
 CK_KERNEL_RESIDENT(ck_softmax_packed, CK_ROWS_THREADS, 6, ck_normalize_packed_args)
 {
-    ck::normalize_packed<true>(ck::in_place(args));
+    ck::normalize_packed<float, true>(ck::in_place(args));
+}
+
+CK_KERNEL_RESIDENT(ck_norm_packed_f64, CK_ROWS_THREADS, 4, ck_normalize_packed_args)
+{
+    ck::normalize_packed<double, false>(ck::in_place(args));
+}
+
+CK_KERNEL_RESIDENT(ck_softmax_packed_f64, CK_ROWS_THREADS, 4, ck_normalize_packed_args)
+{
+    ck::normalize_packed<double, true>(ck::in_place(args));
 }

@@ -12,6 +12,7 @@ namespace ck
  */
 template <class Tag, int Unit> struct OwnRow {
     using Bits = typename Tag::Bits;
+    using T = std::conditional_t<Tag::dtype == CK_F64, double, float>;
     static constexpr bool is_tiny = Unit == 2;                                   /* and never shared */
     static constexpr size_t grain = Unit == CK_ROWS_PIECE ? Unit : sizeof(Bits); /* divides its bytes */
 
@@ -29,8 +30,8 @@ template <class Tag, int Unit> struct OwnRow {
         CK_UNROLL
         for (int i = 0; i < bytes / each; i++)
             stored[i] = load<Access>(first + i * each);
-        RunOf<float> run = widen<float>(Tag{}, bit_cast<StoredRun<Tag>>(stored));
-        Vec<float, Count> values;
+        RunOf<T> run = widen<T>(Tag{}, bit_cast<StoredRun<Tag>>(stored));
+        Vec<T, Count> values;
         CK_UNROLL
         for (int i = 0; i < Count; i++)
             values[i] = run[i];
@@ -110,7 +111,7 @@ struct BlockRows {
     }
 
     /* Calls visit(number, row). Rows of up to `Tiny` 16-bit elements have code for their own length. */
-    template <int Tiny = 0, class Visit> CK_DEVICE void for_each_own(Share share, Visit visit) const
+    template <class T, int Tiny = 0, class Visit> CK_DEVICE void for_each_own(Share share, Visit visit) const
     {
         const int seat = thread_id() & (share.seats - 1);
         /* Where rows end inside a word, a wave takes every other, which suits the banks. */
@@ -125,7 +126,7 @@ struct BlockRows {
             for (int at = own; at < limit; at += CK_ROWS_THREADS, row.row += CK_ROWS_THREADS * of.length)
                 visit(first + at, row);
         };
-        with_float_type<float>(source.dtype, [&](auto tag) CK_LAMBDA {
+        with_float_type<T>(source.dtype, [&](auto tag) CK_LAMBDA {
             using Tag = decltype(tag);
             constexpr bool is_narrow = sizeof(typename Tag::Bits) == 2;
             if constexpr (is_narrow && Tiny > 0) {
@@ -136,7 +137,7 @@ struct BlockRows {
             if ((image.head | row_bytes) % CK_ROWS_PIECE == 0)
                 visit_as(OwnRow<Tag, CK_ROWS_PIECE>{length});
             else
-                visit_as(OwnRow<Tag, 4>{length, is_narrow && length > 0 && place % 4 != 0});
+                visit_as(OwnRow<Tag, sizeof(T)>{length, is_narrow && length > 0 && place % 4 != 0});
         });
     }
 };

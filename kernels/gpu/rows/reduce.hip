@@ -232,6 +232,21 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         }
     }
 
+    /* The reciprocal of a power of two is exact, and spares most divisions. */
+    template <int Count> static CK_DEVICE void divide(RunOf<T> &values, uint32_t divisor)
+    {
+        if (Count > 1 && __builtin_popcount(divisor) == 1) {
+            const T reciprocal = 1 / static_cast<T>(divisor);
+            CK_UNROLL
+            for (int i = 0; i < Count; i++)
+                values[i] *= reciprocal;
+        } else {
+            CK_UNROLL
+            for (int i = 0; i < Count; i++)
+                values[i] /= static_cast<T>(divisor);
+        }
+    }
+
     /* Of the first so many totals. */
     template <int Count> CK_DEVICE void write(uint32_t split, uint32_t mask) const
     {
@@ -249,11 +264,8 @@ template <class T, Layout Is, bool Sums> struct Reducer {
                     args.partials[offset + int64_t{i} * target.step] = {results[i], count};
             return;
         }
-        if (Sums && args.reduction == CK_REDUCE_MEAN) {
-            CK_UNROLL
-            for (int i = 0; i < Count; i++)
-                results[i] /= static_cast<T>(args.divisor ? args.divisor : count);
-        }
+        if (Sums && args.reduction == CK_REDUCE_MEAN)
+            divide<Count>(results, args.divisor ? args.divisor : count);
         with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
             auto *const first = static_cast<typename decltype(tag)::Bits *>(target.data) + offset;
             if (Is == Layout::columns && mask == whole_run && target.step == 1)

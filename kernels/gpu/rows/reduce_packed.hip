@@ -6,14 +6,16 @@ namespace ck
 {
 
 /* A minimum is found as the maximum of the negatives. */
-template <bool Sums> struct PackedReducer {
-    static constexpr float neutral = Sums ? 0 : -infinity<float>;
+template <class T, bool Sums> struct PackedReducer {
+    using Exact =
+        std::conditional_t<is_wide<T>, TypeTag<CK_F64, double, uint64_t>, TypeTag<CK_F32, float, uint32_t>>;
+    static constexpr T neutral = Sums ? 0 : -infinity<T>;
 
     const ck_reduction_packed_args &args;
-    const float sign = !Sums && args.reduction == CK_REDUCE_MIN ? -1 : 1;
+    const T sign = !Sums && args.reduction == CK_REDUCE_MIN ? -1 : 1;
     const int team = 1 << args.team_shift, member = thread_id() & (team - 1);
 
-    static CK_DEVICE float join(float a, float b)
+    static CK_DEVICE T join(T a, T b)
     {
         return Sums ? a + b : maximum(a, b);
     }
@@ -23,29 +25,29 @@ template <bool Sums> struct PackedReducer {
         return args.target.offset + int64_t{matrix} * args.matrix_step + int64_t{column} * args.column_step;
     }
 
-    CK_DEVICE float result_of(float total, int length) const
+    CK_DEVICE T result_of(T total, int length) const
     {
-        return Sums && args.reduction == CK_REDUCE_MEAN ? total / static_cast<float>(length) : sign * total;
+        return Sums && args.reduction == CK_REDUCE_MEAN ? total / static_cast<T>(length) : sign * total;
     }
 
-    CK_DEVICE void write(float total, int64_t offset) const
+    CK_DEVICE void write(T total, int64_t offset) const
     {
         const ck_rows_operand &target = args.target;
-        const float result = result_of(total, args.length);
-        with_float_type<float>(target.dtype, [&](auto tag) CK_LAMBDA {
+        const T result = result_of(total, args.length);
+        with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
             static_cast<typename decltype(tag)::Bits *>(target.data)[offset] =
-                narrow(tag, RunOf<float>{{result}})[0];
+                narrow(tag, RunOf<T>{{result}})[0];
         });
     }
 
     CK_DEVICE void along_rows(const BlockRows &rows) const
     {
-        rows.for_each_own({CK_ROWS_THREADS, 0, args.length}, [&](uint32_t number, auto row) CK_LAMBDA {
-            float total = neutral;
+        rows.for_each_own<T>({CK_ROWS_THREADS, 0, args.length}, [&](uint32_t number, auto row) CK_LAMBDA {
+            T total = neutral;
             row.template walk<false>([&](int, const auto &values) CK_LAMBDA {
-                float part = Sums ? -0.0F : neutral;
+                T part = Sums ? -0.0F : neutral;
                 CK_UNROLL
-                for (const float value : values.v)
+                for (const T value : values.v)
                     part = join(part, sign * value);
                 total = join(total, part);
             });
@@ -54,14 +56,13 @@ template <bool Sums> struct PackedReducer {
     }
 
     /* Of the image's elements from `at` to `end`, so far apart. */
-    template <class Tag>
-    CK_DEVICE float total_of(Tag tag, const Image &image, int at, int end, int leap) const
+    template <class Tag> CK_DEVICE T total_of(Tag tag, const Image &image, int at, int end, int leap) const
     {
         const auto *const elements = reinterpret_cast<const typename Tag::Bits *>(image.pieces + image.head);
         const auto value_at = [&](int element) CK_LAMBDA {
-            return sign * widen<float>(tag, StoredRun<Tag>{{elements[element]}})[0];
+            return sign * widen<T>(tag, StoredRun<Tag>{{elements[element]}})[0];
         };
-        float total = neutral;
+        T total = neutral;
         CK_NO_UNROLL
         for (; at + 3 * leap < end; at += 4 * leap)
             total = join(total, join(join(value_at(at), value_at(at + leap)),
@@ -73,11 +74,10 @@ template <bool Sums> struct PackedReducer {
     }
 
     /* By a team, of a column whose elements lie from `begin` to `end` in the image. */
-    template <class Tag> CK_DEVICE float down_column(Tag tag, const Image &image, int begin, int end) const
+    template <class Tag> CK_DEVICE T down_column(Tag tag, const Image &image, int begin, int end) const
     {
-        return join_team<float>(total_of(tag, image, begin + member * args.width, end, team * args.width), 1,
-                                minimum(team, wave_size), nullptr,
-                                [](float a, float b) CK_LAMBDA { return join(a, b); });
+        return join_team<T>(total_of(tag, image, begin + member * args.width, end, team * args.width), 1,
+                            minimum(team, wave_size), nullptr, [](T a, T b) CK_LAMBDA { return join(a, b); });
     }
 
     /* A thread for each result, in a target of the source's type. Finding it costs more than summing it. */
@@ -91,13 +91,12 @@ template <bool Sums> struct PackedReducer {
         for (int output = thread_id(); output < outputs; output += CK_ROWS_THREADS) {
             const Bits *const column =
                 elements + output + quotient_of(output, args.by_width) * (length - 1) * args.width;
-            float total = neutral;
+            T total = neutral;
             CK_UNROLL
             for (int i = 0; i < CK_REDUCTION_SHORT; i++)
                 if (i < length)
-                    total =
-                        join(total, sign * widen<float>(tag, StoredRun<Tag>{{column[i * args.width]}})[0]);
-            target[output] = narrow(tag, RunOf<float>{{result_of(total, length)}})[0];
+                    total = join(total, sign * widen<T>(tag, StoredRun<Tag>{{column[i * args.width]}})[0]);
+            target[output] = narrow(tag, RunOf<T>{{result_of(total, length)}})[0];
         }
     }
 
@@ -112,7 +111,7 @@ template <bool Sums> struct PackedReducer {
             const int output = first + (thread_id() >> args.team_shift);
             const int matrix = quotient_of(output, args.by_width), column = output - matrix * args.width;
             const int begin = matrix * args.rows.length;
-            const float total =
+            const T total =
                 down_column(tag, rows.image, begin + column, output < outputs ? begin + args.rows.length : 0);
             if (member == 0 && output < outputs)
                 write(total, offset_of(rows.first + matrix, column));
@@ -128,7 +127,7 @@ template <bool Sums> struct PackedReducer {
         const int length = minimum(args.split_length, args.length - split * args.split_length);
         const uint32_t begin = matrix * args.length + split * args.split_length;
         const int takers = quotient_of(CK_ROWS_THREADS, args.by_width) * args.width;
-        float part = neutral;
+        T part = neutral;
         CK_NO_UNROLL
         for (uint32_t first = begin; first < begin + length; first += args.rows.block_rows) {
             const BlockRows rows = {args.rows, args.source, first, begin + length};
@@ -138,10 +137,9 @@ template <bool Sums> struct PackedReducer {
             barrier();
         }
         const Image parts = {shared_memory() + args.rows.image};
-        reinterpret_cast<float *>(parts.pieces)[thread_id()] = sign * part;
+        reinterpret_cast<T *>(parts.pieces)[thread_id()] = sign * part;
         barrier();
-        const float total =
-            down_column(TypeTag<CK_F32, float, uint32_t>{}, parts, column, column < args.width ? takers : 0);
+        const T total = down_column(Exact{}, parts, column, column < args.width ? takers : 0);
         if (member == 0 && column < args.width)
             write(total, split * args.split_stride + offset_of(matrix, column));
     }
@@ -156,29 +154,34 @@ template <bool Sums> struct PackedReducer {
     CK_DEVICE void run() const
     {
         if (args.splits)
-            return with_float_type<float>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_tall(tag); });
+            return with_float_type<T>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_tall(tag); });
         const BlockRows rows = {args.rows, args.source};
         stage(rows);
         if (args.width == 1)
             along_rows(rows);
         else
-            with_float_type<float>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_small(tag, rows); });
+            with_float_type<T>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_small(tag, rows); });
     }
 };
 
-CK_DEVICE void reduce_packed(const ck_reduction_packed_args &args)
+template <class T> CK_DEVICE void reduce_packed(const ck_reduction_packed_args &args)
 {
     admit_next_kernel();
     await_earlier_kernels();
     if (args.reduction <= CK_REDUCE_MEAN)
-        PackedReducer<true>{args}.run();
+        PackedReducer<T, true>{args}.run();
     else
-        PackedReducer<false>{args}.run();
+        PackedReducer<T, false>{args}.run();
 }
 
 } // namespace ck
 
 CK_KERNEL_RESIDENT(ck_reduction_packed, CK_ROWS_THREADS, 8, ck_reduction_packed_args)
 {
-    ck::reduce_packed(ck::in_place(args));
+    ck::reduce_packed<float>(ck::in_place(args));
+}
+
+CK_KERNEL_RESIDENT(ck_reduction_packed_f64, CK_ROWS_THREADS, 6, ck_reduction_packed_args)
+{
+    ck::reduce_packed<double>(ck::in_place(args));
 }

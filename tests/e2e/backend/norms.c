@@ -323,7 +323,8 @@ static const struct short_rows {
     cktile_dtype type;
 } short_rows[] = {{2, 512, CKTILE_F16},  {3, 512, CKTILE_BF16},  {6, 512, CKTILE_BF16}, {9, 256, CKTILE_BF16},
                   {22, 256, CKTILE_F16}, {24, 256, CKTILE_BF16}, {12, 256, CKTILE_F32}, {15, 256, CKTILE_F32},
-                  {45, 128, CKTILE_F16}, {44, 64, CKTILE_F32},   {83, 64, CKTILE_BF16}};
+                  {45, 128, CKTILE_F16}, {44, 64, CKTILE_F32},   {83, 64, CKTILE_BF16}, {2, 256, CKTILE_F64},
+                  {22, 64, CKTILE_F64}};
 
 /* In place, from the second row, which leaves odd rows aligned at neither end. The rows around them must
  * stay. */
@@ -337,7 +338,9 @@ START_TEST(short_packed_rows_hold)
         const seen inner = seen_under(x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows), VALUES(1, 1)}));
         request asked = usual(is, x->shape, of->type, RESIDENT);
         asked.parameter *= is == LOG_SOFTMAX ? -1 : 1;
-        expect_gpu_kernel(check(asked, &inner, &inner), is >= SOFTMAX ? "softmax_packed" : "norm_packed");
+        const char *const names[2][2] = {{"norm_packed", "norm_packed_f64"},
+                                         {"softmax_packed", "softmax_packed_f64"}};
+        expect_gpu_kernel(check(asked, &inner, &inner), names[is >= SOFTMAX][of->type == CKTILE_F64]);
         for (int64_t outer = 0; outer < rows + 2; outer += rows + 1)
             for (int64_t at = outer * of->length; at < (outer + 1) * of->length; at++)
                 ck_assert_double_eq(array_stored_value(x, at), before[at]);

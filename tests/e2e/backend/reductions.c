@@ -126,22 +126,25 @@ static const struct packed_rows {
     cktile_dtype type;
 } packed_rows[] = {{3, 1, 512, CKTILE_BF16}, {23, 1, 256, CKTILE_F16}, {24, 1, 256, CKTILE_BF16},
                    {12, 1, 256, CKTILE_F32}, {99, 1, 64, CKTILE_BF16}, {7, 33, 44, CKTILE_BF16},
-                   {101, 17, 5, CKTILE_F16}, {700, 3, 2, CKTILE_F32},  {3, 7, 488, CKTILE_BF16}};
+                   {101, 17, 5, CKTILE_F16}, {700, 3, 2, CKTILE_F32},  {3, 7, 488, CKTILE_BF16},
+                   {3, 1, 768, CKTILE_F64},  {3, 3, 284, CKTILE_F64},  {100, 5, 5, CKTILE_F64}};
 
 /* From the second row, which leaves odd rows aligned at neither end. One of them has a NaN. */
 START_TEST(packed_rows_and_small_matrices_hold)
 {
     const struct packed_rows *of = &packed_rows[_i];
     const int64_t rows = enough_units() * of->for_each_unit + 3;
+    const bool wide = of->type == CKTILE_F64;
     const shape stored = SHAPE(rows + 2, of->width, of->length);
     array *x = array_random(of->type, stored, (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS);
     oracle_store(x->type, x->data, 3 * of->length * of->width - 1, NAN);
     const seen source = seen_under(x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows), VALUES(1, 1)}));
     for (int reduction = 0; reduction < REDUCTIONS; reduction++) {
         const layout as = {RESIDENT, .transposed = reduction == 2};
-        const seen target =
-            seen_under(array_new(reduction % 2 ? CKTILE_F32 : of->type, SHAPE(rows, of->width), as), NULL);
-        expect_gpu_kernel(check_into(&source, 1, reduction, &target, true), "reduction_packed");
+        const seen target = seen_under(
+            array_new(reduction % 2 && !wide ? CKTILE_F32 : of->type, SHAPE(rows, of->width), as), NULL);
+        expect_gpu_kernel(check_into(&source, 1, reduction, &target, true),
+                          wide ? "reduction_packed_f64" : "reduction_packed");
     }
 }
 END_TEST
@@ -151,17 +154,55 @@ END_TEST
 START_TEST(tall_narrow_matrices_hold)
 {
     const int64_t units = enough_units();
-    const shape of = _i == 0   ? SHAPE(1, 3, 3500 * units + 25001)
-                     : _i == 1 ? SHAPE(units / 2 + 1, 17, 801)
-                               : SHAPE(33 * ck_min(units, 8), 5, 4999);
-    const seen source = seen_under(array_random(_i == 1 ? CKTILE_F32 : CKTILE_BF16, of,
+    const struct {
+        shape of;
+        cktile_dtype type;
+    } cases[] = {{SHAPE(1, 3, 3500 * units + 25001), CKTILE_BF16},
+                 {SHAPE(units / 2 + 1, 17, 801), CKTILE_F32},
+                 {SHAPE(33 * ck_min(units, 8), 5, 4999), CKTILE_BF16},
+                 {SHAPE(2, 7, 365 * ck_max(units, 130)), CKTILE_F64}};
+    const shape of = cases[_i].of;
+    const bool wide = cases[_i].type == CKTILE_F64;
+    const seen source = seen_under(
+        array_random(cases[_i].type, of, (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS), NULL);
+    for (int reduction = _i >= 2 ? CKTILE_REDUCE_MEAN : 0; reduction < REDUCTIONS; reduction += 1 + _i / 2) {
+        const layout as = {RESIDENT, .transposed = reduction > CKTILE_REDUCE_MEAN};
+        const seen target = seen_under(
+            array_new(wide ? CKTILE_F64 : CKTILE_F32, SHAPE(of.lengths[0], of.lengths[1]), as), NULL);
+        expect_gpu_kernel(check_into(&source, 1, reduction, &target, true),
+                          wide ? "reduction_packed_f64" : "reduction_packed");
+    }
+}
+END_TEST
+
+/* On a large GPU, the splits are so many that those of one output lie in a row. */
+START_TEST(many_splits_of_wider_matrices_hold)
+{
+    const seen source = seen_under(array_random(CKTILE_BF16, SHAPE(2, 44, sized(90001, 3001)),
                                                 (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS),
                                    NULL);
-    for (int reduction = _i == 2 ? CKTILE_REDUCE_MEAN : 0; reduction < REDUCTIONS; reduction += 1 + _i / 2) {
-        const layout as = {RESIDENT, .transposed = reduction > CKTILE_REDUCE_MEAN};
-        const seen target = seen_under(array_new(CKTILE_F32, SHAPE(of.lengths[0], of.lengths[1]), as), NULL);
-        expect_gpu_kernel(check_into(&source, 1, reduction, &target, true), "reduction_packed");
-    }
+    check_all(&source, 1, CKTILE_F32, RESIDENT, true);
+}
+END_TEST
+
+/* The results of each matrix start one element further from an aligned address. */
+START_TEST(results_of_columns_hold_at_every_alignment)
+{
+    const cktile_dtype type = (cktile_dtype[]){CKTILE_F16, CKTILE_F32, CKTILE_F64}[_i];
+    const seen source = seen_under(
+        array_random(type, SHAPE(8, 41, 2), (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS), NULL);
+    const seen target = seen_under(array_new(type, SHAPE(8, 41), AT(RESIDENT)), NULL);
+    expect_gpu_kernel(check_into(&source, 1, CKTILE_REDUCE_SUM, &target, true),
+                      type == CKTILE_F64 ? "reduction_columns_f64" : "reduction_columns");
+}
+END_TEST
+
+START_TEST(short_rows_of_f64_need_no_general_kernel)
+{
+    const seen source =
+        seen_under(array_random(CKTILE_F64, SHAPE(50, _i), AT(RESIDENT), SMALL_INTEGERS), NULL);
+    const seen target = seen_under(array_new(CKTILE_F64, SHAPE(50), AT(RESIDENT)), NULL);
+    expect_gpu_kernel(check_into(&source, 1, CKTILE_REDUCE_MEAN, &target, true), "reduction_rows_f64");
 }
 END_TEST
 
@@ -278,7 +319,10 @@ void add_reductions(Suite *suite)
     tcase_add_loop_test(tcase, rows_may_start_at_any_alignment, 0, 8);
     ADD_TABLE_TEST(tcase, many_short_rows_hold, many_rows);
     ADD_TABLE_TEST(tcase, packed_rows_and_small_matrices_hold, packed_rows);
-    tcase_add_loop_test(tcase, tall_narrow_matrices_hold, 0, 3);
+    tcase_add_loop_test(tcase, tall_narrow_matrices_hold, 0, 4);
+    tcase_add_test(tcase, many_splits_of_wider_matrices_hold);
+    tcase_add_loop_test(tcase, results_of_columns_hold_at_every_alignment, 0, 3);
+    tcase_add_loop_test(tcase, short_rows_of_f64_need_no_general_kernel, 2, 5);
     tcase_add_loop_test(tcase, few_outputs_of_many_elements_hold, 0, 2);
     tcase_add_loop_test(tcase, any_two_types_keep_the_bound, 0, COUNT_OF(plain_types) + COUNT_OF(fp4_types));
     tcase_add_loop_test(tcase, padding_is_skipped_in_any_view, 0, MATRIX_VIEWS);
