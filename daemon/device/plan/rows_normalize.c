@@ -6,6 +6,7 @@
 
 /* The most cells of a thread where rows are many. Far fewer would not pay for finding the row. */
 #define WANTED_CELLS 7
+#define LEAST_WANTED_RUNS 3 /* with fewer, up to half of a team's runs would be gaps */
 /* The most runs of a thread where rows are so few that latency counts. */
 #define FEW_ROWS_DEPTH 4
 /* With more than this in one block, too few would load while the others sum. */
@@ -247,7 +248,7 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
     const int cells = ck_cells_of_run(type), softmax = ck_is_softmax(plan->kind);
     const int64_t row_bytes = runs * cells * CK_ROWS_PIECE;
     args->is_dense = is_dense(args);
-    const int wanted = (int)ck_max(WANTED_CELLS / cells, 2);
+    const int wanted = (int)ck_max(WANTED_CELLS / cells, LEAST_WANTED_RUNS);
     const int team_shift = team_shift_for(launcher, plan->rows, runs, wanted, would_collect(args) ? 0 : 2);
     const bool few = (int64_t)plan->rows * CK_NORMALIZE_CLUSTER <= launcher->gpu->units / 2;
     const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;

@@ -6,7 +6,6 @@
 #define LEAST_BLOCK_ROWS 64
 /* With longer rows, too few blocks would fit a unit. */
 #define MOST_ROW_BYTES 900
-#define MOST_F64_ROW_BYTES 400 /* longer ones fill runs well enough */
 /* Threads whose rows lie a multiple of this apart would meet in the banks of shared memory. */
 #define CLASHING_BYTES 64
 #define MOST_MATRIX_BYTES (48 << 10)
@@ -20,8 +19,7 @@
 bool ck_pack_rows(const ck_launcher *launcher, const ck_rows_operand *source, ck_packed_rows *packed)
 {
     const int64_t row_bytes = (int64_t)packed->length * source->size, units = launcher->gpu->units;
-    if (row_bytes > (source->dtype == CK_F64 ? MOST_F64_ROW_BYTES : MOST_ROW_BYTES) ||
-        row_bytes % CLASHING_BYTES == 0)
+    if (row_bytes > MOST_ROW_BYTES || row_bytes % CLASHING_BYTES == 0)
         return false;
     const int64_t each = ck_min(IMAGE_BYTES / row_bytes, packed->rows / units) / CK_ROWS_THREADS;
     packed->block_rows = (int32_t)ck_max(each, 1) * CK_ROWS_THREADS;
