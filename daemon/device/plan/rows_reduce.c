@@ -11,7 +11,7 @@
 #define ROUNDS_ITEMS 4
 /* With rows of no more, a thread has too few loads in flight, so blocks prefetch. */
 #define SHORT_ROW_ITEMS 12
-/* A row of so many has a team of four. */
+/* A row of at least so many has a team of four or more. */
 #define WIDE_ROW_ITEMS 8
 /* An unaligned row of no more has one thread, since finding its ends costs more than summing it. */
 #define LONE_ROW_BYTES 96
@@ -168,7 +168,7 @@ static bool goes_across(const ck_linear *linear, const ck_reduce *reduce)
         if (ck_linear_guard(linear, guard)->factors[kept] != 0)
             return false;
     const int64_t *strides = linear->sums[0].factors;
-    /* It has no strided kernel. */
+    /* No strided kernel takes f64. */
     if (reduce->arithmetic == CK_F64 && kept == 1 && strides[0] == 1)
         return false;
     if (kept == 0 || linear->dims[0].length < CK_ROWS_RUN)
@@ -258,8 +258,9 @@ bool ck_prepare_join(ck_launcher *launcher, const ck_reduce *reduce, const ck_vi
 {
     const int64_t mark = launcher->scratch_used, outputs = ck_desc_count(&reduce->dst.desc);
     ck_desc results = ck_numbered_outputs(reduce).desc;
-    join->output_stride = splits >= MANY_SPLITS ? (int32_t)splits : 1;
-    join->split_stride = splits >= MANY_SPLITS ? 1 : outputs;
+    const bool in_rows = splits >= MANY_SPLITS || outputs < CK_ROWS_RUN;
+    join->output_stride = in_rows ? (int32_t)splits : 1;
+    join->split_stride = in_rows ? 1 : outputs;
     for (int dim = 0; dim < results.rank; dim++)
         results.strides[dim] *= join->output_stride;
     results.lengths[results.rank] = splits;
@@ -282,6 +283,7 @@ void ck_store_for_join(const ck_split_join *join, ck_reduction *reduction, ck_ro
     *reduction = join->reduce.reduction == CK_REDUCE_MEAN ? CK_REDUCE_SUM : join->reduce.reduction;
     target->data = join->reduce.src.data;
     target->dtype = join->reduce.arithmetic;
+    target->size = (uint8_t)ck_dtype_bytes(target->dtype, 1);
     target->step *= join->output_stride;
     for (int dim = 0; dim < CK_ROWS_RANK; dim++)
         target->strides[dim] *= join->output_stride;

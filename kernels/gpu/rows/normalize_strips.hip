@@ -16,6 +16,10 @@ template <class T, bool Softmax> struct StripKernel {
     static constexpr int joining_warps = 2;
     /* Of a thread. A spill would cost a quarter of the speed. */
     static constexpr int writing_registers = 80, measuring_registers = 56;
+    static constexpr int first_registers = (64 << 10) / CK_STRIP_THREADS / 8 * 8;
+    static_assert(writing_warps * (writing_registers - first_registers) <=
+                      measuring_warps * (first_registers - measuring_registers),
+                  "writers would wait for registers that nobody gives up");
     static constexpr uint32_t open_turns = 4; /* that may be measured, and still lack their scaling */
     /* Between looks at a row's posts. Its ends are in no hurry. */
     static constexpr int pause_ns = 100, idle_ns = 1000;
