@@ -160,6 +160,33 @@ START_TEST(hopper_reads_long_rows_from_memory_once)
 }
 END_TEST
 
+static const ck_dtype float_types[] = {CK_F16, CK_BF16, CK_F32, CK_F64};
+
+/* Of the middle axis of a packed tensor, which the planner gets as the last. */
+static const char *kernel_of_mean(ck_dtype type, int64_t matrices, int64_t length, int64_t width)
+{
+    ck_op op = {CK_OP_REDUCE, .reduce = {.reduction = CK_REDUCE_MEAN,
+                                         .arithmetic = type == CK_F64 ? CK_F64 : CK_F32,
+                                         .count = 1,
+                                         .completes = true}};
+    ck_view_of_memory(&op.reduce.src, type, memory, 3, (int64_t[]){matrices, width, length},
+                      (int64_t[]){length * width, 1, width});
+    ck_view_of_memory(&op.reduce.dst, type, memory, 3, (int64_t[]){matrices, width, 1}, NULL);
+    return list_on_hopper(&op).kernel;
+}
+
+START_TEST(large_packed_tensors_are_reduced_by_a_kernel_for_their_layout)
+{
+    const int64_t count = 1 << 27;
+    for (int64_t width = 1; width < count / 2; width += 1 + width / 8 * (width > 40 ? 7 : 0))
+        for (int64_t length = 2; length * width <= count; length += 1 + length / 8 * 5) {
+            const char *kernel = kernel_of_mean(float_types[_i], count / (length * width), length, width);
+            ck_assert_msg(!strstr(kernel, "general") && !strstr(kernel, "strided"), "%lld x %lld takes %s",
+                          (long long)length, (long long)width, kernel);
+        }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("launch lists");
@@ -169,5 +196,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, hopper_never_decodes_fp4_weights_into_scratch, 0, 17);
     tcase_add_loop_test(tcase, hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch, 0, 3);
     ADD_TABLE_TEST(tcase, hopper_reads_long_rows_from_memory_once, long_softmaxes);
+    ADD_TABLE_TEST(tcase, large_packed_tensors_are_reduced_by_a_kernel_for_their_layout, float_types);
     return suite;
 }

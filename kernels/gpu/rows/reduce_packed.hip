@@ -136,7 +136,7 @@ template <class T, bool Sums> struct PackedReducer {
             part = join(part, total_of(tag, rows.image, thread_id(), end, takers));
             barrier();
         }
-        const Image parts = {shared_memory() + args.rows.image};
+        const Image parts = {shared_memory() + args.rows.image, 0, CK_ROWS_THREADS * sizeof(T)};
         reinterpret_cast<T *>(parts.pieces)[thread_id()] = sign * part;
         barrier();
         const T total = down_column(Exact{}, parts, column, column < args.width ? takers : 0);
