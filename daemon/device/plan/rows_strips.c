@@ -14,9 +14,8 @@
 #define TURN_BYTES (8 << 10)
 /* L2 keeps so many bytes of a term for each block, beside what passes through it. */
 #define STREAMED (68 << 10)
-/* Half of the margin's stages are being filled, within these bounds. */
-#define FEWEST_LOADS 2
-#define MOST_LOADS 3
+/* So many stages are being filled. */
+#define LOADS 3
 /* One multiprocessor in so many stays free, so that small requests need not wait for the launch to end. */
 #define SPARE_UNIT_IN 32
 #define START_SECONDS 6e-6
@@ -85,8 +84,8 @@ static bool lay_out(ck_strip_args *args, int32_t margin)
         (int32_t)ck_min(args->held + MOST_MARGIN / args->stage_bytes, CK_STRIP_MOST_STEPS - 1);
     args->stages = (int32_t)ck_min((end - CK_STRIP_RESERVED) / args->stage_bytes, most - CARRIED);
     const int32_t spare = args->stages + CARRIED - args->held;
-    args->lead = args->stages - (int32_t)ck_min(ck_max((spare + 2) / 2, FEWEST_LOADS), MOST_LOADS);
-    return args->stages > MOST_LOADS && spare * args->stage_bytes >= margin;
+    args->lead = args->stages - LOADS;
+    return args->lead > 0 && spare * args->stage_bytes >= margin;
 }
 
 /* Holds the most chunks, and then streams the fewest. Streaming only pays if the first pass writes most. */

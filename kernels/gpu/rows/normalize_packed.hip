@@ -16,7 +16,8 @@ template <class T> CK_DEVICE char *terms_of(int column)
     return shared_memory() + CK_NORMALIZE_PACKED_RESERVED(sizeof(T)) + column * sizeof(Terms<T>);
 }
 
-template <class T, class Row> struct HeldInImage {
+template <class Row> struct HeldInImage {
+    using T = typename Row::T;
     using Value = T;
     static constexpr int lead = 0;
 
@@ -96,7 +97,7 @@ template <class T, bool Softmax> CK_DEVICE void normalize_packed(const ck_normal
     const int begin = minimum((thread_id() >> lowest_bit(seats)) * args.part_length, args.plan.length);
     const Share share = {seats, begin, minimum(args.part_length, args.plan.length - begin)};
     rows.for_each_own<T, most_tiny_length>(share, [&](uint32_t, auto row) CK_LAMBDA {
-        HeldInImage<T, decltype(row)> held = {{args.plan, share}, row};
+        HeldInImage<decltype(row)> held = {{args.plan, share}, row};
         Normalizer<decltype(held), Softmax>{held}.run_alone();
     });
     barrier();

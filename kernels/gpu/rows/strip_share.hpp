@@ -8,7 +8,7 @@ namespace ck
 {
 
 /* A thread's runs of one operand in a chunk, as they are stored. Each fills a piece of the target. */
-struct Share {
+struct StripShare {
     static constexpr int size = CK_STRIP_MOST_CHUNK_BYTES / CK_STRIP_WRITERS, pieces = size / CK_ROWS_PIECE;
     Vec<uint32_t, size / 4> words;
 
@@ -24,7 +24,7 @@ struct Share {
     }
 
     /* Of elements as large as the target's. All threads shift alike, so branches spare them most permutes. */
-    template <class Bits> static CK_DEVICE Share of_pieces(const char *base, int columns)
+    template <class Bits> static CK_DEVICE StripShare of_pieces(const char *base, int columns)
     {
         constexpr int grain = sizeof(Bits) < 4 ? 4 : sizeof(Bits);
         const uint32_t shift = shift_of(base);
@@ -36,7 +36,7 @@ struct Share {
         CK_UNROLL
         for (int run = 0; run < pieces; run++)
             own[run] = piece(run, 0);
-        Share share = bit_cast<Share>(own);
+        StripShare share = bit_cast<StripShare>(own);
         if (shift == 0)
             return share;
         CK_UNROLL
@@ -54,7 +54,7 @@ struct Share {
         return share;
     }
 
-    template <class Tag, int Length> static CK_DEVICE Share of(const char *base, int columns)
+    template <class Tag, int Length> static CK_DEVICE StripShare of(const char *base, int columns)
     {
         using Run = Packed<typename Tag::Bits, Length>;
         if constexpr (sizeof(Run) == CK_ROWS_PIECE) {
@@ -64,7 +64,7 @@ struct Share {
             CK_UNROLL
             for (int run = 0; run < size / sizeof(Run); run++)
                 runs[run] = run_after<Tag, Length>(base, offset_of<typename Tag::Bits, Length>(run, columns));
-            return bit_cast<Share>(runs);
+            return bit_cast<StripShare>(runs);
         }
     }
 
@@ -87,12 +87,12 @@ struct Share {
 };
 
 struct ShareQueue {
-    Share shares[CK_STRIP_QUEUE] = {};
+    StripShare shares[CK_STRIP_QUEUE] = {};
 
     /* Takes it in, and gives the one that has waited longest. */
-    CK_DEVICE Share exchange(const Share &newest)
+    CK_DEVICE StripShare exchange(const StripShare &newest)
     {
-        const Share oldest = shares[0];
+        const StripShare oldest = shares[0];
         CK_UNROLL
         for (int place = 0; place < CK_STRIP_QUEUE; place++)
             shares[place] = place + 1 < CK_STRIP_QUEUE ? shares[place + 1] : newest;

@@ -65,14 +65,14 @@ template <class T, bool Softmax> struct StripWriter {
             hopper::prefetch_line_to_l1(term + (at + length) * args.rows.operands[args.last_term].size);
     }
 
-    template <class Target> CK_DEVICE Share take_share(const StripStep &step, const char *stage) const
+    template <class Target> CK_DEVICE StripShare take_share(const StripStep &step, const char *stage) const
     {
         using Bits = typename Target::Bits;
         using Other = std::conditional_t<sizeof(Bits) == 2, TypeTag<CK_F32, float, uint32_t>,
                                          TypeTag<CK_F16, uint16_t>>;
         if (is_wide<T> || args.rows.operands[CK_NORMALIZE_SOURCE].size == sizeof(Bits))
-            return Share::of<Target, length_for<Target>>(stage + step.shift, step.columns);
-        return Share::of<Other, length_for<Target>>(stage + step.shift, step.columns);
+            return StripShare::of<Target, length_for<Target>>(stage + step.shift, step.columns);
+        return StripShare::of<Other, length_for<Target>>(stage + step.shift, step.columns);
     }
 
     template <class Target, class Run>
@@ -84,27 +84,28 @@ template <class T, bool Softmax> struct StripWriter {
 
     /* Where there are so many operands, all of one type. */
     template <int Roles, class Target>
-    CK_DEVICE void write_alike(Target target, const StripStep &step, const Share &source) const
+    CK_DEVICE void write_alike(Target target, const StripStep &step, const StripShare &source) const
     {
         constexpr int length = length_for<Target>;
         const auto scaling = board.scaling_of(step.turn);
-        Share shares[CK_NORMALIZE_ROLES] = {source};
+        StripShare shares[CK_NORMALIZE_ROLES] = {source};
         CK_UNROLL
         for (int role = CK_NORMALIZE_WEIGHT; role < Roles; role++)
-            shares[role] = Share::of<Target, length>(step.terms[role == CK_NORMALIZE_BIAS], step.columns);
+            shares[role] =
+                StripShare::of<Target, length>(step.terms[role == CK_NORMALIZE_BIAS], step.columns);
         const auto has = [](int role) CK_LAMBDA { return role < Roles; };
         CK_UNROLL
-        for (int run = 0; run < Share::pieces; run++) {
+        for (int run = 0; run < StripShare::pieces; run++) {
             const auto read = [&](int role) CK_LAMBDA {
                 return widen<T>(target, shares[role].template at<Target, length>(run));
             };
-            if (const int column = Share::column_of<length>(run); column < step.columns)
+            if (const int column = StripShare::column_of<length>(run); column < step.columns)
                 store_run(target, step, column, normalized(args, scaling, has, read));
         }
     }
 
     template <class Target>
-    CK_DEVICE void write_mixed(Target target, const StripStep &step, Share source) const
+    CK_DEVICE void write_mixed(Target target, const StripStep &step, StripShare source) const
     {
         constexpr int length = length_for<Target>;
         const auto scaling = board.scaling_of(step.turn);
@@ -128,7 +129,7 @@ template <class T, bool Softmax> struct StripWriter {
     }
 
     template <class Target>
-    CK_DEVICE void write_chunk(Target target, const StripStep &step, const Share &source) const
+    CK_DEVICE void write_chunk(Target target, const StripStep &step, const StripShare &source) const
     {
         if (args.alike_roles == CK_NORMALIZE_ROLES && !Softmax)
             write_alike<CK_NORMALIZE_ROLES>(target, step, source);
@@ -157,7 +158,7 @@ template <class T, bool Softmax> struct StripWriter {
             if (!Softmax && writes && step.streams_term)
                 prefetch_term(step, length_for<Target>);
             newest.wait_until_full();
-            Share share = take_share<Target>(board.step(number), ring.data());
+            StripShare share = take_share<Target>(board.step(number), ring.data());
             hopper::barrier_arrive(ring.empty());
             share = queue.exchange(share);
             if (!writes)
