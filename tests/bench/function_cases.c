@@ -24,6 +24,7 @@ FORMULA(rms_norm, t->a / sqrt((double)t->squares / t->length + 1e-5) * t->b)
 FORMULA(layer_norm,
         (t->a - mean(t)) / sqrt((double)t->squares / t->length - mean(t) * mean(t) + 1e-5) * t->b + t->c)
 FORMULA(softmax, exp(t->a) / (double)t->exponentials)
+FORMULA(log_softmax, t->a - log((double)t->exponentials))
 
 const function_work function_works[] = {
     {"add", MAP, 0, "a + b", added, {PACKED, PACKED}},
@@ -44,7 +45,8 @@ const function_work function_works[] = {
     {"mean-middle", REDUCE, CKTILE_REDUCE_MEAN, NULL, mean, {MIDDLE}},
     {"rms-norm", NORM, CKTILE_NORM_RMS, NULL, rms_norm, {PACKED, EACH_COLUMN}},
     {"layer-norm", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {PACKED, EACH_COLUMN, EACH_COLUMN}},
-    {"softmax", SOFTMAX, 0, NULL, softmax, {PACKED}},
+    {"softmax", SOFTMAX, false, NULL, softmax, {PACKED}},
+    {"log-softmax", SOFTMAX, true, NULL, log_softmax, {PACKED}},
     {.name = NULL},
 };
 
@@ -133,6 +135,8 @@ const function_case function_cases[] = {
     {"softmax", F32(262144)},
     {"softmax", BF16(1500001)},
     {"softmax", F64(32000)},
+    {"softmax", F64(257)},
+    {"log-softmax", F32(50257)},
 
     {"add", BF16(4096), .rows = 1},
     {"gate", BF16(14336), .rows = 1},

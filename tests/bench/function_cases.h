@@ -43,7 +43,7 @@ typedef struct function_terms {
 typedef struct function_work {
     const char *name;
     function_family family;
-    int kind; /* of the reduction or the norm */
+    int kind; /* of the reduction or the norm, or whether a softmax takes the logarithm */
     const char *expression;
     double (*expected)(const function_terms *);
     input_form inputs[FUNCTION_INPUTS];

@@ -129,6 +129,7 @@ static cktile_status call(cktile_client *on, const trial *t, cktile_request **re
     const cktile_reduce_options reduce = {sizeof reduce, .reduction = work->kind};
     const cktile_norm_options norm = {sizeof norm, NULL,  work->kind,
                                       1e-5,        &x[1], t->input_count > 2 ? &x[2] : NULL};
+    const cktile_softmax_options softmax = {sizeof softmax, .log = work->kind};
     switch (work->family) {
     case MAP:
         return cktile_map(on, work->expression, (const cktile_operand *[]){x, x + 1, x + 2, x + 3},
@@ -138,7 +139,7 @@ static cktile_status call(cktile_client *on, const trial *t, cktile_request **re
     case NORM:
         return cktile_norm(on, x, &y, &norm, request);
     default:
-        return cktile_softmax(on, x, &y, NULL, request);
+        return cktile_softmax(on, x, &y, &softmax, request);
     }
 }
 
@@ -176,9 +177,7 @@ static void check_row(const trial *t, int64_t row)
     const double arithmetic = t->type == CKTILE_F64 ? 1e-12 : 1e-5;
     const double roundoff = t->type == CKTILE_BF16 ? 0x1p-8 : t->type == CKTILE_F16 ? 0x1p-11 : 0;
     const double floor =
-        (t->type == CKTILE_F16 ? 0x1p-24 : 0) + arithmetic * (family == SOFTMAX  ? 0
-                                                              : family == REDUCE ? sqrt(terms.length)
-                                                                                 : 1);
+        (t->type == CKTILE_F16 ? 0x1p-24 : 0) + arithmetic * (family == SOFTMAX ? t->work->kind : family == REDUCE ? sqrt(terms.length) : 1);
     for (int64_t column = 0; column < count; column++) {
         double *const elements[] = {&terms.a, &terms.b, &terms.c, &terms.d};
         for (int i = 0; i < t->input_count; i++)

@@ -171,6 +171,11 @@ struct GeneralRun {
         return 0;
     }
 
+    template <class Change> CK_DEVICE void replace(Change change)
+    {
+        change(source);
+    }
+
     CK_DEVICE void negate()
     {
         CK_UNROLL

@@ -5,6 +5,7 @@
  *   lead                    so many gaps come before the row's first element
  *   for_each(visit)         calls visit(run) for each. A run may be shorter than usual
  *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
+ *   replace(change)         keeps each as change(run) leaves it. Only f64 needs this
  *   negate()                changes the sign of each
  *   write(terms, change)    stores each after change(run), times the weight plus the bias if `terms`
  */
@@ -145,7 +146,7 @@ template <class Held, bool Softmax> struct Normalizer {
 
     CK_DEVICE T max_over(T value, int team) const
     {
-        return held.seat.join(value, team, 0, [](T a, T b) CK_LAMBDA { return larger(a, b); });
+        return held.seat.join(value, team, 0, [](T a, T b) CK_LAMBDA { return raised(a, b); });
     }
 
     /* Runs are summed apart, which keeps the chain of roundings short. */
@@ -168,6 +169,27 @@ template <class Held, bool Softmax> struct Normalizer {
         return static_cast<T>(maximum(minimum(end, plan.length) - maximum(begin, 0), 0));
     }
 
+    /* In f64 an exponential costs more than storing it. The peak of a row in one chunk is final. */
+    CK_DEVICE bool keeps_weights() const
+    {
+        return Softmax && is_wide<T> && plan.kind == CK_SOFTMAX_PLAIN && plan.chunks <= 1;
+    }
+
+    CK_DEVICE T sum_of_weights()
+    {
+        if constexpr (is_wide<T>) {
+            if (keeps_weights()) {
+                held.replace([&](auto &run) CK_LAMBDA {
+                    CK_UNROLL
+                    for (T &value : run.v)
+                        value = weight_at(plan, value - centre);
+                });
+                return sum_of(0, 1, [](T sum, T weight) CK_LAMBDA { return sum + weight; });
+            }
+        }
+        return sum_of(0, 1, [&](T sum, T x) CK_LAMBDA { return sum + weight_at(plan, x - centre); });
+    }
+
     /* No element is nearer to the mean than what fills the gaps, so taking their part away cancels little. */
     CK_DEVICE void measure()
     {
@@ -176,10 +198,10 @@ template <class Held, bool Softmax> struct Normalizer {
             held.for_each([&](const auto &run) CK_LAMBDA {
                 CK_UNROLL
                 for (const T value : run.v)
-                    centre = larger(centre, value);
+                    centre = raised(centre, value);
             });
             centre = max_over(centre, held.seat.team);
-            spread = sum_of(0, 1, [&](T sum, T x) CK_LAMBDA { return sum + weight_at(plan, x - centre); });
+            spread = sum_of_weights();
         } else if (plan.kind == CK_NORM_LAYER) {
             centre = sum_of(0, 0, [](T sum, T x) CK_LAMBDA { return sum + x; }) /
                      larger(elements_in(held.seat.chunk), T(1));
@@ -202,7 +224,7 @@ template <class Held, bool Softmax> struct Normalizer {
         };
         centre = Softmax ? lowest : 0;
         for_each([&](T count, T its_centre, T) CK_LAMBDA {
-            centre = Softmax ? larger(centre, its_centre) : fused(its_centre, count, centre);
+            centre = Softmax ? raised(centre, its_centre) : fused(its_centre, count, centre);
         });
         centre =
             Softmax ? max_over(centre, readers) : sum_over(centre, readers, 0) / static_cast<T>(plan.length);
@@ -217,7 +239,13 @@ template <class Held, bool Softmax> struct Normalizer {
     CK_DEVICE void write() const
     {
         const auto scaling = RowScaling<T, Softmax>::of(plan, centre, spread);
-        held.write(!Softmax, [&](auto &run) CK_LAMBDA { scaling.apply(plan, run); });
+        held.write(!Softmax, [&](auto &run) CK_LAMBDA {
+            if (!keeps_weights())
+                return scaling.apply(plan, run);
+            CK_UNROLL
+            for (T &weight : run.v)
+                weight *= scaling.factor;
+        });
     }
 
     /* This comes first. From then on only the magnitude of a softmax's scale counts. */

@@ -52,9 +52,14 @@ template <class Row> struct HeldInImage {
         return 0;
     }
 
+    template <class Change> CK_DEVICE void replace(Change change) const
+    {
+        own.template walk<true>([&](int, auto &run) CK_LAMBDA { change(run); });
+    }
+
     CK_DEVICE void negate() const
     {
-        own.template walk<true>([](int, auto &run) CK_LAMBDA {
+        replace([](auto &run) CK_LAMBDA {
             CK_UNROLL
             for (T &value : run.v)
                 value = -value;

@@ -154,6 +154,18 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
         });
     }
 
+    template <class Change> CK_DEVICE void replace(Change change) const
+    {
+        with_source_type([&](auto tag) CK_LAMBDA {
+            using Tag = decltype(tag);
+            for_each_held<typename Tag::Bits>([&](Own at) CK_LAMBDA {
+                RunOf<T> run = widen<T>(tag, at.template get<StoredRun<Tag>>());
+                change(run);
+                at.put(narrow(tag, run));
+            });
+        });
+    }
+
     CK_DEVICE void negate() const
     {
         with_source_type([&](auto tag) CK_LAMBDA {

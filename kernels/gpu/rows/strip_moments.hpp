@@ -38,8 +38,7 @@ template <class T, bool Softmax> struct Moments {
             for_each([&](const auto &run, bool) CK_LAMBDA {
                 CK_UNROLL
                 for (const T value : run.v)
-                    peak = is_wide<T> ? (value > peak ? value : peak)
-                                      : larger(peak, value); /* fmax is slow in f64 */
+                    peak = raised(peak, value);
             });
             spread = spread * weight_at(plan, centre - peak) +
                      sum_of([&](T sum, T x) CK_LAMBDA { return sum + weight_at(plan, x - peak); });
@@ -70,7 +69,7 @@ template <class T, bool Softmax> struct Moments {
         const auto plus = [](T a, T b) CK_LAMBDA { return a + b; };
         const T all = join(plus, [](Moments part) CK_LAMBDA { return part.count; });
         const T middle = Softmax
-                             ? join([](T a, T b) CK_LAMBDA { return larger(a, b); },
+                             ? join([](T a, T b) CK_LAMBDA { return raised(a, b); },
                                     [](Moments part) CK_LAMBDA { return part.centre; })
                              : join(plus, [](Moments part) CK_LAMBDA { return part.centre * part.count; }) /
                                    larger(all, T(1));
