@@ -194,6 +194,14 @@ CK_INLINE int32_t ck_f64_to_integer(double x, int32_t largest)
     return (int32_t)((x + anchor) - anchor);
 }
 
+/* The same without f64, which is slow on a GPU. */
+CK_INLINE int8_t ck_f32_to_i8(float x)
+{
+    const float anchor = 12582912.0F; /* 1.5 * 2^23 */
+    const float within = x > INT8_MAX ? INT8_MAX : x < INT8_MIN ? INT8_MIN : x;
+    return (int8_t)(ck_is_nan_f32(x) ? 0 : ck_f32_bits(within + anchor));
+}
+
 /* The largest finite value of a type; for the FP4 types, before scaling. */
 CK_INLINE double ck_dtype_largest(ck_dtype type)
 {
@@ -278,7 +286,7 @@ CK_INLINE void ck_store_f32(ck_dtype type, void *data, int64_t at, float x)
         ((int32_t *)data)[at] = ck_f64_to_integer((double)x, INT32_MAX);
         break;
     default:
-        ((int8_t *)data)[at] = (int8_t)ck_f64_to_integer((double)x, INT8_MAX);
+        ((int8_t *)data)[at] = ck_f32_to_i8(x);
         break;
     }
 }

@@ -485,13 +485,6 @@ CK_DEVICE void store_piece(void *global, Vec<uint32_t, 4> words, Eviction evicti
                    "l"(static_cast<uint64_t>(eviction)));
 }
 
-CK_DEVICE uint32_t e4m3_pair_to_f16(uint16_t bytes)
-{
-    uint32_t pair;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(bytes));
-    return pair;
-}
-
 } // namespace ck::hopper
 
 #endif

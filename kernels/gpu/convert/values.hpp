@@ -14,6 +14,8 @@ template <ck_dtype Type, class T, class U = T> struct TypeTag {
     using Bits = U;
 };
 
+template <class Tag> constexpr bool is_fp8 = Tag::dtype == CK_F8E4M3 || Tag::dtype == CK_F8E5M2;
+
 /* Branches once for a whole run, and calls `visit` with the type as a constant. */
 template <class Visitor> CK_DEVICE void with_type(ck_dtype type, Visitor &visitor)
 {
@@ -37,14 +39,6 @@ template <class Visitor> CK_DEVICE void with_type(ck_dtype type, Visitor &visito
     }
 }
 
-/* Put at the foot of an f32's exponent, the bits are worth 2^-120 of the code. */
-CK_DEVICE float widen_e4m3(uint8_t bits)
-{
-    const uint32_t spread = static_cast<int32_t>(uint32_t{bits} << 24) >> 4;
-    return (bits & CK_E4M3_NAN) == CK_E4M3_NAN ? ck_f32_from_bits(CK_F32_NAN)
-                                               : ck_f32_from_bits(spread & 0x87F00000U) * 0x1p120F;
-}
-
 /* `Value` is float, double, or int32_t for the integer types. */
 template <class Value, class Tag, int N>
 CK_DEVICE Vec<Value, N> widen(Tag, const Packed<typename Tag::Bits, N> &stored)
@@ -61,7 +55,7 @@ CK_DEVICE Vec<Value, N> widen(Tag, const Packed<typename Tag::Bits, N> &stored)
         else if constexpr (Tag::dtype == CK_F8E5M2)
             values[i] = widen_f16(element << 8);
         else if constexpr (Tag::dtype == CK_F8E4M3)
-            values[i] = widen_e4m3(element);
+            values[i] = widen_e4m3(stored.words[i / 4] >> (i & 2) * 8, i % 2);
         else
             values[i] = static_cast<Value>(element);
     }
