@@ -59,7 +59,9 @@ static ck_status add_kernels(ck_hip *hip, const ck_kernel *kernels, size_t count
         hipFunction_t handle = NULL;
         CK_TRY(find_function(hip, kernel, &handle, error));
         if (hip->runtime.allow_shared_bytes)
-            CK_TRY(CK_HIP(hip, error, allow_shared_bytes, handle, kernel->shared_bytes));
+            CK_TRY(CK_HIP(
+                hip, error, allow_shared_bytes, handle,
+                (int)ck_min(kernel->shared_bytes + kernel->spare_shared_bytes, hip->gpu.shared_bytes)));
         hip->functions[hip->function_count++] = (ck_hip_function){kernel, handle};
         if (kernel->info.instruction)
             hip->listed[hip->backend.info.kernel_count++] = &kernel->info;

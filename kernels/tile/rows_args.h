@@ -179,7 +179,7 @@ typedef struct ck_map_args {
     /* Flags are words, which a GPU tests in fewer instructions. */
     uint32_t is_short;
     uint32_t is_dense;       /* all inputs are dense, and have no guards */
-    uint32_t stores_vectors; /* the output is a `vector` of 16 bits or more, and has no guards */
+    uint32_t stores_vectors; /* the output is a `vector`, and has no guards */
     uint32_t wraps;          /* a row may end inside a run */
     /* A bit for some inputs without guards. The first two need no more than CK_MAP_FIRST_DIMS. */
     uint32_t copied;     /* each `vector` */

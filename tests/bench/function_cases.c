@@ -45,8 +45,10 @@ const function_work function_works[] = {
     {"mean-middle", REDUCE, CKTILE_REDUCE_MEAN, NULL, mean, {MIDDLE}},
     {"rms-norm", NORM, CKTILE_NORM_RMS, NULL, rms_norm, {PACKED, EACH_COLUMN}},
     {"layer-norm", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {PACKED, EACH_COLUMN, EACH_COLUMN}},
+    {"norm-middle", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {MIDDLE, EACH_COLUMN, EACH_COLUMN}},
     {"softmax", SOFTMAX, false, NULL, softmax, {PACKED}},
     {"log-softmax", SOFTMAX, true, NULL, log_softmax, {PACKED}},
+    {"softmax-middle", SOFTMAX, false, NULL, softmax, {MIDDLE}},
     {.name = NULL},
 };
 
@@ -115,6 +117,8 @@ const function_case function_cases[] = {
     {"layer-norm", BF16(400000)},
     {"layer-norm", F32(4096)},
     {"layer-norm", F64(768)},
+    {"norm-middle", BF16(96), .inner = 3136},
+    {"norm-middle", BF16(384), .inner = 196},
 
     {"softmax", BF16(3)},
     {"softmax", BF16(8)},
@@ -137,6 +141,8 @@ const function_case function_cases[] = {
     {"softmax", F64(32000)},
     {"softmax", F64(257)},
     {"log-softmax", F32(50257)},
+    {"softmax-middle", F32(21), .inner = 65536},
+    {"softmax-middle", BF16(150), .inner = 16384},
 
     {"add", BF16(4096), .rows = 1},
     {"gate", BF16(14336), .rows = 1},
@@ -165,7 +171,8 @@ function_case function_draw(function_family family, test_random *random)
     while (!work || work->family != family)
         work = &function_works[random_between(random, 0, CK_COUNT(function_works) - 2)];
     function_case drawn = {work->name, .type = types[random_between(random, 0, CK_COUNT(types) - 1)]};
-    drawn.columns = draw_length(random, 4, family == SOFTMAX ? 18 : 15);
+    const bool has_channels = work->inputs[0] == MIDDLE && family != REDUCE;
+    drawn.columns = draw_length(random, 4, has_channels ? 11 : family == SOFTMAX ? 18 : 15);
     if (work->inputs[0] == MIDDLE)
         drawn.inner = draw_length(random, 4, 11);
     if (work->inputs[1] == EACH_TOKEN) {

@@ -317,7 +317,7 @@ static _Noreturn void usage(void)
     fputs("usage: bench-functions [map|reduce|norm|softmax|all [SEED]]\n"
           "       bench-functions WORK TYPE ROWS COLUMNS [INNER]\n"
           "TYPE is f64, f32, f16 or bf16. With 0 ROWS there are 2^27 elements. INNER is the number of\n"
-          "heads for rope, and the last axis for mean-middle. WORK is one of:\n ",
+          "heads for rope, and the last axis for those along a middle one. WORK is one of:\n ",
           stderr);
     for (const function_work *work = function_works; work->name; work++)
         fprintf(stderr, " %s", work->name);

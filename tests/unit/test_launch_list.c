@@ -187,6 +187,27 @@ START_TEST(large_packed_tensors_are_reduced_by_a_kernel_for_their_layout)
 }
 END_TEST
 
+/* In one launch, unless no cluster holds enough of its rows. */
+START_TEST(hopper_normalizes_a_middle_axis_in_patches)
+{
+    const int64_t count = 1 << 22;
+    for (int64_t width = 2; width < count / 2; width += 1 + width / 2 * 3)
+        for (int64_t length = 2; length * width <= count; length += 1 + length / 2 * 3) {
+            ck_op op = {CK_OP_NORMALIZE,
+                        .normalize = {.kind = CK_SOFTMAX_PLAIN,
+                                      .arithmetic = float_types[_i] == CK_F64 ? CK_F64 : CK_F32,
+                                      .parameter = 1}};
+            const int64_t shape[] = {count / (length * width), width, length};
+            ck_view_of_memory(&op.normalize.src, float_types[_i], memory, 3, shape,
+                              (int64_t[]){length * width, 1, width});
+            op.normalize.dst = op.normalize.src;
+            const ck_launch_list list = list_on_hopper(&op);
+            ck_assert_msg(strstr(list.kernel, "patch") && (list.command_count == 1 || length > 512),
+                          "%lld x %lld takes %s", (long long)length, (long long)width, list.kernel);
+        }
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("launch lists");
@@ -197,5 +218,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tcase, hopper_routes_up_to_768_rows_to_fp4_experts_in_the_same_launch, 0, 3);
     ADD_TABLE_TEST(tcase, hopper_reads_long_rows_from_memory_once, long_softmaxes);
     ADD_TABLE_TEST(tcase, large_packed_tensors_are_reduced_by_a_kernel_for_their_layout, float_types);
+    ADD_TABLE_TEST(tcase, hopper_normalizes_a_middle_axis_in_patches, float_types);
     return suite;
 }

@@ -55,6 +55,7 @@ typedef struct ck_kernel {
     ck_kernel_info info;  /* `name` and `threads` always; the rest for those that users may list and pin */
     bool overlaps;        /* it calls await_earlier_kernels(); a launcher asks ck_kernel_overlaps */
     bool cooperates;      /* its blocks wait for each other, so all must run at once. CK_SM90A only */
+    int32_t spare_shared_bytes; /* a launch may take so much beyond shared_bytes, if the device has it */
 } ck_kernel;
 
 /*

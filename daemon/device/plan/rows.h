@@ -18,6 +18,8 @@ typedef enum ck_rows_kernel {
     CK_KERNEL_REDUCE_COLUMNS,
     CK_KERNEL_REDUCE_ROWS_F64,
     CK_KERNEL_REDUCE_COLUMNS_F64,
+    CK_KERNEL_REDUCE_ROWS_I32,
+    CK_KERNEL_REDUCE_COLUMNS_I32,
     CK_KERNEL_REDUCE_STRIDED,
     CK_KERNEL_REDUCE_PACKED,
     CK_KERNEL_REDUCE_PACKED_F64,
@@ -40,6 +42,12 @@ typedef enum ck_rows_kernel {
     CK_KERNEL_NORM_STRIPS,
     CK_KERNEL_SOFTMAX_STRIPS,
     CK_KERNEL_NORMALIZE_STRIPS_F64,
+    CK_KERNEL_NORM_PATCHES,
+    CK_KERNEL_SOFTMAX_PATCHES,
+    CK_KERNEL_NORMALIZE_PATCHES_F64,
+    CK_KERNEL_NORM_PATCH_CLUSTER,
+    CK_KERNEL_SOFTMAX_PATCH_CLUSTER,
+    CK_KERNEL_NORMALIZE_PATCH_CLUSTER_F64,
     CK_KERNEL_NORMALIZE_GENERAL,
 } ck_rows_kernel;
 
@@ -98,7 +106,14 @@ static inline int ck_cells_of_run(ck_dtype type)
     return (int)ck_ceil_div(ck_dtype_bytes(type, CK_ROWS_RUN), CK_ROWS_PIECE);
 }
 
-/* Whether the fast reductions and norms that compute in `arithmetic` take the type. */
+/* Whether maps, and reductions along rows or across them, have code for the type in that arithmetic. */
+static inline bool ck_is_value_type(ck_dtype type, ck_dtype arithmetic)
+{
+    return arithmetic != CK_F64 ? !ck_is_fp4(type)
+                                : type == CK_F64 || type == CK_F32 || type == CK_I32 || type == CK_I8;
+}
+
+/* The same for all of the fast reductions and norms. */
 static inline bool ck_goes_with(ck_dtype type, ck_dtype arithmetic)
 {
     return arithmetic == CK_F32 ? type == CK_F32 || type == CK_F16 || type == CK_BF16
@@ -192,6 +207,16 @@ int64_t ck_walk_items(const ck_rows_walk *walk, int begin, int end);
 /* ---- Norms and softmax, once their walk is found ---- */
 
 bool ck_rows_share_terms(const ck_normalize_args *args);
+
+/* How far into a piece its first element lies, in bytes. */
+static inline uintptr_t ck_head_of(const ck_rows_operand *operand)
+{
+    return ((uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size) % CK_ROWS_PIECE;
+}
+
+/* False unless the source and the target are each contiguous along the rows or across them, and fill blocks.
+ */
+bool ck_plan_patches(ck_launcher *launcher, const ck_normalize_args *rows);
 
 /* Whether a strip kernel can take the rows, and they are enough to pay for its start. */
 bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows);

@@ -18,6 +18,12 @@
         .symbol = "ck_" #kernel, .targets = CK_SM90A, .shared_bytes = CK_STRIP_SHARED,                       \
         .info = {.name = #kernel, .threads = CK_STRIP_THREADS}, .cooperates = true,                          \
     }
+#define PATCHES(kernel)                                                                                      \
+    {                                                                                                        \
+        .symbol = "ck_" #kernel, .targets = CK_ANY_TARGET, .shared_bytes = CK_ROWS_SHARED,                   \
+        .spare_shared_bytes = CK_NORMALIZE_PAIR_SHARED - CK_ROWS_SHARED,                                     \
+        .info = {.name = #kernel, .threads = CK_ROWS_THREADS}, .overlaps = true,                             \
+    }
 #define KERNEL(kernel, early) KERNEL_FOR(CK_ANY_TARGET, kernel, CK_ROWS_THREADS, CK_ROWS_SHARED, early)
 
 /* Each launch says how much of the shared memory it needs. */
@@ -32,6 +38,8 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_REDUCE_COLUMNS] = KERNEL(reduction_columns, true),
     [CK_KERNEL_REDUCE_ROWS_F64] = KERNEL(reduction_rows_f64, true),
     [CK_KERNEL_REDUCE_COLUMNS_F64] = KERNEL(reduction_columns_f64, true),
+    [CK_KERNEL_REDUCE_ROWS_I32] = KERNEL(reduction_rows_i32, true),
+    [CK_KERNEL_REDUCE_COLUMNS_I32] = KERNEL(reduction_columns_i32, true),
     [CK_KERNEL_REDUCE_STRIDED] = KERNEL(reduction_strided, true),
     [CK_KERNEL_REDUCE_PACKED] = KERNEL(reduction_packed, true),
     [CK_KERNEL_REDUCE_PACKED_F64] = KERNEL(reduction_packed_f64, true),
@@ -54,6 +62,12 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_NORM_STRIPS] = STRIPS(norm_strips),
     [CK_KERNEL_SOFTMAX_STRIPS] = STRIPS(softmax_strips),
     [CK_KERNEL_NORMALIZE_STRIPS_F64] = STRIPS(normalize_strips_f64),
+    [CK_KERNEL_NORM_PATCHES] = PATCHES(norm_patches),
+    [CK_KERNEL_SOFTMAX_PATCHES] = PATCHES(softmax_patches),
+    [CK_KERNEL_NORMALIZE_PATCHES_F64] = PATCHES(normalize_patches_f64),
+    [CK_KERNEL_NORM_PATCH_CLUSTER] = HOPPER(norm_patch_cluster),
+    [CK_KERNEL_SOFTMAX_PATCH_CLUSTER] = HOPPER(softmax_patch_cluster),
+    [CK_KERNEL_NORMALIZE_PATCH_CLUSTER_F64] = HOPPER(normalize_patch_cluster_f64),
     [CK_KERNEL_NORMALIZE_GENERAL] = KERNEL(normalize_general, false),
 };
 const ck_kernel_table ck_rows_table = {kernels, CK_COUNT(kernels)};

@@ -268,24 +268,18 @@ static bool place_dims(const ck_linear *linear, ck_map_args *args)
     return true;
 }
 
-static bool has_kernel(ck_dtype type, ck_dtype arithmetic)
-{
-    return arithmetic != CK_F64 ? !ck_is_fp4(type)
-                                : type == CK_F64 || type == CK_F32 || type == CK_I32 || type == CK_I8;
-}
-
 static bool find_walk(const ck_map *map, ck_map_args *args)
 {
     const ck_expression *expression = &map->expression;
     const ck_view *views[CK_LINEAR_VIEWS] = {&map->output};
-    bool fits = has_kernel(map->output.dtype, map->arithmetic);
+    bool fits = ck_is_value_type(map->output.dtype, map->arithmetic);
     for (int i = 0; i < expression->input_count; i++) {
         views[1 + i] = &map->inputs[i];
-        fits &= has_kernel(map->inputs[i].dtype, map->arithmetic);
+        fits &= ck_is_value_type(map->inputs[i].dtype, map->arithmetic);
     }
     for (int i = 0; i < expression->step_count; i++)
         fits &= expression->steps[i].function != CK_FN_CAST ||
-                has_kernel(expression->steps[i].dtype, map->arithmetic);
+                ck_is_value_type(expression->steps[i].dtype, map->arithmetic);
     ck_linear linear;
     if (!fits || !ck_linear_of(&linear, views, 1 + expression->input_count, 0) || linear.rank > CK_ROWS_RANK)
         return false;
@@ -308,7 +302,7 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
     args->is_dense =
         args->count % CK_ROWS_RUN == 0 && args->head == 0 && args->copied == (1U << args->input_count) - 1;
     args->copied = linear.rank <= CK_MAP_FIRST_DIMS ? args->copied : 0;
-    args->stores_vectors = args->output.vector && !args->output.guards && args->output.size > 1;
+    args->stores_vectors = args->output.vector && !args->output.guards;
     for (int i = 0; i < linear.guard_count; i++) {
         const ck_linear_sum *sum = ck_linear_guard(&linear, i);
         args->guards[i].constant = (uint32_t)sum->constant;
@@ -343,7 +337,7 @@ static void price_walk(ck_launcher *launcher, const ck_map *map, const ck_map_st
         (map->arithmetic == CK_F64 ? WIDE_ADDITION_CLOCKS : ADDITION_CLOCKS) * additions_of(&map->expression);
     for (int i = 0; i <= args->input_count; i++) {
         const ck_map_operand *operand = i < args->input_count ? &args->inputs[i] : &args->output;
-        clocks += (operand->vector && operand->size > 1 ? OPERAND_CLOCKS : GATHERED_CLOCKS) +
+        clocks += (operand->vector ? OPERAND_CLOCKS : GATHERED_CLOCKS) +
                   GUARD_CLOCKS * __builtin_popcount(operand->guards);
     }
     clocks += args->output.vector ? 0 : SCATTERED_CLOCKS;

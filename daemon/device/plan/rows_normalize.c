@@ -19,6 +19,10 @@
 /* Copying a weight or a bias takes a launch, which pays with so many rows, and elements for each unit. */
 #define LEAST_COPYING_ROWS 64
 #define LEAST_COPYING_ELEMENTS INT64_C(32768)
+/* Unaligned rows up to so long are faster in patches, which have about so many elements. */
+#define PATCH_LENGTH 128
+#define MIXED_PATCH_LENGTH 1024 /* in a norm of several types */
+#define PATCH_ELEMENTS 8192
 /* Of a thread: for its part in a row, and for a run of one operand. */
 #define ROW_CLOCKS 1200.0
 #define VECTOR_CLOCKS 250.0
@@ -117,10 +121,15 @@ static bool find_walk(const ck_view *const *views, ck_normalize_args *args)
     const ck_dtype arithmetic = views[CK_NORMALIZE_SOURCE]->dtype == CK_F64 ? CK_F64 : CK_F32;
     ck_walk_spec spec = {.first_outer = 1, .walk = &args->walk};
     for (int role = 0; role < CK_NORMALIZE_ROLES; role++) {
-        if (views[role]->dtype != CK_NONE && !ck_goes_with(views[role]->dtype, arithmetic))
+        const ck_dtype type = views[role]->dtype;
+        const bool in_bytes = role <= CK_NORMALIZE_TARGET && arithmetic == CK_F32 && ck_dtype_bits(type) == 8;
+        if (type != CK_NONE && !in_bytes && !ck_goes_with(type, arithmetic))
             return false;
         spec.operands[role] = &args->operands[role];
     }
+    /* For a negative scale the kernels change signs in place, which the least integer would not survive. */
+    if (views[CK_NORMALIZE_SOURCE]->dtype == CK_I8 && args->plan.parameter < 0)
+        return false;
     ck_linear linear;
     if (!ck_linear_of(&linear, views, CK_NORMALIZE_ROLES, 1))
         return false;
@@ -172,7 +181,7 @@ static bool are_alike(const ck_normalize_args *args)
     const ck_rows_operand *target = &args->operands[CK_NORMALIZE_TARGET];
     const bool adds_only =
         args->operands[CK_NORMALIZE_BIAS].dtype && !args->operands[CK_NORMALIZE_WEIGHT].dtype;
-    bool alike = !adds_only && (target->vector || args->leader == CK_NORMALIZE_TARGET);
+    bool alike = !adds_only && target->size > 1 && (target->vector || args->leader == CK_NORMALIZE_TARGET);
     for (const ck_rows_operand *each = args->operands; each < args->operands + CK_NORMALIZE_ROLES; each++)
         alike &= each->dtype == CK_NONE || (each->dtype == target->dtype && each->step == 1);
     return alike;
@@ -308,19 +317,13 @@ static void add_shared_memory(ck_normalize_args *args, grid *g)
     }
 }
 
-/* How far into a piece its first element lies, in bytes. */
-static uintptr_t head_of(const ck_rows_operand *operand)
-{
-    return ((uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size) % CK_ROWS_PIECE;
-}
-
 static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *walked)
 {
     const ck_rows_operand *source = &walked->operands[CK_NORMALIZE_SOURCE],
                           *target = &walked->operands[CK_NORMALIZE_TARGET];
     const int32_t length = walked->plan.length;
     ck_normalize_packed_args args = {walked->plan, .rows = {walked->plan.rows, .length = length}};
-    if (source->dtype != target->dtype || head_of(source) != head_of(target) ||
+    if (source->dtype != target->dtype || source->size == 1 || ck_head_of(source) != ck_head_of(target) ||
         !is_packed(walked, CK_NORMALIZE_SOURCE) || !is_packed(walked, CK_NORMALIZE_TARGET) ||
         !ck_rows_share_terms(walked) || !ck_pack_rows(launcher, source, &args.rows))
         return false;
@@ -340,6 +343,28 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
     for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)
         ck_price_view(launcher, views[role], CK_BEST_ORDER, role == CK_NORMALIZE_TARGET);
     return true;
+}
+
+/* Whether the kernels that stage runs take its types. */
+static bool can_stage(const ck_normalize_args *args)
+{
+    return is_dense(args) ||
+           (args->operands[CK_NORMALIZE_SOURCE].size > 1 && args->operands[CK_NORMALIZE_TARGET].size > 1);
+}
+
+/* Runs would be gathered or scattered, or else be shifted so often that it shows. */
+static bool prefers_patches(const ck_launcher *launcher, const ck_normalize_args *args)
+{
+    const ck_normalize_plan *plan = &args->plan;
+    const ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE];
+    if (source->step != 1 || args->operands[CK_NORMALIZE_TARGET].step != 1)
+        return true;
+    bool is_mixed = false;
+    for (const ck_rows_operand *each = source; each < source + CK_NORMALIZE_ROLES; each++)
+        is_mixed |= each->dtype != CK_NONE && each->dtype != source->dtype;
+    return (is_mixed || !is_packed(args, CK_NORMALIZE_SOURCE)) && !is_dense(args) &&
+           plan->length <= (is_mixed && !ck_is_softmax(plan->kind) ? MIXED_PATCH_LENGTH : PATCH_LENGTH) &&
+           !ck_is_short_launch(launcher, (int64_t)plan->rows * plan->length / PATCH_ELEMENTS);
 }
 
 void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
@@ -366,6 +391,12 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     }
     if (plan_packed(launcher, views, &args))
         return;
+    if ((!can_stage(&args) || prefers_patches(launcher, &args)) && ck_plan_patches(launcher, &args))
+        return;
+    if (!can_stage(&args)) {
+        plan_general(launcher, views, &args.plan);
+        return;
+    }
     grid g = choose_grid(launcher, &args);
     if (g.exchange == IN_STRIPS) {
         ck_plan_strips(launcher, views, &args);

@@ -158,6 +158,12 @@ static void plan_general(ck_launcher *launcher, const ck_reduce *reduce)
         join_partials(launcher, reduce, args.to, g.splits);
 }
 
+/* Whether the strided kernel takes the source. */
+static bool can_stride(const ck_reduce *reduce)
+{
+    return reduce->arithmetic == CK_F32 && ck_goes_with(reduce->src.dtype, CK_F32);
+}
+
 /* The outputs of a run share one count, so the padding of a mean must not vary along it. */
 static bool goes_across(const ck_linear *linear, const ck_reduce *reduce)
 {
@@ -168,8 +174,7 @@ static bool goes_across(const ck_linear *linear, const ck_reduce *reduce)
         if (ck_linear_guard(linear, guard)->factors[kept] != 0)
             return false;
     const int64_t *strides = linear->sums[0].factors;
-    /* No strided kernel takes f64. */
-    if (reduce->arithmetic == CK_F64 && kept == 1 && strides[0] == 1)
+    if (!can_stride(reduce) && kept == 1 && strides[0] == 1)
         return false;
     if (kept == 0 || linear->dims[0].length < CK_ROWS_RUN)
         return kept == 0 || linear->dims[kept].length > linear->dims[0].length;
@@ -204,21 +209,24 @@ static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reducti
     const int64_t length = linear.inner_rank > 0 ? linear.dims[0].length : 1;
     /* A row that is not aligned starts inside its first run. */
     if (contiguous && !args->across && !args->source.vector)
-        summed = ck_ceil_div(length + CK_ROWS_PIECE / ck_dtype_bytes(reduce->src.dtype, 1) - 1, CK_ROWS_RUN);
+        summed =
+            ck_ceil_div(length + ck_min(CK_ROWS_PIECE / args->source.size, CK_ROWS_RUN) - 1, CK_ROWS_RUN);
     args->is_dense = args->source.vector && args->walk.run_counts[1] == 0;
     args->length = (uint32_t)length;
     args->summed_items = (uint32_t)summed;
     args->kept_items = (uint32_t)kept;
-    *kernel = contiguous
-                  ? (reduce->arithmetic == CK_F64 ? CK_KERNEL_REDUCE_ROWS_F64 : CK_KERNEL_REDUCE_ROWS) +
-                        args->across
-                  : CK_KERNEL_REDUCE_STRIDED;
-    return summed <= MOST_ITEMS && kept <= INT32_MAX && (contiguous || reduce->arithmetic != CK_F64);
+    const ck_rows_kernel along_rows = reduce->arithmetic == CK_F64   ? CK_KERNEL_REDUCE_ROWS_F64
+                                      : reduce->arithmetic == CK_I32 ? CK_KERNEL_REDUCE_ROWS_I32
+                                                                     : CK_KERNEL_REDUCE_ROWS;
+    *kernel = contiguous ? along_rows + args->across : CK_KERNEL_REDUCE_STRIDED;
+    return summed <= MOST_ITEMS && kept <= INT32_MAX &&
+           (contiguous || (can_stride(reduce) && ck_goes_with(target->dtype, CK_F32)));
 }
 
 static extent extent_of(const ck_reduction_args *args, ck_rows_kernel kernel)
 {
-    const bool unaligned = kernel == CK_KERNEL_REDUCE_ROWS && !args->is_dense;
+    const bool unaligned =
+        (kernel == CK_KERNEL_REDUCE_ROWS || kernel == CK_KERNEL_REDUCE_ROWS_I32) && !args->is_dense;
     return (extent){args->kept_items, args->summed_items, args->across,
                     unaligned ? LONE_ROW_BYTES / ck_dtype_bytes(args->source.dtype, CK_ROWS_RUN) : 0};
 }
@@ -297,13 +305,17 @@ void ck_launch_join(ck_launcher *launcher, ck_split_join *join)
 
 static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
 {
-    if (!ck_goes_with(reduce->src.dtype, reduce->arithmetic) || ck_desc_count(&reduce->src.desc) == 0)
+    const ck_dtype from = reduce->src.dtype, to = reduce->dst.dtype, arithmetic = reduce->arithmetic;
+    /* A maximum is exact until it is stored. */
+    const bool rounds_twice =
+        from == CK_I32 && arithmetic == CK_F32 && to != CK_F32 && reduce->reduction > CK_REDUCE_MEAN;
+    if (!ck_is_value_type(from, arithmetic) || rounds_twice || ck_desc_count(&reduce->src.desc) == 0)
         return false;
-    const bool delivers =
-        ck_goes_with(reduce->dst.dtype, reduce->arithmetic) && reduce->dst.desc.affine && !reduce->partials;
+    const bool delivers = ck_is_value_type(to, arithmetic) && reduce->dst.desc.affine && !reduce->partials;
     ck_view target = reduce->dst;
     target.desc.rank = reduce->src.desc.rank - reduce->count;
-    if (delivers && ck_plan_packed_reduction(launcher, reduce, &target))
+    if (delivers && ck_goes_with(from, arithmetic) && ck_goes_with(to, arithmetic) &&
+        ck_plan_packed_reduction(launcher, reduce, &target))
         return true;
     ck_reduction_args args;
     ck_rows_kernel kernel = CK_KERNEL_REDUCE_GENERAL;

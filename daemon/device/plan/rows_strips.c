@@ -28,7 +28,7 @@ bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows)
     const int64_t least_bytes = gpu->l2_bytes / (operands[CK_NORMALIZE_SOURCE].dtype == CK_F64 ? 1 : 3);
     bool suit = gpu->target == CK_SM90A && rows->plan.rows * row_bytes > least_bytes;
     for (const ck_rows_operand *each = operands; each < operands + CK_NORMALIZE_ROLES; each++)
-        suit &= each->dtype == CK_NONE || each->step == 1;
+        suit &= each->dtype == CK_NONE || (each->step == 1 && each->size > 1);
     return suit;
 }
 

@@ -22,6 +22,15 @@ template <int Bytes = CK_ROWS_PIECE, class T> CK_DEVICE void stage_piece(T *shar
         store(shared, load<Vec<uint32_t, Bytes / 4>>(global));
 }
 
+/* The same place in shared memory. nvcc would otherwise read a slow register for its base at every use. */
+CK_DEVICE char *kept_in_register(char *shared)
+{
+#if defined(CK_ARCH_NVIDIA)
+    shared = static_cast<char *>(__cvta_shared_to_generic(here<uint32_t>(__cvta_generic_to_shared(shared))));
+#endif
+    return shared;
+}
+
 /* A thread's cells lie a row of all threads' cells apart, so that a wave's accesses meet in no bank. */
 template <int Threads> struct Cells {
     char *first;

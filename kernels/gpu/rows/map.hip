@@ -105,18 +105,15 @@ template <class Value, int Threads, int Runs> struct Mapper {
     {
         using Runner = Machine<Value, Threads, Runs>;
         const ck_map_operand &output = args.output;
-        with_map_type<Value>(output.dtype, [&](auto tag) CK_LAMBDA {
+        with_value_type<Value>(output.dtype, [&](auto tag) CK_LAMBDA {
             using T = typename decltype(tag)::Bits;
-            if constexpr (sizeof(T) > 1) {
-                if (CK_USUALLY(vectors != 0)) {
-                    CK_UNROLL
-                    for (int k = 0; k < Runs; k++)
-                        if (k == 0 || k < vectors)
-                            store_packed(address_in<T>(output, offset + k * output.offset.leap), 1,
-                                         run_length, true, narrow(tag, Runner::run_of(x, k)));
-                    return;
-                }
-            }
+            if (CK_USUALLY(vectors != 0))
+                return Runner::change_runs(tag, x, [&](int k, const RunOf<Value> &run) CK_LAMBDA {
+                    if (k == 0 || k < vectors)
+                        store_packed(address_in<T>(output, offset + k * output.offset.leap), 1, run_length,
+                                     true, narrow(tag, run));
+                    return run;
+                });
             Runner::change_runs(tag, x, [&](int k, const RunOf<Value> &run) CK_LAMBDA {
                 cells.template of_run<T>(k).put(narrow(tag, run));
                 return run;

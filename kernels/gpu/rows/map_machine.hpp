@@ -8,34 +8,7 @@
 namespace ck
 {
 
-/* Calls `visit` with the type as a constant. It is any that goes with the arithmetic. */
-template <class Value, class Visit> CK_DEVICE void with_map_type(int type, Visit visit)
-{
-    if constexpr (std::is_same_v<Value, double>) {
-        if (type == CK_F64)
-            return with_float_type<double>(type, visit);
-        if (type == CK_F32)
-            return visit(TypeTag<CK_F32, float, uint32_t>{});
-    }
-    if constexpr (std::is_same_v<Value, float>) {
-        if (type == CK_BF16)
-            return visit(TypeTag<CK_BF16, uint16_t>{});
-        if (type == CK_F32)
-            return visit(TypeTag<CK_F32, float, uint32_t>{});
-        if (CK_USUALLY(type == CK_F16))
-            return visit(TypeTag<CK_F16, uint16_t>{});
-        if (type == CK_F8E4M3)
-            return visit(TypeTag<CK_F8E4M3, uint8_t>{});
-        if (type == CK_F8E5M2)
-            return visit(TypeTag<CK_F8E5M2, uint8_t>{});
-    }
-    if (type == CK_I32)
-        visit(TypeTag<CK_I32, int32_t, uint32_t>{});
-    else
-        visit(TypeTag<CK_I8, int8_t, uint8_t>{});
-}
-
-/* The same with an unsigned integer of so many bytes, for what only moves elements. */
+/* Calls `visit` with an unsigned integer of so many bytes, for what only moves elements. */
 template <class Value, class Visit> CK_DEVICE void with_map_size(int size, Visit visit)
 {
     if constexpr (std::is_same_v<Value, float>)
@@ -78,7 +51,7 @@ template <class Value, int Threads, int Runs> struct Machine {
      */
     template <class Tag, class Change> static CK_DEVICE void change_runs(Tag, Values &values, Change change)
     {
-        if constexpr (Tag::dtype == CK_F8E4M3 || Tag::dtype == CK_F8E5M2) {
+        if constexpr (is_fp8<Tag> && !converts_fp8) {
             CK_NO_UNROLL
             for (int k = 0; k < Runs; k++)
                 rotate(values, change(k, run_of(values, 0)));
@@ -100,7 +73,7 @@ template <class Value, int Threads, int Runs> struct Machine {
             return;
         }
         const Cells<Threads> from = cells.from(instruction.place);
-        with_map_type<Value>(instruction.source, [&](auto tag) CK_LAMBDA {
+        with_value_type<Value>(instruction.source, [&](auto tag) CK_LAMBDA {
             using Tag = decltype(tag);
             to = {};
             change_runs(tag, to, [&](int k, const Run &) CK_LAMBDA {
@@ -124,7 +97,7 @@ template <class Value, int Threads, int Runs> struct Machine {
     CK_DEVICE void run_unary(Instruction instruction)
     {
         if (CK_RARELY(instruction.function == CK_FN_CAST)) {
-            with_map_type<Value>(instruction.source, [&](auto tag) CK_LAMBDA {
+            with_value_type<Value>(instruction.source, [&](auto tag) CK_LAMBDA {
                 change_runs(tag, x, [&](int, const Run &run) CK_LAMBDA {
                     return widen<Value>(tag, narrow(tag, run));
                 });

@@ -8,15 +8,6 @@
 namespace ck
 {
 
-/* The same place in shared memory. nvcc would otherwise read a slow register for its base at every use. */
-CK_DEVICE char *kept_in_register(char *shared)
-{
-#if defined(CK_ARCH_NVIDIA)
-    shared = static_cast<char *>(__cvta_shared_to_generic(here<uint32_t>(__cvta_generic_to_shared(shared))));
-#endif
-    return shared;
-}
-
 /* A run, as one sum sees it. Hexadecimal digit i of `carries` says how many dimensions start over at i. */
 struct Track {
     uint32_t first, carries;

@@ -212,12 +212,12 @@ template <class Held, bool Softmax> struct Normalizer {
         }
     }
 
-    /* From those of all the row's chunks, which each group of so many threads reads by moments_of(chunk). */
-    template <class MomentsOf> CK_DEVICE void join_moments(int readers, MomentsOf moments_of)
+    /* From those of all the row's chunks, which so many readers share out, and read by moments_of(chunk). */
+    template <class MomentsOf> CK_DEVICE void join_moments(int reader, int readers, MomentsOf moments_of)
     {
         const auto for_each = [&](auto visit) CK_LAMBDA {
             CK_NO_UNROLL
-            for (int at = thread_id() & (readers - 1); at < plan.chunks; at += readers) {
+            for (int at = reader; at < plan.chunks; at += readers) {
                 const auto moments = moments_of(at);
                 visit(elements_in(at), static_cast<T>(moments.centre), static_cast<T>(moments.spread));
             }
@@ -275,7 +275,7 @@ template <class Held, bool Softmax> struct Normalizer {
                 stored[held.seat.chunk] = {centre, spread};
             if (plan.measures)
                 return;
-            join_moments(CK_ROWS_THREADS, [&](int chunk) CK_LAMBDA { return stored[chunk]; });
+            join_moments(thread_id(), CK_ROWS_THREADS, [&](int chunk) CK_LAMBDA { return stored[chunk]; });
         }
         write();
     }

@@ -47,7 +47,8 @@ template <class Held, bool Softmax> CK_DEVICE void normalize_in_cluster(const ck
     row.take_sign();
     row.measure();
     Inbox::own().exchange({row.centre, row.spread}, held.seat.chunk, args.plan.chunks);
-    row.join_moments(CK_NORMALIZE_CLUSTER, [](int chunk) CK_LAMBDA { return Inbox::own().moments[chunk]; });
+    row.join_moments(thread_id() & (CK_NORMALIZE_CLUSTER - 1), CK_NORMALIZE_CLUSTER,
+                     [](int chunk) CK_LAMBDA { return Inbox::own().moments[chunk]; });
     row.write();
 }
 

@@ -1,20 +1,13 @@
 /* Norms and softmax of short packed rows, which threads change in their block's image. */
 #include "kernels/gpu/rows/normalize.hpp"
 #include "kernels/gpu/rows/packed.hpp"
+#include "kernels/gpu/rows/shared_terms.hpp"
 
 namespace ck
 {
 
 /* Up to here, looping over a row would cost more than the work on it. */
 constexpr int most_tiny_length = 6;
-
-/* Of a column: the weight and the bias. */
-template <class T> using Terms = Vec<T, 2>;
-
-template <class T> CK_DEVICE char *terms_of(int column)
-{
-    return shared_memory() + CK_NORMALIZE_PACKED_RESERVED(sizeof(T)) + column * sizeof(Terms<T>);
-}
 
 template <class Row> struct HeldInImage {
     using T = typename Row::T;
@@ -68,23 +61,14 @@ template <class Row> struct HeldInImage {
 
     template <class Change> CK_DEVICE void write(bool has_terms, Change change) const
     {
+        const SharedTerms<T> terms;
         own.template walk<true>([&](int column, auto &run) CK_LAMBDA {
             change(run);
-            if (!has_terms)
-                return;
-            CK_UNROLL
-            for (T &value : run.v) {
-                const auto terms = load<Terms<T>>(terms_of<T>(seat.share.begin + column++));
-                value = fused(value, terms[0], terms[1]);
-            }
+            if (has_terms)
+                terms.apply(run, seat.share.begin + column);
         });
     }
 };
-
-template <class T> CK_DEVICE T term_or(const ck_rows_operand &term, int column, T neutral)
-{
-    return term.dtype == CK_NONE ? neutral : load_element<T>(term, term.offset + int64_t{column} * term.step);
-}
 
 template <class T, bool Softmax> CK_DEVICE void normalize_packed(const ck_normalize_packed_args &args)
 {
@@ -92,10 +76,8 @@ template <class T, bool Softmax> CK_DEVICE void normalize_packed(const ck_normal
     const BlockRows rows = {args.rows, args.operands[CK_NORMALIZE_SOURCE]};
     await_earlier_kernels();
     rows.stage(true);
-    CK_NO_UNROLL
-    for (int column = thread_id(); !Softmax && column < args.plan.length; column += CK_ROWS_THREADS)
-        store(terms_of<T>(column), Terms<T>{{term_or<T>(args.operands[CK_NORMALIZE_WEIGHT], column, 1),
-                                             term_or<T>(args.operands[CK_NORMALIZE_BIAS], column, -0.0F)}});
+    if (!Softmax)
+        SharedTerms<T>{}.stage(args.operands, 0, args.plan.length);
     await_cells();
     barrier();
     const int seats = minimum(args.rows.block_rows, CK_ROWS_THREADS);

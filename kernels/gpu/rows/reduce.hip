@@ -1,4 +1,4 @@
-/* Reductions of linear views of floats. A minimum is found as the maximum of the negatives. */
+/* Reductions of linear views. A minimum is found as the maximum of the values in reverse order. */
 #include "kernels/gpu/rows/functions.hpp"
 #include "kernels/gpu/rows/strided.hpp"
 #include "kernels/gpu/rows/team.hpp"
@@ -44,7 +44,8 @@ CK_DEVICE void store_shifted(Bits *first, const Packed<Bits, run_length> &run)
 }
 
 template <class T, Layout Is, bool Sums> struct Reducer {
-    static constexpr T neutral = Sums ? 0 : -infinity<T>;
+    static constexpr bool is_integer = std::is_integral_v<T>;
+    static constexpr T neutral = Sums ? 0 : is_integer ? std::numeric_limits<T>::lowest() : -infinity<T>;
 
     const ck_reduction_args &args;
     const ck_rows_operand &source = args.source;
@@ -57,8 +58,35 @@ template <class T, Layout Is, bool Sums> struct Reducer {
 
     static CK_DEVICE T join(T a, T b)
     {
-        return Sums ? a + b : maximum(a, b);
+        if constexpr (Sums && is_integer)
+            return static_cast<uint32_t>(a) + b;
+        else
+            return Sums ? a + b : maximum(a, b);
     }
+
+    /* For a minimum, it reverses the order. The least integer has no negative. */
+    CK_DEVICE T oriented(T value) const
+    {
+        if constexpr (is_integer)
+            return value ^ sign >> 1;
+        else
+            return Sums ? value : sign * value;
+    }
+
+    /* The strided kernel's code is long, so it takes only the usual types. */
+    template <class Visit> static CK_DEVICE void with_own_type(int type, Visit visit)
+    {
+        if constexpr (Is == Layout::strided)
+            with_float_type<T>(type, visit);
+        else
+            with_value_type<T>(type, visit);
+    }
+
+    /* So many runs are under way at a time. */
+    template <class Bits>
+    static constexpr int depth_of = is_wide<T> && sizeof(Bits) > 1 ? CK_REDUCTION_DEPTH / 2
+                                    : sizeof(Bits) == 1            ? 2 * CK_REDUCTION_DEPTH
+                                                                   : CK_REDUCTION_DEPTH;
 
     static CK_DEVICE T join_all(const RunOf<T> &x)
     {
@@ -70,7 +98,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
     {
         CK_UNROLL
         for (int i = 0; i < run_length; i++) {
-            values[i] = Sums ? values[i] : sign * values[i];
+            values[i] = oriented(values[i]);
             if constexpr (Is != Layout::rows)
                 totals[i] = join(totals[i], values[i]);
         }
@@ -80,7 +108,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
 
     CK_DEVICE void add(RunOf<T> values, uint32_t mask)
     {
-        fill_gaps(values, mask, sign * neutral);
+        fill_gaps(values, mask, oriented(neutral));
         add(values);
     }
 
@@ -107,7 +135,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
     template <class Tag> CK_DEVICE void gather_row(Tag tag, int64_t origin, uint32_t item, uint32_t end)
     {
         using Bits = typename Tag::Bits;
-        constexpr int depth = sizeof(Bits) == 8 ? CK_REDUCTION_DEPTH / 2 : CK_REDUCTION_DEPTH;
+        constexpr int depth = depth_of<Bits>;
         const Bits *row = static_cast<const Bits *>(source.data) + origin;
         const auto request_from = [&](const Bits *first) CK_LAMBDA {
             return [=](uint32_t at) CK_LAMBDA {
@@ -119,7 +147,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
                                      [&](uint32_t, const StoredRun<Tag> &stored)
                                          CK_LAMBDA { add(widen<T>(tag, stored)); });
 
-        const uint32_t lead = reinterpret_cast<uintptr_t>(row) % CK_ROWS_PIECE / sizeof(Bits);
+        const uint32_t lead = reinterpret_cast<uintptr_t>(row) % grain_of<Bits> / sizeof(Bits);
         const uint32_t span = lead + args.length, last = (span - 1) / run_length;
         const uint32_t head = whole_run << lead & whole_run, tail = whole_run >> (-span % run_length);
         const auto mask_of = [&](uint32_t at) CK_LAMBDA {
@@ -151,7 +179,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         const int64_t leap = int64_t{source.strides[0]} * team;
         const auto advance = [&]() CK_LAMBDA { return (next += leap) - leap; };
         if (args.is_dense)
-            return in_batches<(sizeof(Bits) == 8 ? CK_REDUCTION_DEPTH / 2 : CK_REDUCTION_DEPTH)>(
+            return in_batches<depth_of<Bits>>(
                 item, end,
                 [&](uint32_t)
                     CK_LAMBDA { return load_packed<Bits, run_length>(advance(), 1, run_length, true); },
@@ -163,7 +191,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         CK_NO_UNROLL
         while (rest > item && !Run::is_readable(source, offset_of(rest - team)))
             rest -= team;
-        in_batches<8 / sizeof(Bits)>(
+        in_batches<(sizeof(Bits) > 2 ? 8 / sizeof(Bits) : CK_REDUCTION_DEPTH)>(
             item, rest, [&](uint32_t) CK_LAMBDA { return Run::request(advance()); },
             [&](uint32_t, Run run) CK_LAMBDA { add(widen<T>(tag, run.align())); });
         CK_NO_UNROLL
@@ -200,7 +228,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         CK_UNROLL
         for (T &value : totals.v)
             value = neutral;
-        with_float_type<T>(source.dtype, [&](auto tag) CK_LAMBDA {
+        with_own_type(source.dtype, [&](auto tag) CK_LAMBDA {
             if constexpr (Is == Layout::rows)
                 gather_row(tag, origin, item, end);
             else if constexpr (Is == Layout::columns)
@@ -256,22 +284,25 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         RunOf<T> results = {};
         CK_UNROLL
         for (int i = 0; i < Count; i++)
-            results[i] = sign * totals[i];
+            results[i] = oriented(totals[i]);
         if (args.partials) {
             CK_UNROLL
             for (int i = 0; i < Count; i++)
                 if (mask >> i & 1)
-                    args.partials[offset + int64_t{i} * target.step] = {results[i], count};
+                    args.partials[offset + int64_t{i} * target.step] = {static_cast<double>(results[i]),
+                                                                        count};
             return;
         }
-        if (Sums && args.reduction == CK_REDUCE_MEAN)
+        if (Sums && !is_integer && args.reduction == CK_REDUCE_MEAN)
             divide<Count>(results, args.divisor ? args.divisor : count);
-        with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
+        with_own_type(target.dtype, [&](auto tag) CK_LAMBDA {
             auto *const first = static_cast<typename decltype(tag)::Bits *>(target.data) + offset;
-            if (Is == Layout::columns && mask == whole_run && target.step == 1)
-                store_shifted(first, narrow(tag, results));
-            else
-                store_run(first, target.step, mask, narrow(tag, results));
+            const auto stored = narrow(tag, results);
+            if constexpr (Is == Layout::columns && sizeof *first > 1) {
+                if (mask == whole_run && target.step == 1)
+                    return store_shifted(first, stored);
+            }
+            store_run(first, target.step, mask, stored);
         });
     }
 
@@ -331,4 +362,6 @@ INSTANCE(ck_reduction_rows, float, rows, 4)
 INSTANCE(ck_reduction_columns, float, columns, 4)
 INSTANCE(ck_reduction_rows_f64, double, rows, 4)
 INSTANCE(ck_reduction_columns_f64, double, columns, 3)
+INSTANCE(ck_reduction_rows_i32, int32_t, rows, 4)
+INSTANCE(ck_reduction_columns_i32, int32_t, columns, 4)
 INSTANCE(ck_reduction_strided, float, strided, 3)

@@ -119,10 +119,12 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
         };
         if constexpr (is_wide<T>)
             stage_as(uint64_t{});
-        else if (operand.dtype == CK_F32)
+        else if (operand.size == 4)
             stage_as(uint32_t{});
-        else
+        else if (CK_USUALLY(!Dense || operand.size == 2))
             stage_as(uint16_t{});
+        else if constexpr (Dense)
+            stage_as(uint8_t{});
     }
 
     template <class Tag> CK_DEVICE RunOf<T> staged(Tag tag, int role, int k) const
@@ -131,9 +133,19 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
                         cells_of(role).template of_run<typename Tag::Bits>(k).template get<StoredRun<Tag>>());
     }
 
+    /* Only a dense source or target may have 8 bits. */
+    template <class Visit> CK_DEVICE void with_type_of(int role, Visit visit) const
+    {
+        if constexpr (Dense) {
+            if (role <= CK_NORMALIZE_TARGET)
+                return with_norm_type<T>(args.operands[role].dtype, visit);
+        }
+        with_float_type<T>(args.operands[role].dtype, visit);
+    }
+
     template <class Visit> CK_DEVICE void with_source_type(Visit visit) const
     {
-        with_float_type<T>(args.operands[CK_NORMALIZE_SOURCE].dtype, visit);
+        with_type_of(CK_NORMALIZE_SOURCE, visit);
     }
 
     /* Calls visit(cells) for each run of the source. */
@@ -182,7 +194,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             return 0;
         const int before = maximum(-begin, 0), after = maximum(last + run_length - args.plan.length, 0);
         T error = 0;
-        with_source_type([&](auto tag) CK_LAMBDA {
+        with_float_type<T>(args.operands[CK_NORMALIZE_SOURCE].dtype, [&](auto tag) CK_LAMBDA {
             using Bits = typename decltype(tag)::Bits;
             const auto stored = narrow(tag, RunOf<T>{{value}});
             error = widen<T>(tag, stored)[0] - value;
@@ -201,7 +213,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         const ck_rows_operand &operand = args.operands[role];
         RunOf<T> run;
-        with_float_type<T>(operand.dtype, [&](auto tag) CK_LAMBDA {
+        with_type_of(role, [&](auto tag) CK_LAMBDA {
             using Bits = typename decltype(tag)::Bits;
             if (role == CK_NORMALIZE_SOURCE || (Dense && args.stages_terms))
                 run = staged(tag, role, k);
@@ -296,7 +308,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
                 apply_terms(
                     run, [&](int role) CK_LAMBDA { return has(role); },
                     [&](int role) CK_LAMBDA { return read(role, k, column, mask); });
-            with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
+            with_type_of(CK_NORMALIZE_TARGET, [&](auto tag) CK_LAMBDA {
                 auto *const first = reinterpret_cast<typename decltype(tag)::Bits *>(row);
                 if constexpr (Dense)
                     store_packed(first + column, 1, run_length, true, narrow(tag, run));
@@ -315,7 +327,7 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             row = shared_memory() + args.image + image_head() +
                   (thread_id() >> args.plan.team_shift) * args.plan.length * target.size;
         if (args.is_plain)
-            with_source_type([&](auto tag) CK_LAMBDA {
+            with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
                 if (terms && has(CK_NORMALIZE_BIAS))
                     write_plain<true, true>(tag, row, change);
                 else if (terms && has(CK_NORMALIZE_WEIGHT))

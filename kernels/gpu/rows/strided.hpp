@@ -147,7 +147,9 @@ template <class T, int N> CK_DEVICE Packed<T, N> negated(Packed<T, N> run)
 {
     CK_UNROLL
     for (auto &word : run.words)
-        word ^= sizeof(T) == 2 ? 0x80008000 : typename Packed<T, N>::Word{1} << (8 * sizeof word - 1);
+        word ^= sizeof(T) == 1   ? 0x80808080
+                : sizeof(T) == 2 ? 0x80008000
+                                 : typename Packed<T, N>::Word{1} << (8 * sizeof word - 1);
     return run;
 }
 
@@ -194,11 +196,14 @@ template <class T> struct Pieces {
     }
 };
 
+/* The bytes of the widest access to a run. One of 8-bit elements is half a piece. */
+template <class T> constexpr int grain_of = sizeof(T) > 1 ? CK_ROWS_PIECE : run_length;
+
 /* A contiguous run at any alignment, as the pieces that it touches. Its gaps hold whatever lies there. */
 template <class T> struct ShiftedRun {
-    static constexpr int word_count = sizeof(T) * run_length / 4, piece_words = CK_ROWS_PIECE / 4;
-    static constexpr int reach = run_length + CK_ROWS_PIECE / sizeof(T); /* in elements from its first */
-    Vec<uint32_t, word_count + piece_words> words;
+    static constexpr int word_count = sizeof(T) * run_length / 4, piece_words = grain_of<T> / 4;
+    static constexpr int reach = run_length + grain_of<T> / sizeof(T); /* in elements from its first */
+    Vec<uint32_t, word_count + CK_ROWS_PIECE / 4> words;
     uint32_t shift; /* the low bits of its address */
 
     /* A piece never straddles the start of an allocation, but it may straddle the end. */
@@ -210,17 +215,18 @@ template <class T> struct ShiftedRun {
     static CK_DEVICE ShiftedRun request(const T *run)
     {
         const uint32_t shift = reinterpret_cast<uintptr_t>(run);
-        return request(reinterpret_cast<const char *>(run) - shift % CK_ROWS_PIECE, shift);
+        return request(reinterpret_cast<const char *>(run) - shift % grain_of<T>,
+                       sizeof(T) > 1 ? shift : shift % grain_of<T>);
     }
 
     static CK_DEVICE ShiftedRun request(const void *first_piece, uint32_t shift)
     {
-        ShiftedRun found;
+        ShiftedRun found = {};
         found.shift = shift;
         const char *from = static_cast<const char *>(first_piece);
         CK_UNROLL
         for (int at = 0; at <= word_count; at += piece_words) {
-            const Piece piece = load<Piece>(from + 4 * at);
+            const auto piece = load<Vec<uint32_t, piece_words>>(from + 4 * at);
             CK_UNROLL
             for (int i = 0; i < piece_words; i++)
                 found.words[at + i] = piece[i];
@@ -276,6 +282,9 @@ CK_DEVICE Packed<typename Tag::Bits, N> narrow(Tag, const Vec<Value, N> &values)
             if (i % 2 == 0)
                 stored.words[i / 2] = Tag::dtype == CK_F16 ? pack_f16(values[i], values[i + 1])
                                                            : pack_bf16(values[i], values[i + 1]);
+        } else if constexpr (is_fp8<Tag> && std::is_same_v<Value, float>) {
+            if (i % 2 == 0)
+                stored.words[i / 4] |= uint32_t{pack_fp8<Tag::dtype>(values[i], values[i + 1])} << i % 4 * 8;
         } else if constexpr (std::is_same_v<typename Tag::Element, Value>) {
             stored.words[i] = bit_cast<typename Tag::Bits>(values[i]);
         } else if constexpr (std::is_integral_v<Value>) {
@@ -303,6 +312,45 @@ template <class Value, class Visit> CK_DEVICE void with_float_type([[maybe_unuse
         visit(TypeTag<CK_F16, uint16_t>{});
     else
         visit(TypeTag<CK_F32, float, uint32_t>{});
+}
+
+/* The same, and with float also the types of 8 bits. */
+template <class Value, class Visit> CK_DEVICE void with_norm_type(int type, Visit visit)
+{
+    if constexpr (std::is_same_v<Value, float>) {
+        if (CK_RARELY(type > CK_BF16))
+            return type == CK_F8E4M3   ? visit(TypeTag<CK_F8E4M3, uint8_t>{})
+                   : type == CK_F8E5M2 ? visit(TypeTag<CK_F8E5M2, uint8_t>{})
+                                       : visit(TypeTag<CK_I8, int8_t, uint8_t>{});
+    }
+    with_float_type<Value>(type, visit);
+}
+
+/* The same with any type that ck_is_value_type() names. */
+template <class Value, class Visit> CK_DEVICE void with_value_type(int type, Visit visit)
+{
+    if constexpr (std::is_same_v<Value, double>) {
+        if (type == CK_F64)
+            return with_float_type<double>(type, visit);
+        if (type == CK_F32)
+            return visit(TypeTag<CK_F32, float, uint32_t>{});
+    }
+    if constexpr (std::is_same_v<Value, float>) {
+        if (type == CK_BF16)
+            return visit(TypeTag<CK_BF16, uint16_t>{});
+        if (type == CK_F32)
+            return visit(TypeTag<CK_F32, float, uint32_t>{});
+        if (CK_USUALLY(type == CK_F16))
+            return visit(TypeTag<CK_F16, uint16_t>{});
+        if (type == CK_F8E4M3)
+            return visit(TypeTag<CK_F8E4M3, uint8_t>{});
+        if (type == CK_F8E5M2)
+            return visit(TypeTag<CK_F8E5M2, uint8_t>{});
+    }
+    if (type == CK_I32)
+        visit(TypeTag<CK_I32, int32_t, uint32_t>{});
+    else
+        visit(TypeTag<CK_I8, int8_t, uint8_t>{});
 }
 
 /* Of an operand whose type with_float_type() takes. */

@@ -349,6 +349,69 @@ START_TEST(short_packed_rows_hold)
 }
 END_TEST
 
+/* Tensors of [matrices, length, across], normalized along their middle axis. */
+static const struct channels {
+    int64_t matrices, length, across;
+    cktile_dtype source, target;
+} channels[] = {{2, 96, 200, CKTILE_BF16, CKTILE_BF16},    {2, 21, 1031, CKTILE_F32, CKTILE_F32},
+                {1, 2, 9001, CKTILE_F16, CKTILE_F16},      {3, 150, 49, CKTILE_BF16, CKTILE_F32},
+                {700, 7, 3, CKTILE_F16, CKTILE_BF16},      {300, 16, 2, CKTILE_BF16, CKTILE_BF16},
+                {150, 16, 8, CKTILE_F32, CKTILE_F32},      {1, 2100, 19, CKTILE_F32, CKTILE_F16},
+                {2, 9001, 2, CKTILE_F32, CKTILE_F32},      {2, 45, 67, CKTILE_F64, CKTILE_F64},
+                {1, 4100, 5, CKTILE_F64, CKTILE_F64},      {2, 64, 144, CKTILE_I8, CKTILE_F8E4M3},
+                {3, 37, 77, CKTILE_F8E5M2, CKTILE_F8E5M2}, {1, 24001, 36, CKTILE_F16, CKTILE_F16},
+                {3, 131, 250, CKTILE_F32, CKTILE_F32},     {2, 300, 130, CKTILE_F8E4M3, CKTILE_F16}};
+
+/* The source, the target or both are transposed. Every other time, their lines have gaps and odd starts. */
+START_TEST(a_middle_axis_is_normalized)
+{
+    const struct channels *in = &channels[_i];
+    const shape of = SHAPE(in->matrices, in->across, in->length);
+    const char *const names[] = {"norm_patch", "softmax_patch", "normalize_patch"};
+    for (int i = 0; i < sized(24, 8); i++) {
+        const variant is = i % VARIANTS;
+        const int which = (i + _i) % 3, odd = i / VARIANTS % 2;
+        const layout from = {RESIDENT, .transposed = which != 1, .before = odd, .after = odd * (_i % 3)},
+                     to = {RESIDENT, .transposed = which != 2, .before = odd * (1 + i % 2 * 2),
+                           .after = odd * (_i % 3)};
+        const seen source = seen_under(array_around(in->source, of, from, 3, 2), NULL),
+                   target = seen_under(array_new(in->target, of, to), NULL);
+        request asked = usual(is, of, in->source == CKTILE_F64 ? CKTILE_F64 : CKTILE_BF16, RESIDENT);
+        if (in->source == CKTILE_F64 && is == LAYER)
+            asked.bias = asked.weight;
+        if (is >= SOFTMAX && in->source != CKTILE_I8)
+            asked.parameter = odd ? -0.7 : 0.7;
+        const char *const kernel = check(asked, &source, &target);
+        if (!odd)
+            expect_gpu_family(kernel, names[in->source == CKTILE_F64 ? 2 : is >= SOFTMAX]);
+        session_tidy();
+    }
+}
+END_TEST
+
+/* Contiguous rows, of types that differ or have 8 bits. */
+static const struct mixed_rows {
+    int64_t length;
+    cktile_dtype source, target;
+    const char *kernel; /* of a norm */
+} mixed_rows[] = {
+    {10, CKTILE_F32, CKTILE_BF16, "norm_patches"},      {77, CKTILE_F16, CKTILE_F32, "norm_patches"},
+    {768, CKTILE_BF16, CKTILE_F8E4M3, "norm_dense"},    {333, CKTILE_BF16, CKTILE_F8E5M2, "norm_patches"},
+    {1024, CKTILE_F8E4M3, CKTILE_F8E4M3, "norm_dense"}, {520, CKTILE_I8, CKTILE_F16, "norm_dense"},
+    {30001, CKTILE_I8, CKTILE_F32, "norm_patch"}};
+
+START_TEST(rows_of_mixed_types_need_no_general_kernel)
+{
+    const struct mixed_rows *in = &mixed_rows[_i];
+    const shape of = SHAPE((in->length < 100 ? enough_units() * 24600 : 40000) / in->length + 1, in->length);
+    const seen source = seen_under(array_around(in->source, of, AT(RESIDENT), 3, 2), NULL),
+               target = seen_under(array_new(in->target, of, AT(RESIDENT)), NULL);
+    expect_gpu_family(check(usual(LAYER, of, CKTILE_BF16, RESIDENT), &source, &target), in->kernel);
+    check((request){SOFTMAX + _i % 2, .parameter = 0.7}, &source, &target);
+    check((request){LOG_SOFTMAX - _i % 2, .parameter = -0.7}, &source, &target);
+}
+END_TEST
+
 START_TEST(any_types_and_any_shape_of_weight_hold)
 {
     const cktile_dtype from =
@@ -471,4 +534,8 @@ void add_norms(Suite *suite)
     ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);
     ADD_TABLE_TEST(tcase, short_packed_rows_hold, short_rows);
     ADD_TABLE_TEST(tcase, odd_rows_share_their_weight_and_bias, odd_rows);
+
+    tcase = session_case(suite, "patches");
+    ADD_TABLE_TEST(tcase, a_middle_axis_is_normalized, channels);
+    ADD_TABLE_TEST(tcase, rows_of_mixed_types_need_no_general_kernel, mixed_rows);
 }

@@ -206,6 +206,44 @@ START_TEST(short_rows_of_f64_need_no_general_kernel)
 }
 END_TEST
 
+static const struct other_types {
+    cktile_dtype from, to;
+    const char *kernels[2]; /* of a sum along rows, and down columns */
+} other_types[] = {{CKTILE_I8, CKTILE_I32, {"reduction_rows_i32", "reduction_columns_i32"}},
+                   {CKTILE_I8, CKTILE_I8, {"reduction_rows_i32", "reduction_columns_i32"}},
+                   {CKTILE_I32, CKTILE_I32, {"reduction_rows_i32", "reduction_columns_i32"}},
+                   {CKTILE_I32, CKTILE_F32, {"reduction_rows", "reduction_columns"}},
+                   {CKTILE_F8E4M3, CKTILE_F32, {"reduction_rows", "reduction_columns"}},
+                   {CKTILE_F8E5M2, CKTILE_F8E5M2, {"reduction_rows", "reduction_columns"}},
+                   {CKTILE_F32, CKTILE_F64, {"reduction_rows_f64", "reduction_columns_f64"}}};
+
+/* Aligned and not, and long enough to be split. */
+START_TEST(integers_bytes_and_wider_sums_need_no_general_kernel)
+{
+    const struct other_types *in = &other_types[_i];
+    const shape shapes[] = {SHAPE(24, 64), SHAPE(2, 21, 37), SHAPE(19, 9), SHAPE(9, 9001)};
+    for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
+        shape of = shapes[i / 2];
+        const layout as = {RESIDENT, i % 2, .before = i / 2 * 3};
+        const seen source = seen_under(array_random(in->from, of, as, SMALL_INTEGERS), NULL);
+        of.rank--;
+        const seen target = seen_under(array_new(in->to, of, AT(RESIDENT)), NULL);
+        expect_gpu_kernel(check_into(&source, 1, CKTILE_REDUCE_SUM, &target, true), in->kernels[i % 2]);
+        check_all(&source, 1, in->to, RESIDENT, true);
+    }
+}
+END_TEST
+
+/* By way of f32 it would lose its last bit, and then round to even. */
+START_TEST(a_maximum_of_integers_rounds_once)
+{
+    const seen source = seen_under(array_of(CKTILE_I32, SHAPE(1, 2), PACKED, NUMBERS(0x1010001, 0)), NULL);
+    const seen target = seen_under(array_new(CKTILE_BF16, SHAPE(1), PACKED), NULL);
+    check_into(&source, 1, CKTILE_REDUCE_MAX, &target, true);
+    ck_assert_double_eq(array_stored_value(target.base, 0), 0x1020000);
+}
+END_TEST
+
 START_TEST(few_outputs_of_many_elements_hold)
 {
     const int64_t length = sized(1000003, 70001);
@@ -323,6 +361,8 @@ void add_reductions(Suite *suite)
     tcase_add_test(tcase, many_splits_of_wider_matrices_hold);
     tcase_add_loop_test(tcase, results_of_columns_hold_at_every_alignment, 0, 3);
     tcase_add_loop_test(tcase, short_rows_of_f64_need_no_general_kernel, 2, 5);
+    ADD_TABLE_TEST(tcase, integers_bytes_and_wider_sums_need_no_general_kernel, other_types);
+    tcase_add_test(tcase, a_maximum_of_integers_rounds_once);
     tcase_add_loop_test(tcase, few_outputs_of_many_elements_hold, 0, 2);
     tcase_add_loop_test(tcase, any_two_types_keep_the_bound, 0, COUNT_OF(plain_types) + COUNT_OF(fp4_types));
     tcase_add_loop_test(tcase, padding_is_skipped_in_any_view, 0, MATRIX_VIEWS);

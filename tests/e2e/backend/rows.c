@@ -77,6 +77,12 @@ int64_t enough_units(void)
     return !info->gpu ? 1 : strstr(info->device, "simulated") ? 8 : 304;
 }
 
+void expect_gpu_family(const char *used, const char *start)
+{
+    ck_assert_msg(!info_of(client, 0)->gpu || strncmp(used, start, strlen(start)) == 0, "%s is no %s", used,
+                  start);
+}
+
 void expect_gpu_kernel(const char *used, const char *name)
 {
     if (info_of(client, 0)->gpu)

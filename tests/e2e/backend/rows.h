@@ -44,6 +44,9 @@ int64_t enough_units(void);
 /* Only a GPU must have used it. */
 void expect_gpu_kernel(const char *used, const char *name);
 
+/* The same for any kernel whose name starts like this. */
+void expect_gpu_family(const char *used, const char *start);
+
 double roundoff_of_arithmetic(cktile_dtype a, cktile_dtype b);
 
 #endif

@@ -1,0 +1,224 @@
+/* Plans a norm or a softmax in patches. It lays out each shape of patch that may suit, and takes the fastest.
+ */
+#include <math.h>
+
+#include "daemon/device/plan/patch.h"
+
+#define MOST_PANELS 8
+/* A patch or a chunk that is cut smaller leaves most threads idle. */
+#define LEAST_ELEMENTS 512
+/* Of the source, in a chunk of rows that are read twice. */
+#define REREAD_BYTES (24 << 10)
+#define LINE_ALIGNMENT 128
+
+/* The clocks of a multiprocessor for a block, fitted to an H100. First those for its instructions: */
+#define BLOCK_CLOCKS 625.0
+#define RUN_CLOCKS 145.0        /* for one of each thread, */
+#define SOURCE_TURN_CLOCKS 82.0 /* and for each further turn of the banks in that */
+#define TARGET_TURN_CLOCKS 48.0
+#define PANEL_CLOCKS 187.0
+#define MESSAGE_CLOCKS 64.0
+/* They grow by this over the square of the blocks that are resident, since those wait at times. */
+#define WAITING 5.3
+#define CLUSTER_WAITING 8.7
+#define UNIT_SHARED_BYTES (228 << 10)
+/* Then those for memory, beside its bytes: for a line of the source, and one of the target that has ends. */
+#define LINE_CLOCKS 1.1
+#define ENDS_CLOCKS 6.5
+#define REREADING 1.5 /* the time of three launches, over that of one */
+
+typedef struct choice {
+    ck_patch_args args;
+    int64_t shared_bytes;
+    double clocks; /* of all launches */
+} choice;
+
+/* Whether a patch may have several matrices. */
+static bool can_stack(const ck_patch_args *args)
+{
+    bool can = args->rows.rank > 2;
+    for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)
+        can &= ck_has_packed_matrices(args, &args->rows.operands[role]) &&
+               args->rows.operands[role].strides[2] == ck_rows_across(args) * args->rows.plan.length;
+    return can;
+}
+
+/* Then results can replace the source in its box. */
+static bool lie_alike(const ck_normalize_args *rows)
+{
+    const ck_rows_operand *source = &rows->operands[CK_NORMALIZE_SOURCE],
+                          *target = &rows->operands[CK_NORMALIZE_TARGET];
+    bool alike = source->size == target->size && source->step == target->step &&
+                 ck_head_of(source) == ck_head_of(target);
+    for (int dim = 1; dim < rows->rank; dim++)
+        alike &= source->strides[dim] == target->strides[dim];
+    return alike;
+}
+
+static bool is_wide(const ck_patch_args *args)
+{
+    return args->rows.operands[CK_NORMALIZE_SOURCE].dtype == CK_F64;
+}
+
+static bool takes_clusters(const ck_patch_args *args)
+{
+    return args->pass == CK_PATCH_ALL && args->rows.plan.chunks > 1;
+}
+
+static int64_t scratch_bytes(const ck_patch_args *args)
+{
+    const ck_normalize_plan *plan = &args->rows.plan;
+    return args->pass == CK_PATCH_ALL
+               ? 0
+               : (plan->chunks + INT64_C(1)) * plan->rows * (int64_t)sizeof(ck_moments);
+}
+
+/* Into patches of up to so many rows, with so many chunks. In a cluster, the last chunks may be empty. */
+static void cut(ck_patch_args *args, int64_t rows, int64_t chunks)
+{
+    ck_normalize_plan *plan = &args->rows.plan;
+    const int64_t across = ck_rows_across(args);
+    plan->chunk_length =
+        (int32_t)ck_min(ck_round_up(ck_ceil_div(plan->length, chunks), CK_ROWS_PIECE), plan->length);
+    plan->chunks =
+        (int32_t)(args->pass == CK_PATCH_ALL ? chunks : ck_ceil_div(plan->length, plan->chunk_length));
+    const bool stacks = rows >= 2 * across && chunks == 1 && can_stack(args);
+    const int64_t even = ck_round_up(ck_ceil_div(across, ck_ceil_div(across, rows)), CK_ROWS_PIECE);
+    args->group = (uint32_t)(stacks ? across * args->rows.walk.lengths[2] : across);
+    args->height =
+        (int32_t)ck_min(stacks ? rows / across * across : ck_min(rows, even), (int64_t)args->group);
+    args->patches = (uint32_t)ck_ceil_div(args->group, args->height);
+    args->by_patches = ck_magic32_make(args->patches);
+    args->chunk_blocks = plan->rows / args->group * args->patches;
+    plan->team_shift =
+        (int32_t)ck_ceil_log2(CK_ROWS_THREADS >> ck_ceil_log2(ck_min(args->height, CK_ROWS_THREADS)));
+}
+
+/* The weight and the bias, and a cluster's inbox. Returns where the boxes may begin. */
+static int64_t reserve(ck_patch_args *args)
+{
+    const ck_normalize_plan *plan = &args->rows.plan;
+    const int64_t size = is_wide(args) ? sizeof(double) : sizeof(float);
+    const int64_t terms = ck_is_softmax(plan->kind) ? 0 : 2 * size * plan->chunk_length;
+    const int64_t messages = takes_clusters(args) ? plan->chunks * (CK_ROWS_THREADS >> plan->team_shift) : 0;
+    args->inbox = (int32_t)(CK_NORMALIZE_PACKED_RESERVED(size) + ck_round_up(terms, CK_ROWS_PIECE));
+    return ck_round_up(args->inbox + CK_ROWS_PIECE + 2 * size * messages, LINE_ALIGNMENT);
+}
+
+static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, ck_box_size target)
+{
+    const ck_patch_args *args = &c->args;
+    const ck_normalize_plan *plan = &args->rows.plan;
+    const bool clusters = takes_clusters(args);
+    const double blocks = (double)args->chunk_blocks * plan->chunks;
+    const double panels = (double)ck_ceil_div(plan->chunk_length, args->panel_length);
+    const double seats =
+        (double)ck_round_up(args->height, ck_min(CK_ROWS_THREADS >> plan->team_shift, gpu->wave_size));
+    const double runs = seats * plan->chunk_length / (CK_ROWS_THREADS * CK_ROWS_RUN);
+    const double issue = BLOCK_CLOCKS + panels * PANEL_CLOCKS +
+                         (clusters ? plan->chunks * MESSAGE_CLOCKS : 0) +
+                         runs * (RUN_CLOCKS + (source.bank_turns - 1) * SOURCE_TURN_CLOCKS +
+                                 (target.bank_turns - 1) * TARGET_TURN_CLOCKS);
+    const double resident =
+        (double)ck_min(UNIT_SHARED_BYTES / (c->shared_bytes + 1024), is_wide(args) ? 3 : 4 + clusters);
+    const double bytes =
+        (double)plan->rows * plan->length / blocks *
+        (args->rows.operands[CK_NORMALIZE_SOURCE].size + args->rows.operands[CK_NORMALIZE_TARGET].size);
+    const double memory =
+        bytes * gpu->units * gpu->clock_hz / gpu->bytes_per_second + (double)source.lines * LINE_CLOCKS +
+        (args->boxes[CK_NORMALIZE_TARGET].has_ends ? panels * (double)target.lines * ENDS_CLOCKS : 0);
+    return hypot(issue * (1 + (clusters ? CLUSTER_WAITING : WAITING) / (resident * resident)), memory) *
+           fmax(blocks / gpu->units, 1) * (args->pass == CK_PATCH_ALL ? 1 : REREADING);
+}
+
+/* Tries each count of panels for a patch that is cut. */
+static void consider(const ck_launcher *launcher, choice *trial, choice *best)
+{
+    ck_patch_args *args = &trial->args;
+    const ck_normalize_plan *plan = &args->rows.plan;
+    const int64_t most = ck_min(launcher->gpu->shared_bytes, CK_NORMALIZE_PAIR_SHARED);
+    const int64_t elements = (int64_t)args->height * plan->chunk_length;
+    if (elements * args->rows.operands[CK_NORMALIZE_SOURCE].size > most ||
+        (elements < LEAST_ELEMENTS && (args->patches > 1 || plan->chunks > 1)) ||
+        (plan->chunks == 1 && args->pass != CK_PATCH_ALL) ||
+        scratch_bytes(args) > ck_max(ck_scratch_room(launcher), 0))
+        return;
+    const int64_t place = reserve(args);
+    const ck_box_size source = ck_lay_out_patch_box(args, CK_NORMALIZE_SOURCE, plan->chunk_length, place);
+    const bool in_place = lie_alike(&args->rows);
+    const bool is_whole =
+        in_place || args->height > ck_rows_across(args) || (plan->team_shift == 0 && plan->chunks == 1);
+    const int64_t turn = ck_max(CK_ROWS_RUN << plan->team_shift, CK_ROWS_PIECE);
+    for (int panels = 1; panels <= (is_whole ? 1 : MOST_PANELS); panels *= 2) {
+        args->panel_length =
+            (int32_t)ck_min(ck_round_up(ck_ceil_div(plan->chunk_length, panels), turn), plan->chunk_length);
+        const int64_t target_place = place + (in_place ? 0 : source.bytes);
+        const ck_box_size target =
+            ck_lay_out_patch_box(args, CK_NORMALIZE_TARGET, args->panel_length, target_place);
+        trial->shared_bytes = target_place + target.bytes;
+        trial->clocks =
+            trial->shared_bytes > most ? INFINITY : estimate(launcher->gpu, trial, source, target);
+        if (trial->clocks < best->clocks)
+            *best = *trial;
+    }
+}
+
+static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
+{
+    choice trial = {.args = {.rows = *rows}}, best = {.clocks = INFINITY};
+    const int64_t row_bytes = (int64_t)rows->plan.length * rows->operands[CK_NORMALIZE_SOURCE].size;
+    const int64_t across = ck_rows_across(&trial.args);
+    const int64_t most_rows = can_stack(&trial.args) ? across * rows->walk.lengths[2] : across;
+    for (int64_t count = 1;
+         count < 2 * most_rows && count <= ck_max(CK_NORMALIZE_PAIR_SHARED / row_bytes, CK_ROWS_THREADS);
+         count *= 2) {
+        const bool can_chunk = count <= CK_ROWS_THREADS && count < 2 * across;
+        const int most_chunks = can_chunk && launcher->gpu->target == CK_SM90A ? CK_NORMALIZE_CLUSTER : 1;
+        trial.args.pass = CK_PATCH_ALL;
+        for (int chunks = 1; chunks <= most_chunks; chunks *= 2) {
+            cut(&trial.args, count, chunks);
+            consider(launcher, &trial, &best);
+        }
+        if (can_chunk) {
+            trial.args.pass = CK_PATCH_MEASURE;
+            /* A weight and a bias take as much room as some rows. */
+            cut(&trial.args, count, ck_ceil_div(ck_max(count, CK_ROWS_RUN) * row_bytes, REREAD_BYTES));
+            consider(launcher, &trial, &best);
+        }
+    }
+    return best;
+}
+
+static void launch(ck_launcher *launcher, const choice *chosen)
+{
+    const ck_patch_args *args = &chosen->args;
+    const ck_normalize_plan *plan = &args->rows.plan;
+    const bool clusters = takes_clusters(args);
+    const int64_t blocks = (int64_t)args->chunk_blocks * (args->pass == CK_PATCH_JOIN ? 1 : plan->chunks);
+    const ck_rows_kernel first = clusters ? CK_KERNEL_NORM_PATCH_CLUSTER : CK_KERNEL_NORM_PATCHES;
+    ck_launch_rows_kernel(launcher, first + (is_wide(args) ? 2 : ck_is_softmax(plan->kind)),
+                          ck_round_up(blocks, clusters ? CK_NORMALIZE_CLUSTER : 1), chosen->shared_bytes,
+                          args, sizeof *args);
+}
+
+bool ck_plan_patches(ck_launcher *launcher, const ck_normalize_args *rows)
+{
+    for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)
+        if (ck_is_transposed(&rows->operands[role]) && rows->operands[role].strides[1] != 1)
+            return false;
+    if (!ck_rows_share_terms(rows))
+        return false;
+    choice chosen = choose(launcher, rows);
+    ck_patch_args *args = &chosen.args;
+    if (isinf(chosen.clocks) || ((int64_t)args->height * args->rows.plan.chunk_length < LEAST_ELEMENTS &&
+                                 !ck_is_short_launch(launcher, args->chunk_blocks)))
+        return false;
+    if (args->pass == CK_PATCH_MEASURE) {
+        args->rows.plan.moments = launcher->scratch(launcher, scratch_bytes(args));
+        for (; args->pass < CK_PATCH_WRITE; args->pass++)
+            launch(launcher, &chosen);
+    }
+    launch(launcher, &chosen);
+    launcher->seconds += chosen.clocks / launcher->gpu->clock_hz;
+    return true;
+}

@@ -1,0 +1,241 @@
+/* Norms and softmax of patches, as kernels/tile/patch_args.h lays them out. */
+#ifndef CK_GPU_ROWS_PATCH_HPP
+#define CK_GPU_ROWS_PATCH_HPP
+
+#include "kernels/gpu/rows/normalize.hpp"
+#include "kernels/gpu/rows/patch_box.hpp"
+#include "kernels/gpu/rows/shared_terms.hpp"
+
+namespace ck
+{
+
+/* Which rows and columns a block has, and which of them a thread. */
+struct Patch {
+    const ck_patch_args &args;
+    const ck_normalize_plan &plan = args.rows.plan;
+    const int team = 1 << plan.team_shift, seats = CK_ROWS_THREADS >> plan.team_shift;
+    const int member = static_cast<uint32_t>(thread_id() << plan.team_shift) / CK_ROWS_THREADS;
+    const int row = thread_id() & (seats - 1);
+    const int chunk, columns = maximum(minimum(plan.length - start_of(chunk), plan.chunk_length), 0);
+    int rows = 0;
+    uint32_t first_row = 0;
+
+    CK_DEVICE Patch(const ck_patch_args &given, uint32_t number, int its_chunk)
+        : args(given), chunk(its_chunk)
+    {
+        const uint32_t group = quotient_of(number, args.by_patches);
+        const uint32_t skipped = (number - group * args.patches) * args.height;
+        first_row = group * args.group + skipped;
+        rows = minimum<uint32_t>(args.group - skipped, args.height);
+    }
+
+    CK_DEVICE int start_of(int which) const
+    {
+        return which * plan.chunk_length;
+    }
+
+    /* For so many columns of the chunk, from one on. */
+    template <int Role>
+    CK_DEVICE PatchBox<Role> box_of(const RowOrigins &origins, int column, int count) const
+    {
+        return {args, origins.of[Role] + int64_t{start_of(chunk) + column} * args.rows.operands[Role].step,
+                rows, count};
+    }
+};
+
+/* In place of a type: each run looks it up. */
+struct Mixed {
+};
+
+template <int Count> using Counted = std::integral_constant<int, Count>;
+
+/*
+ * `Tag` is the type of both the source and the target, unless they are Mixed. A thread that is
+ * `Alone` has whole rows.
+ */
+template <class T, class Tag, bool Alone> struct HeldInPatch {
+    using Value = T;
+    static constexpr int lead = 0;
+
+    /* The count of a team is a constant where it can be. */
+    const struct Place {
+        const Patch &patch;
+        const ck_normalize_plan &plan = patch.plan;
+        const int team = Alone ? 1 : patch.team, member = Alone ? 0 : patch.member,
+                  chunk = Alone ? 0 : patch.chunk;
+
+        /* Over the team, unless the count is 1. */
+        template <class Join> CK_DEVICE T join(T value, int count, int round, Join how) const
+        {
+            if (count == 1)
+                return value;
+            return join_team(value, patch.seats, CK_ROWS_THREADS,
+                             reinterpret_cast<T *>(shared_memory()) + round * CK_ROWS_THREADS, how);
+        }
+
+        CK_DEVICE int start_of(int which) const
+        {
+            return patch.start_of(which);
+        }
+    } seat;
+    const bool has_row;
+    const BoxRow source;
+    BoxRow target = {seat.patch.args.boxes[CK_NORMALIZE_TARGET], nullptr};
+    int panel_begin = 0, panel_end = seat.patch.columns;
+
+    template <class Visit> CK_DEVICE void with_type_of(int role, Visit visit) const
+    {
+        if constexpr (std::is_same_v<Tag, Mixed>)
+            with_norm_type<T>(seat.patch.args.rows.operands[role].dtype, visit);
+        else
+            visit(Tag{});
+    }
+
+    template <int Count, class Visit> static CK_DEVICE void visit_rest(int column, int end, Visit visit)
+    {
+        if (end & Count)
+            visit(column, Counted<Count>{});
+        if constexpr (Count > 1)
+            visit_rest<Count / 2>(column + (end & Count), end, visit);
+    }
+
+    /* Calls visit(column, count) for this thread's runs. A short one comes in parts. */
+    template <class Visit> CK_DEVICE void walk(int begin, int end, Visit visit) const
+    {
+        if (!has_row)
+            return;
+        int column = begin + seat.member * run_length;
+        CK_NO_UNROLL
+        for (; column <= end - run_length; column += seat.team * run_length)
+            visit(column, Counted<run_length>{});
+        if constexpr (Alone) {
+            if (column < end)
+                visit_rest<run_length / 2>(column, end, visit);
+        } else {
+            CK_NO_UNROLL
+            for (; column < end; column++)
+                visit(column, Counted<1>{});
+        }
+    }
+
+    template <class Visit> CK_DEVICE void for_each(Visit visit) const
+    {
+        with_type_of(CK_NORMALIZE_SOURCE, [&](auto tag) CK_LAMBDA {
+            walk(0, seat.patch.columns, [&](int column, auto count) CK_LAMBDA {
+                visit(source.template get<T, decltype(count)::value>(tag, column));
+            });
+        });
+    }
+
+    CK_DEVICE T fill(T) const
+    {
+        return 0;
+    }
+
+    template <class Change> CK_DEVICE void replace(Change change) const
+    {
+        walk(0, seat.patch.columns, [&](int column, auto count) CK_LAMBDA {
+            auto values = source.template get<T, decltype(count)::value>(Tag{}, column);
+            change(values);
+            source.put(Tag{}, column, values);
+        });
+    }
+
+    /* Only the panel's columns, to its box. */
+    template <class Change> CK_DEVICE void write(bool has_terms, Change change) const
+    {
+        const SharedTerms<T> terms;
+        walk(panel_begin, panel_end, [&](int column, auto count) CK_LAMBDA {
+            constexpr int length = decltype(count)::value;
+            Vec<T, length> values;
+            with_type_of(CK_NORMALIZE_SOURCE,
+                         [&](auto tag) CK_LAMBDA { values = source.template get<T, length>(tag, column); });
+            change(values);
+            if (has_terms)
+                terms.template apply<(length == 1 || is_wide<T> ? 1 : 2)>(values, column);
+            with_type_of(CK_NORMALIZE_TARGET, [&](auto tag) CK_LAMBDA { target.put(tag, column, values); });
+        });
+    }
+};
+
+template <class T, bool Softmax> struct PatchNormalizer {
+    const Patch &patch;
+    const ck_patch_args &args = patch.args;
+    const RowOrigins origins{args.rows, patch.first_row, false};
+    const PatchBox<CK_NORMALIZE_SOURCE> source = patch.box_of<CK_NORMALIZE_SOURCE>(origins, 0, patch.columns);
+
+    CK_DEVICE void load(bool with_terms) const
+    {
+        source.stage();
+        if (!Softmax && with_terms)
+            SharedTerms<T>{}.stage(args.rows.operands, patch.start_of(patch.chunk), patch.columns);
+        await_cells();
+        barrier();
+        if (Softmax && parameter_of<T>(patch.plan) < 0) {
+            source.negate();
+            barrier();
+        }
+    }
+
+    CK_DEVICE PatchBox<CK_NORMALIZE_TARGET> panel_from(int column) const
+    {
+        return patch.box_of<CK_NORMALIZE_TARGET>(origins, column,
+                                                 minimum(patch.columns - column, args.panel_length));
+    }
+
+    template <class Visit> CK_DEVICE void with_common_type(Visit visit) const
+    {
+        const int type = args.rows.operands[CK_NORMALIZE_SOURCE].dtype;
+        if constexpr (!is_wide<T>) {
+            if (type != args.rows.operands[CK_NORMALIZE_TARGET].dtype || type > CK_BF16)
+                return visit(Mixed{});
+        }
+        with_float_type<T>(type, visit);
+    }
+
+    /* Of whole rows, in one panel. */
+    CK_DEVICE void run_alone() const
+    {
+        const auto panel = panel_from(0);
+        with_common_type([&](auto tag) CK_LAMBDA {
+            CK_NO_UNROLL
+            for (int row = thread_id(); row < patch.rows; row += CK_ROWS_THREADS) {
+                HeldInPatch<T, decltype(tag), true> held = {
+                    {patch}, true, BoxRow::of(source, row), BoxRow::of(panel, row)};
+                Normalizer<decltype(held), Softmax> normalizer{held};
+                normalizer.measure();
+                normalizer.write();
+            }
+        });
+        barrier();
+        panel.store_lines();
+    }
+
+    /* settle(normalizer) finds the moments of the thread's row, and says whether the block is to write. */
+    template <class Settle> CK_DEVICE void run_in_teams(Settle settle) const
+    {
+        with_common_type([&](auto tag) CK_LAMBDA {
+            HeldInPatch<T, decltype(tag), false> held = {
+                {patch}, patch.row < patch.rows, BoxRow::of(source, patch.row)};
+            Normalizer<decltype(held), Softmax> normalizer{held};
+            if (!settle(normalizer))
+                return;
+            CK_NO_UNROLL
+            for (int column = 0; column < patch.columns; column = held.panel_end) {
+                const auto panel = panel_from(column);
+                held.target.first = BoxRow::of(panel, patch.row, column).first;
+                held.panel_begin = column;
+                held.panel_end = minimum(column + args.panel_length, patch.columns);
+                if (column > 0)
+                    barrier();
+                normalizer.write();
+                barrier();
+                panel.store_lines();
+            }
+        });
+    }
+};
+
+} // namespace ck
+
+#endif
