@@ -68,5 +68,5 @@ double ck_element_flops(const ck_operand *operand)
         return 0;
     const int bits = ck_dtype_bits(operand->shape.dtype);
     const bool chained = operand->desc.rank > PLAIN_RANK || has_divisions(&operand->desc);
-    return bits < 16 || chained ? AWKWARD_FLOPS : bits == 64 ? 2 * PLAIN_FLOPS : PLAIN_FLOPS;
+    return bits < 8 || chained ? AWKWARD_FLOPS : bits == 64 ? 2 * PLAIN_FLOPS : PLAIN_FLOPS;
 }

@@ -39,6 +39,13 @@ template <class Visitor> CK_DEVICE void with_type(ck_dtype type, Visitor &visito
     }
 }
 
+/* One byte of a word goes to the foot of 2^23. A conversion would wait for the unit that takes exponentials.
+ */
+CK_DEVICE float widen_i8(uint32_t word, int byte)
+{
+    return ck_f32_from_bits(permute_bytes(word ^ 0x80808080, 0x4B000000, 0x7440 + byte)) - (0x1p23F + 128);
+}
+
 /* `Value` is float, double, or int32_t for the integer types. */
 template <class Value, class Tag, int N>
 CK_DEVICE Vec<Value, N> widen(Tag, const Packed<typename Tag::Bits, N> &stored)
@@ -56,6 +63,8 @@ CK_DEVICE Vec<Value, N> widen(Tag, const Packed<typename Tag::Bits, N> &stored)
             values[i] = widen_f16(element << 8);
         else if constexpr (Tag::dtype == CK_F8E4M3)
             values[i] = widen_e4m3(stored.words[i / 4] >> (i & 2) * 8, i % 2);
+        else if constexpr (Tag::dtype == CK_I8 && std::is_same_v<Value, float>)
+            values[i] = widen_i8(stored.words[i / 4], i % 4);
         else
             values[i] = static_cast<Value>(element);
     }
