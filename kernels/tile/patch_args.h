@@ -33,7 +33,7 @@ typedef struct ck_patch_box {
     int32_t place;
     int32_t pitch;              /* from line to line */
     int64_t stride;             /* the same in global memory */
-    int32_t steps[CK_ROWS_RUN]; /* over so many columns. With a table, a GPU needs no additions for them */
+    int32_t steps[CK_ROWS_RUN]; /* across 0 to 7 columns. A table spares a GPU the additions */
     int32_t row_step;
     int32_t matrix_step; /* beyond the steps of its rows */
 } ck_patch_box;
@@ -58,7 +58,7 @@ typedef struct ck_patch_args {
     ck_magic32 by_patches;
     uint32_t chunk_blocks; /* of all groups */
     int32_t height;        /* the rows of a patch */
-    int32_t panel_length;  /* with teams of one, a whole chunk */
+    int32_t panel_length;  /* all of a row, where one thread has that */
     int32_t inbox; /* in a cluster: where a mailbox lies, and a piece later the moments of all chunks */
     ck_patch_box boxes[2]; /* of the source and the target. They may be the same */
 } ck_patch_args;

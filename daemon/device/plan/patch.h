@@ -10,7 +10,7 @@ static inline bool ck_is_transposed(const ck_rows_operand *operand)
     return operand->step != 1;
 }
 
-/* Of a matrix. */
+/* How many rows a matrix has. */
 static inline int64_t ck_rows_across(const ck_patch_args *args)
 {
     return args->rows.walk.lengths[1];

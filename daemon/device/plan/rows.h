@@ -106,14 +106,14 @@ static inline int ck_cells_of_run(ck_dtype type)
     return (int)ck_ceil_div(ck_dtype_bytes(type, CK_ROWS_RUN), CK_ROWS_PIECE);
 }
 
-/* Whether maps, and reductions along rows or across them, have code for the type in that arithmetic. */
+/* Whether maps, and reductions along rows or across them, have code for an operand of that arithmetic. */
 static inline bool ck_is_value_type(ck_dtype type, ck_dtype arithmetic)
 {
     return arithmetic != CK_F64 ? !ck_is_fp4(type)
                                 : type == CK_F64 || type == CK_F32 || type == CK_I32 || type == CK_I8;
 }
 
-/* The same for all of the fast reductions and norms. */
+/* The fewer types that every fast reduction and norm takes. */
 static inline bool ck_goes_with(ck_dtype type, ck_dtype arithmetic)
 {
     return arithmetic == CK_F32 ? type == CK_F32 || type == CK_F16 || type == CK_BF16
@@ -214,9 +214,11 @@ static inline uintptr_t ck_head_of(const ck_rows_operand *operand)
     return ((uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size) % CK_ROWS_PIECE;
 }
 
-/* False unless the source and the target are each contiguous along the rows or across them, and fill blocks.
+/*
+ * False unless the source and the target are each contiguous along the rows or across them, all rows share
+ * their weight and bias, patches would fill their blocks, and scratch has room.
  */
-bool ck_plan_patches(ck_launcher *launcher, const ck_normalize_args *rows);
+bool ck_plan_patches(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows);
 
 /* Whether a strip kernel can take the rows, and they are enough to pay for its start. */
 bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows);

@@ -391,7 +391,7 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     }
     if (plan_packed(launcher, views, &args))
         return;
-    if ((!can_stage(&args) || prefers_patches(launcher, &args)) && ck_plan_patches(launcher, &args))
+    if ((!can_stage(&args) || prefers_patches(launcher, &args)) && ck_plan_patches(launcher, views, &args))
         return;
     if (!can_stage(&args)) {
         plan_general(launcher, views, &args.plan);

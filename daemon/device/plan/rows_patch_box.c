@@ -63,12 +63,12 @@ static bool has_ends(const ck_patch_args *args, const ck_rows_operand *operand, 
 
 static void set_pitch(const ck_patch_args *args, ck_patch_box *box, int32_t pitch, int32_t size)
 {
-    const int32_t matrix_row =
+    const int32_t column_bytes =
         (int32_t)(box->lines == CK_LINES_OF_MATRICES ? ck_rows_across(args) * size : 0);
-    const int32_t step = box->lines == CK_LINES_OF_ROWS ? size : matrix_row ? matrix_row : pitch;
+    const int32_t step = box->lines == CK_LINES_OF_ROWS ? size : column_bytes ? column_bytes : pitch;
     box->pitch = pitch;
     box->row_step = box->lines == CK_LINES_OF_ROWS ? pitch : size;
-    box->matrix_step = matrix_row ? pitch - matrix_row : 0;
+    box->matrix_step = column_bytes ? pitch - column_bytes : 0;
     for (int i = 0; i < CK_ROWS_RUN; i++)
         box->steps[i] = i * step;
 }

@@ -9,6 +9,7 @@
 #define LEAST_ELEMENTS 512
 /* Of the source, in a chunk of rows that are read twice. */
 #define REREAD_BYTES (24 << 10)
+#define JOINED_CHUNKS 4 /* for a thread, unless a row has too many for that */
 #define LINE_ALIGNMENT 128
 
 /* The clocks of a multiprocessor for a block, fitted to an H100. First those for its instructions: */
@@ -25,7 +26,8 @@
 /* Then those for memory, beside its bytes: for a line of the source, and one of the target that has ends. */
 #define LINE_CLOCKS 1.1
 #define ENDS_CLOCKS 6.5
-#define REREADING 1.5 /* the time of three launches, over that of one */
+#define REREADING 1.5      /* the time of three launches, over that of one, */
+#define JOIN_CLOCKS 1500.0 /* and for each chunk of a thread that joins moments */
 
 typedef struct choice {
     ck_patch_args args;
@@ -73,6 +75,15 @@ static int64_t scratch_bytes(const ck_patch_args *args)
                : (plan->chunks + INT64_C(1)) * plan->rows * (int64_t)sizeof(ck_moments);
 }
 
+static void set_patches(ck_patch_args *args, int64_t group, int64_t height)
+{
+    args->group = (uint32_t)group;
+    args->height = (int32_t)height;
+    args->patches = (uint32_t)ck_ceil_div(group, height);
+    args->by_patches = ck_magic32_make(args->patches);
+    args->chunk_blocks = args->rows.plan.rows / args->group * args->patches;
+}
+
 /* Into patches of up to so many rows, with so many chunks. In a cluster, the last chunks may be empty. */
 static void cut(ck_patch_args *args, int64_t rows, int64_t chunks)
 {
@@ -84,12 +95,8 @@ static void cut(ck_patch_args *args, int64_t rows, int64_t chunks)
         (int32_t)(args->pass == CK_PATCH_ALL ? chunks : ck_ceil_div(plan->length, plan->chunk_length));
     const bool stacks = rows >= 2 * across && chunks == 1 && can_stack(args);
     const int64_t even = ck_round_up(ck_ceil_div(across, ck_ceil_div(across, rows)), CK_ROWS_PIECE);
-    args->group = (uint32_t)(stacks ? across * args->rows.walk.lengths[2] : across);
-    args->height =
-        (int32_t)ck_min(stacks ? rows / across * across : ck_min(rows, even), (int64_t)args->group);
-    args->patches = (uint32_t)ck_ceil_div(args->group, args->height);
-    args->by_patches = ck_magic32_make(args->patches);
-    args->chunk_blocks = plan->rows / args->group * args->patches;
+    const int64_t group = stacks ? across * args->rows.walk.lengths[2] : across;
+    set_patches(args, group, ck_min(stacks ? rows / across * across : ck_min(rows, even), group));
     plan->team_shift =
         (int32_t)ck_ceil_log2(CK_ROWS_THREADS >> ck_ceil_log2(ck_min(args->height, CK_ROWS_THREADS)));
 }
@@ -127,8 +134,11 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
     const double memory =
         bytes * gpu->units * gpu->clock_hz / gpu->bytes_per_second + (double)source.lines * LINE_CLOCKS +
         (args->boxes[CK_NORMALIZE_TARGET].has_ends ? panels * (double)target.lines * ENDS_CLOCKS : 0);
-    return hypot(issue * (1 + (clusters ? CLUSTER_WAITING : WAITING) / (resident * resident)), memory) *
-           fmax(blocks / gpu->units, 1) * (args->pass == CK_PATCH_ALL ? 1 : REREADING);
+    const double once =
+        hypot(issue * (1 + (clusters ? CLUSTER_WAITING : WAITING) / (resident * resident)), memory) *
+        fmax(blocks / gpu->units, 1);
+    return args->pass == CK_PATCH_ALL ? once
+                                      : once * REREADING + JOIN_CLOCKS * plan->chunks / CK_ROWS_THREADS;
 }
 
 /* Tries each count of panels for a patch that is cut. */
@@ -189,19 +199,29 @@ static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
     return best;
 }
 
-static void launch(ck_launcher *launcher, const choice *chosen)
+static void launch(ck_launcher *launcher, const ck_patch_args *args, int64_t shared_bytes)
 {
-    const ck_patch_args *args = &chosen->args;
     const ck_normalize_plan *plan = &args->rows.plan;
     const bool clusters = takes_clusters(args);
     const int64_t blocks = (int64_t)args->chunk_blocks * (args->pass == CK_PATCH_JOIN ? 1 : plan->chunks);
     const ck_rows_kernel first = clusters ? CK_KERNEL_NORM_PATCH_CLUSTER : CK_KERNEL_NORM_PATCHES;
     ck_launch_rows_kernel(launcher, first + (is_wide(args) ? 2 : ck_is_softmax(plan->kind)),
-                          ck_round_up(blocks, clusters ? CK_NORMALIZE_CLUSTER : 1), chosen->shared_bytes,
-                          args, sizeof *args);
+                          ck_round_up(blocks, clusters ? CK_NORMALIZE_CLUSTER : 1), shared_bytes, args,
+                          sizeof *args);
 }
 
-bool ck_plan_patches(ck_launcher *launcher, const ck_normalize_args *rows)
+/* Its teams suit the count of chunks, and it has no use for matrices. */
+static void launch_join(ck_launcher *launcher, ck_patch_args args)
+{
+    ck_normalize_plan *plan = &args.rows.plan;
+    plan->team_shift =
+        (int32_t)ck_ceil_log2(ck_min(ck_ceil_div(plan->chunks, JOINED_CHUNKS), CK_ROWS_THREADS));
+    args.pass = CK_PATCH_JOIN;
+    set_patches(&args, plan->rows, CK_ROWS_THREADS >> plan->team_shift);
+    launch(launcher, &args, CK_NORMALIZE_PACKED_RESERVED(sizeof(double)));
+}
+
+bool ck_plan_patches(ck_launcher *launcher, const ck_view *const *views, const ck_normalize_args *rows)
 {
     for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)
         if (ck_is_transposed(&rows->operands[role]) && rows->operands[role].strides[1] != 1)
@@ -215,10 +235,15 @@ bool ck_plan_patches(ck_launcher *launcher, const ck_normalize_args *rows)
         return false;
     if (args->pass == CK_PATCH_MEASURE) {
         args->rows.plan.moments = launcher->scratch(launcher, scratch_bytes(args));
-        for (; args->pass < CK_PATCH_WRITE; args->pass++)
-            launch(launcher, &chosen);
+        launch(launcher, args, chosen.shared_bytes);
+        launch_join(launcher, *args);
+        args->pass = CK_PATCH_WRITE;
     }
-    launch(launcher, &chosen);
-    launcher->seconds += chosen.clocks / launcher->gpu->clock_hz;
+    launch(launcher, args, chosen.shared_bytes);
+    /* The estimate takes it that neighbouring patches use the rest of a short line's sectors. */
+    const double estimated = launcher->seconds + chosen.clocks / launcher->gpu->clock_hz;
+    for (int role = CK_NORMALIZE_SOURCE; role <= CK_NORMALIZE_TARGET; role++)
+        ck_price_view(launcher, views[role], CK_BEST_ORDER, role == CK_NORMALIZE_TARGET);
+    launcher->seconds = fmax(launcher->seconds, estimated);
     return true;
 }

@@ -219,8 +219,7 @@ static bool find_walk(const ck_reduce *reduce, const ck_view *target, ck_reducti
                                       : reduce->arithmetic == CK_I32 ? CK_KERNEL_REDUCE_ROWS_I32
                                                                      : CK_KERNEL_REDUCE_ROWS;
     *kernel = contiguous ? along_rows + args->across : CK_KERNEL_REDUCE_STRIDED;
-    return summed <= MOST_ITEMS && kept <= INT32_MAX &&
-           (contiguous || (can_stride(reduce) && ck_goes_with(target->dtype, CK_F32)));
+    return summed <= MOST_ITEMS && kept <= INT32_MAX && (contiguous || can_stride(reduce));
 }
 
 static extent extent_of(const ck_reduction_args *args, ck_rows_kernel kernel)
@@ -311,7 +310,9 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         from == CK_I32 && arithmetic == CK_F32 && to != CK_F32 && reduce->reduction > CK_REDUCE_MEAN;
     if (!ck_is_value_type(from, arithmetic) || rounds_twice || ck_desc_count(&reduce->src.desc) == 0)
         return false;
-    const bool delivers = ck_is_value_type(to, arithmetic) && reduce->dst.desc.affine && !reduce->partials;
+    const bool delivers =
+        (arithmetic == CK_F32 ? ck_goes_with(to, arithmetic) : ck_is_value_type(to, arithmetic)) &&
+        reduce->dst.desc.affine && !reduce->partials;
     ck_view target = reduce->dst;
     target.desc.rank = reduce->src.desc.rank - reduce->count;
     if (delivers && ck_goes_with(from, arithmetic) && ck_goes_with(to, arithmetic) &&

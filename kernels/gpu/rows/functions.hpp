@@ -35,7 +35,7 @@ CK_BUILTIN(round_down, floor)
 CK_BUILTIN(square_root, sqrt)
 #undef CK_BUILTIN
 
-/* The same as `larger`, for a peak that is no NaN. In f64 that takes far more instructions. */
+/* The same as `larger` for a peak that is no NaN, and far quicker in f64. */
 template <class T> CK_DEVICE T raised(T peak, T value)
 {
     return is_wide<T> ? (value > peak ? value : peak) : larger(peak, value);

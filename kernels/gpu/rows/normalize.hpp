@@ -6,7 +6,7 @@
  *   for_each(visit)         calls visit(run) for each. A run may be shorter than usual
  *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
  *   replace(change)         keeps each as change(run) leaves it. Only f64 needs this
- *   negate()                changes the sign of each
+ *   negate()                changes the sign of each. Only take_sign() needs this
  *   write(terms, change)    stores each after change(run), times the weight plus the bias if `terms`
  */
 #ifndef CK_GPU_ROWS_NORMALIZE_HPP

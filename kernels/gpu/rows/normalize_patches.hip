@@ -25,9 +25,11 @@ template <class Row> CK_DEVICE void store_moments(const Patch &patch, int chunk,
         moments_of(patch, chunk) = {found.centre, found.spread};
 }
 
-template <class T, bool Softmax> CK_DEVICE void join_chunks(const Patch &patch)
+/* In f64, since a thread may add up thousands. */
+template <bool Softmax> CK_DEVICE void join_chunks(const Patch &patch)
 {
-    HeldInPatch<T, Mixed, false> nothing = {{patch}, false, {patch.args.boxes[CK_NORMALIZE_SOURCE], nullptr}};
+    HeldInPatch<double, Mixed, false> nothing = {
+        {patch}, false, {patch.args.boxes[CK_NORMALIZE_SOURCE], nullptr}};
     Normalizer<decltype(nothing), Softmax> whole{nothing};
     whole.join_moments(patch.member, patch.team,
                        [&](int chunk) CK_LAMBDA { return moments_of(patch, chunk); });
@@ -41,7 +43,7 @@ template <class T, bool Softmax> CK_DEVICE void normalize_patch(const ck_patch_a
     const PatchNormalizer<T, Softmax> block = {patch};
     await_earlier_kernels();
     if (args.pass == CK_PATCH_JOIN)
-        return join_chunks<T, Softmax>(patch);
+        return join_chunks<Softmax>(patch);
     block.load(args.pass != CK_PATCH_MEASURE);
     if (args.pass == CK_PATCH_ALL && patch.team == 1)
         return block.run_alone();

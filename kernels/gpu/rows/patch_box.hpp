@@ -132,6 +132,9 @@ template <int Role> struct PatchBox {
     }
 };
 
+/* The fewest elements that can be packed. */
+template <class Bits> constexpr int word_length = sizeof(Bits) < 4 ? 4 / sizeof(Bits) : 1;
+
 /* A row in a box. */
 struct BoxRow {
     const ck_patch_box &box;
@@ -163,21 +166,24 @@ struct BoxRow {
         Vec<T, Count> values;
         CK_UNROLL
         for (int i = 0; i < Count; i++)
-            values[i] = widen<T>(tag, StoredRun<Tag>{{load<Bits>(after(from, i))}})[0];
+            values[i] = widen<T>(tag, Packed<Bits, word_length<Bits>>{{load<Bits>(after(from, i))}})[0];
         return values;
     }
 
     template <class Tag, class T, int Count>
     CK_DEVICE void put(Tag tag, int column, const Vec<T, Count> &values) const
     {
+        using Bits = typename Tag::Bits;
         char *const to = first + column * box.steps[1];
-        RunOf<T> run = {};
+        Vec<T, (Count < word_length<Bits> ? word_length<Bits> : Count)> padded = {};
         CK_UNROLL
         for (int i = 0; i < Count; i++)
-            run[i] = values[i];
-        const StoredRun<Tag> stored = narrow(tag, run);
-        if (Count == run_length && box.vector)
-            return store_packed(reinterpret_cast<typename Tag::Bits *>(to), 1, run_length, true, stored);
+            padded[i] = values[i];
+        const auto stored = narrow(tag, padded);
+        if constexpr (Count == run_length) {
+            if (box.vector)
+                return store_packed(reinterpret_cast<Bits *>(to), 1, Count, true, stored);
+        }
         CK_UNROLL
         for (int i = 0; i < Count; i++)
             store(after(to, i), stored[i]);

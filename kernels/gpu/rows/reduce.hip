@@ -74,7 +74,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
     }
 
     /* The strided kernel's code is long, so it takes only the usual types. */
-    template <class Visit> static CK_DEVICE void with_own_type(int type, Visit visit)
+    template <class Visit> static CK_DEVICE void with_source_type(int type, Visit visit)
     {
         if constexpr (Is == Layout::strided)
             with_float_type<T>(type, visit);
@@ -82,11 +82,19 @@ template <class T, Layout Is, bool Sums> struct Reducer {
             with_value_type<T>(type, visit);
     }
 
+    template <class Visit> static CK_DEVICE void with_target_type(int type, Visit visit)
+    {
+        if constexpr (std::is_same_v<T, float>)
+            with_float_type<T>(type, visit);
+        else
+            with_value_type<T>(type, visit);
+    }
+
     /* So many runs are under way at a time. */
     template <class Bits>
-    static constexpr int depth_of = is_wide<T> && sizeof(Bits) > 1 ? CK_REDUCTION_DEPTH / 2
-                                    : sizeof(Bits) == 1            ? 2 * CK_REDUCTION_DEPTH
-                                                                   : CK_REDUCTION_DEPTH;
+    static constexpr int depth_of = is_wide<T> && sizeof(Bits) > 1      ? CK_REDUCTION_DEPTH / 2
+                                    : sizeof(Bits) == 1 && converts_fp8 ? 2 * CK_REDUCTION_DEPTH
+                                                                        : CK_REDUCTION_DEPTH;
 
     static CK_DEVICE T join_all(const RunOf<T> &x)
     {
@@ -228,7 +236,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         CK_UNROLL
         for (T &value : totals.v)
             value = neutral;
-        with_own_type(source.dtype, [&](auto tag) CK_LAMBDA {
+        with_source_type(source.dtype, [&](auto tag) CK_LAMBDA {
             if constexpr (Is == Layout::rows)
                 gather_row(tag, origin, item, end);
             else if constexpr (Is == Layout::columns)
@@ -295,7 +303,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         }
         if (Sums && !is_integer && args.reduction == CK_REDUCE_MEAN)
             divide<Count>(results, args.divisor ? args.divisor : count);
-        with_own_type(target.dtype, [&](auto tag) CK_LAMBDA {
+        with_target_type(target.dtype, [&](auto tag) CK_LAMBDA {
             auto *const first = static_cast<typename decltype(tag)::Bits *>(target.data) + offset;
             const auto stored = narrow(tag, results);
             if constexpr (Is == Layout::columns && sizeof *first > 1) {

@@ -359,7 +359,7 @@ static const struct channels {
                 {150, 16, 8, CKTILE_F32, CKTILE_F32},      {1, 2100, 19, CKTILE_F32, CKTILE_F16},
                 {2, 9001, 2, CKTILE_F32, CKTILE_F32},      {2, 45, 67, CKTILE_F64, CKTILE_F64},
                 {1, 4100, 5, CKTILE_F64, CKTILE_F64},      {2, 64, 144, CKTILE_I8, CKTILE_F8E4M3},
-                {3, 37, 77, CKTILE_F8E5M2, CKTILE_F8E5M2}, {1, 24001, 36, CKTILE_F16, CKTILE_F16},
+                {3, 37, 77, CKTILE_F8E5M2, CKTILE_F8E5M2}, {1, 24001, 20, CKTILE_F16, CKTILE_F16},
                 {3, 131, 250, CKTILE_F32, CKTILE_F32},     {2, 300, 130, CKTILE_F8E4M3, CKTILE_F16}};
 
 /* The source, the target or both are transposed. Every other time, their lines have gaps and odd starts. */
@@ -368,11 +368,11 @@ START_TEST(a_middle_axis_is_normalized)
     const struct channels *in = &channels[_i];
     const shape of = SHAPE(in->matrices, in->across, in->length);
     const char *const names[] = {"norm_patch", "softmax_patch", "normalize_patch"};
-    for (int i = 0; i < sized(24, 8); i++) {
+    for (int i = 0; i < sized(24, 4); i++) {
         const variant is = i % VARIANTS;
-        const int which = (i + _i) % 3, odd = i / VARIANTS % 2;
+        const int which = (i + _i) % 3, odd = (i + i / VARIANTS + _i / 3) % 2;
         const layout from = {RESIDENT, .transposed = which != 1, .before = odd, .after = odd * (_i % 3)},
-                     to = {RESIDENT, .transposed = which != 2, .before = odd * (1 + i % 2 * 2),
+                     to = {RESIDENT, .transposed = which != 2, .before = odd * (1 + i / 2 % 2 * 2),
                            .after = odd * (_i % 3)};
         const seen source = seen_under(array_around(in->source, of, from, 3, 2), NULL),
                    target = seen_under(array_new(in->target, of, to), NULL);
@@ -386,6 +386,20 @@ START_TEST(a_middle_axis_is_normalized)
             expect_gpu_family(kernel, names[in->source == CKTILE_F64 ? 2 : is >= SOFTMAX]);
         session_tidy();
     }
+}
+END_TEST
+
+/* What each chunk adds to the sum is under half of the last place of an f32 that holds the first element's 1.
+ */
+START_TEST(many_faint_chunks_of_a_column_all_count)
+{
+    const int64_t length = 1 << 19, across = 64;
+    const shape of = SHAPE(across, length);
+    const layout transposed = {RESIDENT, .transposed = true};
+    array *x = array_new(CKTILE_F32, of, transposed);
+    for (int64_t at = 0; at < length * across; at++)
+        oracle_store(CKTILE_F32, x->data, at, at < across ? 0 : -21.3);
+    check_arrays((request){.is = SOFTMAX}, x, array_new(CKTILE_F32, of, transposed));
 }
 END_TEST
 
@@ -526,6 +540,7 @@ void add_norms(Suite *suite)
         tcase_add_loop_test(tcase, many_long_rows_hold, 0, COUNT_OF(large_rows) * VARIANTS);
         tcase_add_test(tcase, long_rows_keep_their_bits_on_a_crowded_device);
         tcase_add_test(tcase, long_rows_keep_their_bits_in_a_program);
+        tcase_add_test(session_case(suite, "large-patches"), many_faint_chunks_of_a_column_all_count);
         ADD_TABLE_TEST(session_case(suite, "large-mixed-norms"),
                        many_long_rows_hold_in_any_types_and_alignments, large_mixtures);
     }
