@@ -25,6 +25,7 @@ static inline bool ck_has_packed_matrices(const ck_patch_args *args, const ck_ro
 typedef struct ck_box_size {
     int64_t bytes, lines;
     int bank_turns; /* for an access of its threads */
+    bool cuts_sectors;
 } ck_box_size;
 
 /* For so many columns, once the patch has its height and its teams. Its pitch suits the banks best. */

@@ -208,10 +208,15 @@ int64_t ck_walk_items(const ck_rows_walk *walk, int begin, int end);
 
 bool ck_rows_share_terms(const ck_normalize_args *args);
 
-/* How far into a piece its first element lies, in bytes. */
-static inline uintptr_t ck_head_of(const ck_rows_operand *operand)
+static inline uintptr_t ck_first_address(const ck_rows_operand *operand)
 {
-    return ((uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size) % CK_ROWS_PIECE;
+    return (uintptr_t)operand->data + (uintptr_t)operand->offset * operand->size;
+}
+
+/* Whether their first elements lie equally far into a piece. */
+static inline bool ck_start_alike(const ck_rows_operand *a, const ck_rows_operand *b)
+{
+    return (ck_first_address(a) - ck_first_address(b)) % CK_ROWS_PIECE == 0;
 }
 
 /*

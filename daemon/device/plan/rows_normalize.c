@@ -323,7 +323,7 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
                           *target = &walked->operands[CK_NORMALIZE_TARGET];
     const int32_t length = walked->plan.length;
     ck_normalize_packed_args args = {walked->plan, .rows = {walked->plan.rows, .length = length}};
-    if (source->dtype != target->dtype || source->size == 1 || ck_head_of(source) != ck_head_of(target) ||
+    if (source->dtype != target->dtype || source->size == 1 || !ck_start_alike(source, target) ||
         !is_packed(walked, CK_NORMALIZE_SOURCE) || !is_packed(walked, CK_NORMALIZE_TARGET) ||
         !ck_rows_share_terms(walked) || !ck_pack_rows(launcher, source, &args.rows))
         return false;

@@ -54,11 +54,12 @@ static lines lines_of(const ck_patch_args *args, const ck_rows_operand *operand,
                    step | height | across};
 }
 
-static bool has_ends(const ck_patch_args *args, const ck_rows_operand *operand, uint64_t bounds)
+/* Whether a line may start or end inside an aligned unit of so many bytes. */
+static bool cuts(const ck_patch_args *args, const ck_rows_operand *operand, uint64_t bounds, int unit)
 {
     for (int dim = 2; dim < args->rows.rank; dim++)
         bounds |= (uint64_t)operand->strides[dim];
-    return (ck_head_of(operand) | bounds * operand->size) % CK_ROWS_PIECE != 0;
+    return ((ck_first_address(operand) | bounds * operand->size) & (unit - 1)) != 0;
 }
 
 static void set_pitch(const ck_patch_args *args, ck_patch_box *box, int32_t pitch, int32_t size)
@@ -87,8 +88,8 @@ ck_box_size ck_lay_out_patch_box(ck_patch_args *args, int role, int64_t columns,
     const ck_rows_operand *operand = &args->rows.operands[role];
     const lines in = lines_of(args, operand, columns);
     ck_patch_box *box = &args->boxes[role];
-    *box = (ck_patch_box){in.of, operand->vector, has_ends(args, operand, in.bounds), .place = (int32_t)place,
-                          .stride = in.stride};
+    *box = (ck_patch_box){in.of, operand->vector, cuts(args, operand, in.bounds, CK_ROWS_PIECE),
+                          .place = (int32_t)place, .stride = in.stride};
     /* No two lines may share a piece, unless they become one. */
     const int64_t slack = box->has_ends ? CK_ROWS_PIECE - operand->size : 0, spaced = in.bytes + slack;
     const int32_t least =
@@ -107,5 +108,6 @@ ck_box_size ck_lay_out_patch_box(ck_patch_args *args, int role, int64_t columns,
     if (in.join && best == least)
         box->lines = CK_ONE_LINE;
     return (ck_box_size){ck_round_up(in.count * best + slack, CK_ROWS_PIECE),
-                         box->lines == CK_ONE_LINE ? 1 : in.count, fewest_turns};
+                         box->lines == CK_ONE_LINE ? 1 : in.count, fewest_turns,
+                         cuts(args, operand, in.bounds, CK_SECTOR_BYTES)};
 }

@@ -7,26 +7,28 @@
 #define MOST_PANELS 8
 /* A patch or a chunk that is cut smaller leaves most threads idle. */
 #define LEAST_ELEMENTS 512
-/* Of the source, in a chunk of rows that are read twice. */
-#define REREAD_BYTES (24 << 10)
+/* In a chunk of rows that are read twice, the source takes one part in so many of the most shared memory. */
+#define REREAD_SHARE 3
 #define JOINED_CHUNKS 4 /* for a thread, unless a row has too many for that */
 #define LINE_ALIGNMENT 128
 
 /* The clocks of a multiprocessor for a block, fitted to an H100. First those for its instructions: */
-#define BLOCK_CLOCKS 625.0
-#define RUN_CLOCKS 145.0        /* for one of each thread, */
-#define SOURCE_TURN_CLOCKS 82.0 /* and for each further turn of the banks in that */
-#define TARGET_TURN_CLOCKS 48.0
-#define PANEL_CLOCKS 187.0
-#define MESSAGE_CLOCKS 64.0
+#define BLOCK_CLOCKS 790.0
+#define RUN_CLOCKS 127.0        /* for one of each thread, */
+#define SOURCE_TURN_CLOCKS 64.0 /* and for each further turn of the banks in that */
+#define TARGET_TURN_CLOCKS 37.0
+#define PANEL_CLOCKS 174.0
+#define TERMS_CLOCKS 138.0 /* for a weight and a bias of each thread */
+#define MESSAGE_CLOCKS 61.0
 /* They grow by this over the square of the blocks that are resident, since those wait at times. */
-#define WAITING 5.3
-#define CLUSTER_WAITING 8.7
+#define WAITING 5.9
+#define CLUSTER_WAITING 10.8
 #define UNIT_SHARED_BYTES (228 << 10)
-/* Then those for memory, beside its bytes: for a line of the source, and one of the target that has ends. */
-#define LINE_CLOCKS 1.1
-#define ENDS_CLOCKS 6.5
-#define REREADING 1.5      /* the time of three launches, over that of one, */
+/* Then those for memory, beside its bytes: for a line of the source, and one of the target that cuts sectors.
+ */
+#define LINE_CLOCKS 1.2
+#define CUT_LINE_CLOCKS 4.8
+#define REREADING 1.6      /* the time of three launches, over that of one, */
 #define JOIN_CLOCKS 1500.0 /* and for each chunk of a thread that joins moments */
 
 typedef struct choice {
@@ -50,8 +52,8 @@ static bool lie_alike(const ck_normalize_args *rows)
 {
     const ck_rows_operand *source = &rows->operands[CK_NORMALIZE_SOURCE],
                           *target = &rows->operands[CK_NORMALIZE_TARGET];
-    bool alike = source->size == target->size && source->step == target->step &&
-                 ck_head_of(source) == ck_head_of(target);
+    bool alike =
+        source->size == target->size && source->step == target->step && ck_start_alike(source, target);
     for (int dim = 1; dim < rows->rank; dim++)
         alike &= source->strides[dim] == target->strides[dim];
     return alike;
@@ -65,6 +67,11 @@ static bool is_wide(const ck_patch_args *args)
 static bool takes_clusters(const ck_patch_args *args)
 {
     return args->pass == CK_PATCH_ALL && args->rows.plan.chunks > 1;
+}
+
+static int64_t most_shared(const ck_launcher *launcher)
+{
+    return ck_min(launcher->gpu->shared_bytes, CK_NORMALIZE_PAIR_SHARED);
 }
 
 static int64_t scratch_bytes(const ck_patch_args *args)
@@ -122,7 +129,9 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
     const double seats =
         (double)ck_round_up(args->height, ck_min(CK_ROWS_THREADS >> plan->team_shift, gpu->wave_size));
     const double runs = seats * plan->chunk_length / (CK_ROWS_THREADS * CK_ROWS_RUN);
-    const double issue = BLOCK_CLOCKS + panels * PANEL_CLOCKS +
+    const double terms =
+        ck_is_softmax(plan->kind) ? 0 : (double)ck_ceil_div(plan->chunk_length, CK_ROWS_THREADS);
+    const double issue = BLOCK_CLOCKS + terms * TERMS_CLOCKS + panels * PANEL_CLOCKS +
                          (clusters ? plan->chunks * MESSAGE_CLOCKS : 0) +
                          runs * (RUN_CLOCKS + (source.bank_turns - 1) * SOURCE_TURN_CLOCKS +
                                  (target.bank_turns - 1) * TARGET_TURN_CLOCKS);
@@ -131,9 +140,9 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
     const double bytes =
         (double)plan->rows * plan->length / blocks *
         (args->rows.operands[CK_NORMALIZE_SOURCE].size + args->rows.operands[CK_NORMALIZE_TARGET].size);
-    const double memory =
-        bytes * gpu->units * gpu->clock_hz / gpu->bytes_per_second + (double)source.lines * LINE_CLOCKS +
-        (args->boxes[CK_NORMALIZE_TARGET].has_ends ? panels * (double)target.lines * ENDS_CLOCKS : 0);
+    const double memory = bytes * gpu->units * gpu->clock_hz / gpu->bytes_per_second +
+                          (double)source.lines * LINE_CLOCKS +
+                          (target.cuts_sectors ? panels * (double)target.lines * CUT_LINE_CLOCKS : 0);
     const double once =
         hypot(issue * (1 + (clusters ? CLUSTER_WAITING : WAITING) / (resident * resident)), memory) *
         fmax(blocks / gpu->units, 1);
@@ -146,7 +155,7 @@ static void consider(const ck_launcher *launcher, choice *trial, choice *best)
 {
     ck_patch_args *args = &trial->args;
     const ck_normalize_plan *plan = &args->rows.plan;
-    const int64_t most = ck_min(launcher->gpu->shared_bytes, CK_NORMALIZE_PAIR_SHARED);
+    const int64_t most = most_shared(launcher);
     const int64_t elements = (int64_t)args->height * plan->chunk_length;
     if (elements * args->rows.operands[CK_NORMALIZE_SOURCE].size > most ||
         (elements < LEAST_ELEMENTS && (args->patches > 1 || plan->chunks > 1)) ||
@@ -180,7 +189,7 @@ static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
     const int64_t across = ck_rows_across(&trial.args);
     const int64_t most_rows = can_stack(&trial.args) ? across * rows->walk.lengths[2] : across;
     for (int64_t count = 1;
-         count < 2 * most_rows && count <= ck_max(CK_NORMALIZE_PAIR_SHARED / row_bytes, CK_ROWS_THREADS);
+         count < 2 * most_rows && count <= ck_max(most_shared(launcher) / row_bytes, CK_ROWS_THREADS);
          count *= 2) {
         const bool can_chunk = count <= CK_ROWS_THREADS && count < 2 * across;
         const int most_chunks = can_chunk && launcher->gpu->target == CK_SM90A ? CK_NORMALIZE_CLUSTER : 1;
@@ -192,7 +201,8 @@ static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
         if (can_chunk) {
             trial.args.pass = CK_PATCH_MEASURE;
             /* A weight and a bias take as much room as some rows. */
-            cut(&trial.args, count, ck_ceil_div(ck_max(count, CK_ROWS_RUN) * row_bytes, REREAD_BYTES));
+            cut(&trial.args, count,
+                ck_ceil_div(ck_max(count, CK_ROWS_RUN) * row_bytes, most_shared(launcher) / REREAD_SHARE));
             consider(launcher, &trial, &best);
         }
     }
