@@ -232,28 +232,25 @@ template <class T> CK_DEVICE T gelu_tanh(T x)
 }
 
 /* Small whole powers are products, so that they are exact where they can be. */
-CK_DEVICE double power(double x, double y)
+template <class T> CK_DEVICE T power(T x, T y)
 {
+    if (y == 2 || y == 3)
+        return y == 2 ? x * x : x * x * x;
     const bool whole = round_down(y) == y;
     if (whole && y >= 0 && y <= 16) {
-        double product = 1;
+        T product = 1;
+        CK_NO_UNROLL
         for (int bits = static_cast<int>(y); bits > 0; bits /= 2, x *= x)
             product *= bits % 2 ? x : 1;
         return product;
     }
-    if (x == 1 || (x == -1 && magnitude(y) == infinity<double>))
-        return 1;
-    if (x < 0 && x > -infinity<double> && !whole)
-        return not_a_number<double>;
-    const double result = ck_exp_f64(y * logarithm(magnitude(x)));
+    const T exponent = magnitude(x) == 1 ? 0 : y * logarithm(magnitude(x));
+    const T result = is_wide<T> ? ck_exp_f64(exponent) : exponential(exponent);
+    if (x > 0)
+        return result;
+    if (!whole && x < 0 && x > -infinity<T>)
+        return not_a_number<T>;
     return whole && round_down(y / 2) != y / 2 ? with_sign_of(result, x) : result;
-}
-
-CK_DEVICE float power(float x, float y)
-{
-    if (y == 2 || y == 3)
-        return y == 2 ? x * x : x * x * x;
-    return static_cast<float>(power(double{x}, double{y}));
 }
 
 } // namespace ck

@@ -75,7 +75,7 @@ template <class T, int N> CK_DEVICE void apply_binary(int function, Vec<T, N> &x
     }
     if constexpr (!std::is_integral_v<T>) {
         if (function == CK_FN_POW)
-            return apply_in_turns<1>(x, y, [](T a, T b) CK_LAMBDA { return power(a, b); });
+            return apply_in_turns<4>(x, y, [](T a, T b) CK_LAMBDA { return power(a, b); });
         apply_in_turns<8>(x, y, [](T a, T b) CK_LAMBDA { return a / b; });
     }
 }
