@@ -1,5 +1,6 @@
 /* Plans a reduction. Where there are too few outputs to fill the device, a second launch joins the splits. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "daemon/device/plan/rows.h"
 
@@ -31,6 +32,9 @@
 #define MANY_SPLITS 128
 /* Keeps the counts of a split within 32 bits. */
 #define MOST_ITEMS (INT64_C(1) << 28)
+/* Rows are summed first if they are so long, and each unit has so many elements. */
+#define LEAST_FIRST_LENGTH 8
+#define LEAST_FIRST_ELEMENTS INT64_C(32768)
 /* Of a thread: for a run, and for its part in a result. */
 #define DENSE_CLOCKS 200.0
 #define STRIDED_CLOCKS 1400.0
@@ -302,14 +306,18 @@ void ck_launch_join(ck_launcher *launcher, ck_split_join *join)
                   choose_grid(launcher, extent_of(&join->args, join->kernel), 0));
 }
 
+/* Whether a fast kernel can read the source. A maximum must stay exact until it is stored. */
+static bool can_read(const ck_reduce *reduce)
+{
+    const bool rounds_twice = reduce->src.dtype == CK_I32 && reduce->arithmetic == CK_F32 &&
+                              reduce->dst.dtype != CK_F32 && reduce->reduction > CK_REDUCE_MEAN;
+    return ck_is_value_type(reduce->src.dtype, reduce->arithmetic) && !rounds_twice &&
+           ck_desc_count(&reduce->src.desc) > 0;
+}
+
 static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
 {
     const ck_dtype from = reduce->src.dtype, to = reduce->dst.dtype, arithmetic = reduce->arithmetic;
-    /* A maximum is exact until it is stored. */
-    const bool rounds_twice =
-        from == CK_I32 && arithmetic == CK_F32 && to != CK_F32 && reduce->reduction > CK_REDUCE_MEAN;
-    if (!ck_is_value_type(from, arithmetic) || rounds_twice || ck_desc_count(&reduce->src.desc) == 0)
-        return false;
     const bool delivers =
         (arithmetic == CK_F32 ? ck_goes_with(to, arithmetic) : ck_is_value_type(to, arithmetic)) &&
         reduce->dst.desc.affine && !reduce->partials;
@@ -344,9 +352,66 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
     return true;
 }
 
+/* How many of the summed dimensions lie packed at the end, and how many elements they have. */
+static int packed_tail(const ck_reduce *reduce, int64_t *length)
+{
+    const ck_desc *source = &reduce->src.desc;
+    int count = 0;
+    *length = 1;
+    for (int dim = source->rank - 1;
+         count < reduce->count && (source->strides[dim] == *length || source->lengths[dim] == 1);
+         dim--, count++)
+        *length *= source->lengths[dim];
+    return count;
+}
+
+/* Packed, with its dimensions in the order that the source's have in memory. */
+static void lay_out_like(const ck_desc *source, int rank, int64_t *strides)
+{
+    for (int dim = 0; dim < rank; dim++) {
+        strides[dim] = 1;
+        for (int other = 0; other < rank; other++) {
+            const int64_t own = llabs(source->strides[dim]), its = llabs(source->strides[other]);
+            strides[dim] *= its < own || (its == own && other > dim) ? source->lengths[other] : 1;
+        }
+    }
+}
+
+/* A large sum over rows and something else, such as the batch, takes the rows first. Those kernels are
+ * faster. */
+static bool plan_rows_first(ck_launcher *launcher, const ck_reduce *reduce)
+{
+    const ck_desc *source = &reduce->src.desc;
+    int64_t length = 0, strides[CK_MAX_RANK];
+    const int count = packed_tail(reduce, &length), rank = source->rank - count;
+    /* The partials of a mean count elements, and would not mix with counts of rows. */
+    if (!source->affine || count == reduce->count || length < LEAST_FIRST_LENGTH || reduce->partials ||
+        ck_desc_count(source) < LEAST_FIRST_ELEMENTS * launcher->gpu->units)
+        return false;
+    const int64_t bytes = ck_dtype_bytes(reduce->arithmetic, ck_desc_count(source) / length);
+    if (2 * bytes > ck_scratch_room(launcher))
+        return false;
+    ck_reduce first = *reduce, second = *reduce;
+    lay_out_like(source, rank, strides);
+    ck_view_of_memory(&second.src, reduce->arithmetic, launcher->scratch(launcher, bytes), rank,
+                      source->lengths, strides);
+    first.dst = second.src;
+    first.count = count;
+    second.count -= count;
+    const int64_t limit = launcher->scratch_limit, mark = launcher->scratch_used;
+    launcher->scratch_limit = ck_scratch_room(launcher);
+    ck_plan_reduce(launcher, &first);
+    launcher->scratch_used = mark;
+    ck_plan_reduce(launcher, &second);
+    launcher->scratch_limit = limit;
+    return true;
+}
+
 void ck_plan_reduce(ck_launcher *launcher, const ck_reduce *reduce)
 {
-    if (!plan_linear(launcher, reduce))
+    if (can_read(reduce) && plan_rows_first(launcher, reduce))
+        return;
+    if (!can_read(reduce) || !plan_linear(launcher, reduce))
         plan_general(launcher, reduce);
     ck_price_view(launcher, &reduce->dst, reduce->dst.desc.rank - 1, true);
 }

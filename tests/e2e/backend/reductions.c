@@ -234,6 +234,19 @@ START_TEST(integers_bytes_and_wider_sums_need_no_general_kernel)
 }
 END_TEST
 
+/* The statistics of each channel of [N, C, H, W]. */
+START_TEST(rows_are_summed_before_the_batch)
+{
+    const cktile_dtype from = (cktile_dtype[]){CKTILE_BF16, CKTILE_I8}[_i], to = _i ? CKTILE_I32 : CKTILE_F32;
+    array *images = array_random(from, SHAPE(enough_units() * 135, 5, 7, 7), AT(RESIDENT), SMALL_INTEGERS);
+    const seen source = seen_under(images, THROUGH({CKTILE_PASS_THROUGH, LOWER(0, 1), UPPER(1, 0)}));
+    const seen target = seen_under(array_new(to, SHAPE(5), AT(RESIDENT)), NULL);
+    expect_gpu_kernel(check_into(&source, 3, CKTILE_REDUCE_SUM, &target, true),
+                      _i ? "reduction_rows_i32" : "reduction_packed");
+    check_all(&source, 3, to, RESIDENT, false);
+}
+END_TEST
+
 /* By way of f32 it would lose its last bit, and then round to even. */
 START_TEST(a_maximum_of_integers_rounds_once)
 {
@@ -362,6 +375,7 @@ void add_reductions(Suite *suite)
     tcase_add_loop_test(tcase, results_of_columns_hold_at_every_alignment, 0, 3);
     tcase_add_loop_test(tcase, short_rows_of_f64_need_no_general_kernel, 2, 5);
     ADD_TABLE_TEST(tcase, integers_bytes_and_wider_sums_need_no_general_kernel, other_types);
+    tcase_add_loop_test(tcase, rows_are_summed_before_the_batch, 0, 2);
     tcase_add_test(tcase, a_maximum_of_integers_rounds_once);
     tcase_add_loop_test(tcase, few_outputs_of_many_elements_hold, 0, 2);
     tcase_add_loop_test(tcase, any_two_types_keep_the_bound, 0, COUNT_OF(plain_types) + COUNT_OF(fp4_types));
