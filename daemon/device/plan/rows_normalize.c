@@ -116,14 +116,20 @@ static void plan_general(ck_launcher *launcher, const ck_view *const *views, con
     launch(launcher, views, &args.plan, sizeof args, g);
 }
 
-static bool find_walk(const ck_view *const *views, ck_normalize_args *args)
+/* Whether any fast kernel takes the type in that role. */
+static bool has_kernel(ck_dtype type, ck_dtype arithmetic, int role)
 {
-    const ck_dtype arithmetic = views[CK_NORMALIZE_SOURCE]->dtype == CK_F64 ? CK_F64 : CK_F32;
+    if (type == CK_NONE || type == CK_F32 || ck_goes_with(type, arithmetic))
+        return true;
+    return role > CK_NORMALIZE_TARGET ? ck_goes_with(type, CK_F32)
+                                      : arithmetic == CK_F32 && ck_dtype_bits(type) == 8;
+}
+
+static bool find_walk(const ck_view *const *views, ck_dtype arithmetic, ck_normalize_args *args)
+{
     ck_walk_spec spec = {.first_outer = 1, .walk = &args->walk};
     for (int role = 0; role < CK_NORMALIZE_ROLES; role++) {
-        const ck_dtype type = views[role]->dtype;
-        const bool in_bytes = role <= CK_NORMALIZE_TARGET && arithmetic == CK_F32 && ck_dtype_bits(type) == 8;
-        if (type != CK_NONE && !in_bytes && !ck_goes_with(type, arithmetic))
+        if (!has_kernel(views[role]->dtype, arithmetic, role))
             return false;
         spec.operands[role] = &args->operands[role];
     }
@@ -187,13 +193,14 @@ static bool are_alike(const ck_normalize_args *args)
     return alike;
 }
 
-/* So that every row finds whole, aligned runs. A bias comes only with a weight, and has its type. */
+/* So that every row finds whole, aligned runs. */
 static void copy_terms(ck_launcher *launcher, ck_normalize_args *args, int count)
 {
     const char *const named = launcher->kernel;
     ck_rows_operand *terms = &args->operands[CK_NORMALIZE_WEIGHT];
     ck_term_copy_args copy = {.length = args->plan.length, .copy_runs = args->copy_pitch / CK_ROWS_RUN};
-    copy.term_runs = copy.copy_runs * (args->leader < 0 ? 1 : CK_ROWS_PIECE / terms->size);
+    copy.term_runs =
+        copy.copy_runs * (args->leader < 0 ? 1 : CK_ROWS_PIECE / args->operands[args->leader].size);
     copy.term_blocks = (uint32_t)ck_ceil_div(copy.term_runs, CK_ROWS_THREADS);
     for (int i = 0; i < count; i++) {
         copy.terms[i] = terms[i];
@@ -222,10 +229,14 @@ static bool align_terms(ck_launcher *launcher, ck_normalize_args *args)
     const int64_t pitch = ck_round_up(plan->length + CK_ROWS_RUN - 1, CK_ROWS_RUN) + 1;
     const int count = (args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE) +
                       (args->operands[CK_NORMALIZE_BIAS].dtype != CK_NONE);
-    const int64_t bytes = pitch * CK_ROWS_PIECE * count;
+    const ck_rows_operand *weight = &args->operands[CK_NORMALIZE_WEIGHT], *bias = weight + 1;
+    const int64_t bytes =
+        pitch * weight->size * count * CK_ROWS_PIECE / args->operands[ck_max(args->leader, 0)].size;
     if (args->is_dense || count == 0)
         return true;
-    if (!ck_rows_share_terms(args) || plan->rows < LEAST_COPYING_ROWS ||
+    const bool can_copy =
+        weight->step == 1 && (bias->size == 0 || (bias->size == weight->size && bias->step == 1));
+    if (!can_copy || !ck_rows_share_terms(args) || plan->rows < LEAST_COPYING_ROWS ||
         2 * bytes > ck_scratch_room(launcher) ||
         (int64_t)plan->rows * plan->length < LEAST_COPYING_ELEMENTS * launcher->gpu->units)
         return false;
@@ -346,10 +357,13 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
 }
 
 /* Whether the kernels that stage runs take its types. */
-static bool can_stage(const ck_normalize_args *args)
+static bool can_stage(const ck_normalize_args *args, ck_dtype arithmetic)
 {
-    return is_dense(args) ||
-           (args->operands[CK_NORMALIZE_SOURCE].size > 1 && args->operands[CK_NORMALIZE_TARGET].size > 1);
+    bool can = true;
+    for (const ck_rows_operand *each = args->operands; each < args->operands + CK_NORMALIZE_ROLES; each++)
+        can &= each->dtype == CK_NONE || ck_goes_with(each->dtype, arithmetic) ||
+               (each->size == 1 && is_dense(args));
+    return can;
 }
 
 /* Runs would be gathered or scattered, or else be shifted so often that it shows. */
@@ -385,15 +399,16 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
                                        .binary_scale = ck_is_softmax(normalize->kind)
                                                            ? (float)(fabs(normalize->parameter) * M_LOG2E)
                                                            : 0}};
-    if (!find_walk(views, &args)) {
+    if (!find_walk(views, normalize->arithmetic, &args)) {
         plan_general(launcher, views, &args.plan);
         return;
     }
-    if (plan_packed(launcher, views, &args))
+    const bool stages = can_stage(&args, normalize->arithmetic);
+    if (stages && plan_packed(launcher, views, &args))
         return;
-    if ((!can_stage(&args) || prefers_patches(launcher, &args)) && ck_plan_patches(launcher, views, &args))
+    if ((!stages || prefers_patches(launcher, &args)) && ck_plan_patches(launcher, views, &args))
         return;
-    if (!can_stage(&args)) {
+    if (!stages) {
         plan_general(launcher, views, &args.plan);
         return;
     }
@@ -405,6 +420,6 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
-    args.is_plain = are_alike(&args) && !args.stages_terms && align_terms(launcher, &args);
+    args.is_plain = align_terms(launcher, &args) && are_alike(&args) && !args.stages_terms;
     launch(launcher, views, &args.plan, sizeof args, g);
 }

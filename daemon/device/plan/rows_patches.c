@@ -61,7 +61,10 @@ static bool lie_alike(const ck_normalize_args *rows)
 
 static bool is_wide(const ck_patch_args *args)
 {
-    return args->rows.operands[CK_NORMALIZE_SOURCE].dtype == CK_F64;
+    bool wide = false;
+    for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
+        wide |= args->rows.operands[role].dtype == CK_F64;
+    return wide;
 }
 
 static bool takes_clusters(const ck_patch_args *args)

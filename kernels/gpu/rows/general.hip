@@ -142,6 +142,7 @@ CK_DEVICE void reduce_outputs(const ck_reduction_general_args &args)
 struct GeneralRun {
     using Value = double;
     static constexpr int lead = 0;
+    static constexpr bool can_replace = true;
 
     const ck_normalize_general_args &args;
     const Seat seat{args.plan};

@@ -5,7 +5,7 @@
  *   lead                    so many gaps come before the row's first element
  *   for_each(visit)         calls visit(run) for each. A run may be shorter than usual
  *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
- *   replace(change)         keeps each as change(run) leaves it. Only f64 needs this
+ *   replace(change)         keeps each as change(run) leaves it. Only if `can_replace`, which needs f64
  *   negate()                changes the sign of each. Only take_sign() needs this
  *   write(terms, change)    stores each after change(run), times the weight plus the bias if `terms`
  */
@@ -172,12 +172,12 @@ template <class Held, bool Softmax> struct Normalizer {
     /* In f64 an exponential costs more than storing it. The peak of a row in one chunk is final. */
     CK_DEVICE bool keeps_weights() const
     {
-        return Softmax && is_wide<T> && plan.kind == CK_SOFTMAX_PLAIN && plan.chunks <= 1;
+        return Softmax && Held::can_replace && plan.kind == CK_SOFTMAX_PLAIN && plan.chunks <= 1;
     }
 
     CK_DEVICE T sum_of_weights()
     {
-        if constexpr (is_wide<T>) {
+        if constexpr (Held::can_replace) {
             if (keeps_weights()) {
                 held.replace([&](auto &run) CK_LAMBDA {
                     CK_UNROLL

@@ -13,6 +13,7 @@ template <class Row> struct HeldInImage {
     using T = typename Row::T;
     using Value = T;
     static constexpr int lead = 0;
+    static constexpr bool can_replace = is_wide<T>;
 
     /* A row has one chunk. The threads that share it lie in different waves. */
     struct Place {

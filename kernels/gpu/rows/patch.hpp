@@ -56,6 +56,7 @@ template <int Count> using Counted = std::integral_constant<int, Count>;
 template <class T, class Tag, bool Alone> struct HeldInPatch {
     using Value = T;
     static constexpr int lead = 0;
+    static constexpr bool can_replace = is_wide<T> && !std::is_same_v<Tag, Mixed>;
 
     /* The count of a team is a constant where it can be. */
     const struct Place {
@@ -186,10 +187,9 @@ template <class T, bool Softmax> struct PatchNormalizer {
     template <class Visit> CK_DEVICE void with_common_type(Visit visit) const
     {
         const int type = args.rows.operands[CK_NORMALIZE_SOURCE].dtype;
-        if constexpr (!is_wide<T>) {
-            if (type != args.rows.operands[CK_NORMALIZE_TARGET].dtype || type > CK_BF16)
-                return visit(Mixed{});
-        }
+        if (type != args.rows.operands[CK_NORMALIZE_TARGET].dtype ||
+            (is_wide<T> ? type != CK_F64 : type > CK_BF16))
+            return visit(Mixed{});
         with_float_type<T>(type, visit);
     }
 

@@ -24,9 +24,11 @@ template <class T> struct SharedTerms {
         CK_NO_UNROLL
         for (int column = thread_id(); column < count; column += CK_ROWS_THREADS) {
             const auto term_or = [&](const ck_rows_operand &term, T neutral) CK_LAMBDA {
-                return term.dtype == CK_NONE
-                           ? neutral
-                           : load_element<T>(term, term.offset + int64_t{first + column} * term.step);
+                const int64_t offset = term.offset + int64_t{first + column} * term.step;
+                return term.dtype == CK_NONE ? neutral
+                       : is_wide<T> && term.dtype == CK_F64
+                           ? static_cast<T>(load_element<double>(term, offset))
+                           : load_element<float>(term, offset);
             };
             store(of(column), Pair{{term_or(operands[CK_NORMALIZE_WEIGHT], 1),
                                     term_or(operands[CK_NORMALIZE_BIAS], -0.0F)}});

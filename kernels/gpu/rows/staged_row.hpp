@@ -17,7 +17,7 @@ namespace ck
 template <class T, bool Dense, int TermBytes = 0> struct Staged {
     using Value = T;
     using Own = Cells<CK_ROWS_THREADS>;
-    static constexpr bool dense = Dense;
+    static constexpr bool dense = Dense, can_replace = is_wide<T>;
     static constexpr int most_cells = cells_of_run(sizeof(T));
 
     const ck_normalize_args &args;
@@ -219,7 +219,9 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
                 run = staged(tag, role, k);
             else
                 run = widen<T>(tag, Dense ? load_whole<Bits>(operand, offset_of(role, column))
-                                          : load_run<Bits>(operand, offset_of(role, column), mask));
+                                    : args.copy_pitch
+                                        ? load_whole<Bits>(operand, lead * args.copy_pitch + column)
+                                        : load_run<Bits>(operand, offset_of(role, column), mask));
         });
         return run;
     }

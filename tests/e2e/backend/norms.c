@@ -296,13 +296,16 @@ END_TEST
 /* For so many odd rows, a GPU first copies the weight and the bias to each alignment. */
 static const struct odd_rows {
     variant is;
-    cktile_dtype type;
+    cktile_dtype type, terms, target;
     int64_t length;
     int gap; /* after each row. With it, all are aligned, and need only one copy */
-} odd_rows[] = {{LAYER, CKTILE_BF16, 167, 0},
-                {RMS, CKTILE_F32, 1001, 0},
-                {LAYER, CKTILE_F64, 333, 0},
-                {LAYER, CKTILE_F16, 1007, 1}};
+} odd_rows[] = {{LAYER, CKTILE_BF16, CKTILE_BF16, CKTILE_BF16, 167, 0},
+                {RMS, CKTILE_F32, CKTILE_F32, CKTILE_F32, 1001, 0},
+                {LAYER, CKTILE_F64, CKTILE_F64, CKTILE_F64, 333, 0},
+                {LAYER, CKTILE_F16, CKTILE_F16, CKTILE_F16, 1007, 1},
+                {LAYER, CKTILE_BF16, CKTILE_F32, CKTILE_BF16, 1031, 0},
+                {RMS, CKTILE_F32, CKTILE_F16, CKTILE_F32, 1029, 0},
+                {LAYER, CKTILE_F16, CKTILE_F32, CKTILE_F32, 1027, 0}};
 
 START_TEST(odd_rows_share_their_weight_and_bias)
 {
@@ -310,9 +313,9 @@ START_TEST(odd_rows_share_their_weight_and_bias)
     const shape of = SHAPE(sized(4800000, 540000) / rows->length + 1, rows->length),
                 last = SHAPE(rows->length);
     const layout shifted = {RESIDENT, .before = 3}, spaced = {RESIDENT, .after = rows->gap};
-    check_arrays((request){rows->is, 1e-2, array_random(rows->type, last, shifted, NORMAL),
-                           rows->is == LAYER ? array_random(rows->type, last, AT(RESIDENT), NORMAL) : NULL},
-                 array_around(rows->type, of, spaced, 3, 2), array_new(rows->type, of, spaced));
+    check_arrays((request){rows->is, 1e-2, array_random(rows->terms, last, shifted, NORMAL),
+                           rows->is == LAYER ? array_random(rows->terms, last, AT(RESIDENT), NORMAL) : NULL},
+                 array_around(rows->type, of, spaced, 3, 2), array_new(rows->target, of, spaced));
 }
 END_TEST
 
@@ -411,7 +414,8 @@ static const struct mixed_rows {
 } mixed_rows[] = {
     {10, CKTILE_F32, CKTILE_BF16, "norm_patches"},      {77, CKTILE_F16, CKTILE_F32, "norm_patches"},
     {768, CKTILE_BF16, CKTILE_F8E4M3, "norm_dense"},    {333, CKTILE_BF16, CKTILE_F8E5M2, "norm_patches"},
-    {1024, CKTILE_F8E4M3, CKTILE_F8E4M3, "norm_dense"}, {520, CKTILE_I8, CKTILE_F16, "norm_dense"},
+    {1024, CKTILE_F8E4M3, CKTILE_F8E4M3, "norm_dense"}, {600, CKTILE_F32, CKTILE_F64, "normalize_patch"},
+    {301, CKTILE_F64, CKTILE_F32, "normalize_patch"},   {520, CKTILE_I8, CKTILE_F16, "norm_dense"},
     {30001, CKTILE_I8, CKTILE_F32, "norm_patch"}};
 
 START_TEST(rows_of_mixed_types_need_no_general_kernel)
