@@ -67,9 +67,8 @@ typedef struct ck_packed_rows {
  * runs a program on all of them at once, for a machine with one accumulator. Each instance has so many
  * threads in a block, and so many runs for a thread.
  */
-#define CK_MAP_F32 128, 4
-#define CK_MAP_F32_NARROW 128, 1
-#define CK_MAP_I32 128, 1
+#define CK_MAP_LARGE 128, 4
+#define CK_MAP_SMALL 128, 1
 #define CK_MAP_F64 64, 1
 #define CK_MAP_FIRST_DIMS 4 /* that most maps stay within */
 #define CK_MAP_INSTRUCTIONS (4 * CK_MAP_STEPS + 1)

@@ -28,10 +28,12 @@
 
 /* Each launch says how much of the shared memory it needs. */
 static const ck_kernel kernels[] = {
-    [CK_KERNEL_MAP_F32] = MAP(map_f32, CK_MAP_F32),
-    [CK_KERNEL_MAP_F32_STAGED] = MAP(map_f32_staged, CK_MAP_F32),
-    [CK_KERNEL_MAP_F32_NARROW] = MAP(map_f32_narrow, CK_MAP_F32_NARROW),
-    [CK_KERNEL_MAP_I32] = MAP(map_i32, CK_MAP_I32),
+    [CK_KERNEL_MAP_F32] = MAP(map_f32, CK_MAP_LARGE),
+    [CK_KERNEL_MAP_F32_STAGED] = MAP(map_f32_staged, CK_MAP_LARGE),
+    [CK_KERNEL_MAP_F32_NARROW] = MAP(map_f32_narrow, CK_MAP_SMALL),
+    [CK_KERNEL_MAP_I32] = MAP(map_i32, CK_MAP_LARGE),
+    [CK_KERNEL_MAP_I32_STAGED] = MAP(map_i32_staged, CK_MAP_LARGE),
+    [CK_KERNEL_MAP_I32_NARROW] = MAP(map_i32_narrow, CK_MAP_SMALL),
     [CK_KERNEL_MAP_F64] = MAP(map_f64, CK_MAP_F64),
     [CK_KERNEL_MAP_GENERAL] = KERNEL(map_general, false),
     [CK_KERNEL_REDUCE_ROWS] = KERNEL(reduction_rows, true),
@@ -42,6 +44,7 @@ static const ck_kernel kernels[] = {
     [CK_KERNEL_REDUCE_COLUMNS_I32] = KERNEL(reduction_columns_i32, true),
     [CK_KERNEL_REDUCE_STRIDED] = KERNEL(reduction_strided, true),
     [CK_KERNEL_REDUCE_PACKED] = KERNEL(reduction_packed, true),
+    [CK_KERNEL_REDUCE_PACKED_8BIT] = KERNEL(reduction_packed_8bit, true),
     [CK_KERNEL_REDUCE_PACKED_F64] = KERNEL(reduction_packed_f64, true),
     [CK_KERNEL_REDUCE_GENERAL] = KERNEL(reduction_general, true),
     [CK_KERNEL_NORM_DENSE] = KERNEL(norm_dense, true),

@@ -23,6 +23,7 @@
 typedef struct instance {
     ck_rows_kernel kernel;
     int threads, runs;
+    bool is_staged;
 } instance;
 
 /* ---- The program ---- */
@@ -391,8 +392,8 @@ static bool reorders_another(const ck_map_args *args, const ck_map_operand *inpu
 /* A request for a line costs the cache as much as a load, so what two inputs read is asked for once. */
 static void plan_prefetching(ck_map_args *args, instance in)
 {
-    const bool pays = !args->is_short && args->rank <= CK_MAP_FIRST_DIMS &&
-                      (args->deal.height_shift == 0 || in.kernel == CK_KERNEL_MAP_F32_STAGED);
+    const bool pays =
+        !args->is_short && args->rank <= CK_MAP_FIRST_DIMS && (args->deal.height_shift == 0 || in.is_staged);
     int64_t widest = 2, ahead = CK_MAP_AHEAD;
     args->prefetched = 0;
     for (int i = 0; i < args->input_count && pays; i++) {
@@ -415,8 +416,8 @@ static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_staged_args 
     ck_map_args *args = &with->map;
     with->owners = 0;
     memset(with->cells, 0, sizeof with->cells);
-    const int64_t blocks = in.kernel == CK_KERNEL_MAP_F32_STAGED ? ck_deal_staged(with, in.threads, in.runs)
-                                                                 : ck_deal_map(args, in.threads, in.runs);
+    const int64_t blocks =
+        in.is_staged ? ck_deal_staged(with, in.threads, in.runs) : ck_deal_map(args, in.threads, in.runs);
     const int64_t shared_bytes = blocks ? translate(map, in, args, with->cells) : 0;
     if (shared_bytes > CK_ROWS_SHARED || blocks == 0)
         return false;
@@ -434,14 +435,14 @@ static bool plan_linear(ck_launcher *launcher, const ck_map *map)
     if (!find_walk(map, &args.map))
         return false;
     if (map->arithmetic == CK_F64)
-        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F64, CK_MAP_F64});
-    if (map->arithmetic == CK_I32)
-        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_I32, CK_MAP_I32});
+        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F64, CK_MAP_F64, .is_staged = false});
+    const ck_rows_kernel plain = map->arithmetic == CK_I32 ? CK_KERNEL_MAP_I32 : CK_KERNEL_MAP_F32,
+                         staged = plain + 1, narrow = plain + 2;
     if (args.map.count >= LEAST_WIDE_ELEMENTS * launcher->gpu->units &&
-        (launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_STAGED, CK_MAP_F32}) ||
-         launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32, CK_MAP_F32})))
+        (launch(launcher, map, &args, (instance){staged, CK_MAP_LARGE, .is_staged = true}) ||
+         launch(launcher, map, &args, (instance){plain, CK_MAP_LARGE, .is_staged = false})))
         return true;
-    return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F32_NARROW, CK_MAP_F32_NARROW});
+    return launch(launcher, map, &args, (instance){narrow, CK_MAP_SMALL, .is_staged = false});
 }
 
 void ck_plan_map(ck_launcher *launcher, const ck_map *map)

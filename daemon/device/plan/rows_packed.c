@@ -6,20 +6,28 @@
 #define LEAST_BLOCK_ROWS 64
 /* With longer rows, too few blocks would fit a unit. */
 #define MOST_ROW_BYTES 900
+#define MOST_8BIT_LENGTH 700
 /* Threads whose rows lie a multiple of this apart would meet in the banks of shared memory. */
 #define CLASHING_BYTES 64
+/* Aligned rows of 8 bits avoid that. From this length on, another kernel is faster for them. */
+#define LEAST_CLASHING_8BIT_LENGTH 256
 #define MOST_MATRIX_BYTES (48 << 10)
 /* Shorter columns are reduced faster in runs, where a matrix is wide enough to fill those. */
 #define LEAST_COLUMN_BYTES 12
 /* A taller matrix that is narrower than this would leave too many gaps in runs. */
 #define NARROW_WIDTH 32
 #define SPLITS_PER_UNIT 8
+/* The sum of so many i8 is exact in f32. */
+#define MOST_SPLIT_INTEGERS (1 << 17)
 #define ELEMENT_CLOCKS 25.0
 
 bool ck_pack_rows(const ck_launcher *launcher, const ck_rows_operand *source, ck_packed_rows *packed)
 {
     const int64_t row_bytes = (int64_t)packed->length * source->size, units = launcher->gpu->units;
-    if (row_bytes > MOST_ROW_BYTES || row_bytes % CLASHING_BYTES == 0)
+    const bool twists = source->size == 1 && ck_first_address(source) % CK_ROWS_RUN == 0 &&
+                        row_bytes < LEAST_CLASHING_8BIT_LENGTH;
+    if (row_bytes > (source->size == 1 ? MOST_8BIT_LENGTH : MOST_ROW_BYTES) ||
+        (row_bytes % CLASHING_BYTES == 0 && !twists))
         return false;
     const int64_t each = ck_min(IMAGE_BYTES / row_bytes, packed->rows / units) / CK_ROWS_THREADS;
     packed->block_rows = (int32_t)ck_max(each, 1) * CK_ROWS_THREADS;
@@ -38,7 +46,7 @@ static void choose_team(const ck_launcher *launcher, ck_reduction_packed_args *a
 static bool pack_matrices(const ck_launcher *launcher, ck_reduction_packed_args *args)
 {
     const int64_t size = args->source.size;
-    args->has_short_columns = args->length <= CK_REDUCTION_SHORT &&
+    args->has_short_columns = args->length <= CK_REDUCTION_SHORT && size > 1 &&
                               args->target.dtype == args->source.dtype && args->column_step == 1 &&
                               args->matrix_step == args->width;
     if (!args->has_short_columns && args->length * size < LEAST_COLUMN_BYTES &&
@@ -86,8 +94,11 @@ static void launch(ck_launcher *launcher, const ck_reduce *reduce, const ck_redu
                    int64_t blocks, int64_t length)
 {
     const int64_t each = ck_ceil_div(length, 1 << args->team_shift);
-    ck_launch_rows_kernel(launcher, CK_KERNEL_REDUCE_PACKED + (reduce->arithmetic == CK_F64), blocks,
-                          ck_packed_shared_bytes(&args->rows, &args->source), args, sizeof *args);
+    const ck_rows_kernel kernel = args->source.size == 1         ? CK_KERNEL_REDUCE_PACKED_8BIT
+                                  : reduce->arithmetic == CK_F64 ? CK_KERNEL_REDUCE_PACKED_F64
+                                                                 : CK_KERNEL_REDUCE_PACKED;
+    ck_launch_rows_kernel(launcher, kernel, blocks, ck_packed_shared_bytes(&args->rows, &args->source), args,
+                          sizeof *args);
     ck_price_items(launcher, (double)ck_desc_count(&reduce->src.desc), (double)each, ELEMENT_CLOCKS);
     ck_price_view(launcher, &reduce->src, CK_BEST_ORDER, false);
 }
@@ -100,7 +111,9 @@ static bool plan_tall(ck_launcher *launcher, const ck_reduce *reduce, const ck_v
     const int64_t matrices = args.rows.rows, units = launcher->gpu->units;
     const int32_t block_rows = IMAGE_BYTES / args.source.size / args.width;
     const int64_t steps = ck_ceil_div(args.length, block_rows);
-    const int64_t split_steps = ck_ceil_div(steps, ck_max(SPLITS_PER_UNIT * units / matrices, 1));
+    const int64_t split_steps =
+        ck_min(ck_ceil_div(steps, ck_max(SPLITS_PER_UNIT * units / matrices, 1)),
+               reduce->arithmetic == CK_I32 ? MOST_SPLIT_INTEGERS / block_rows : steps);
     const int64_t splits = ck_ceil_div(steps, split_steps), outputs = matrices * args.width;
     const int64_t bytes = ck_dtype_bytes(reduce->arithmetic, splits * outputs);
     ck_split_join join;

@@ -323,8 +323,10 @@ static bool plan_linear(ck_launcher *launcher, const ck_reduce *reduce)
         reduce->dst.desc.affine && !reduce->partials;
     ck_view target = reduce->dst;
     target.desc.rank = reduce->src.desc.rank - reduce->count;
-    if (delivers && ck_goes_with(from, arithmetic) && ck_goes_with(to, arithmetic) &&
-        ck_plan_packed_reduction(launcher, reduce, &target))
+    const bool packs = ck_dtype_bits(from) == 8
+                           ? arithmetic != CK_F64
+                           : ck_goes_with(from, arithmetic) && ck_goes_with(to, arithmetic);
+    if (delivers && packs && ck_plan_packed_reduction(launcher, reduce, &target))
         return true;
     ck_reduction_args args;
     ck_rows_kernel kernel = CK_KERNEL_REDUCE_GENERAL;
@@ -377,8 +379,7 @@ static void lay_out_like(const ck_desc *source, int rank, int64_t *strides)
     }
 }
 
-/* A large sum over rows and something else, such as the batch, takes the rows first. Those kernels are
- * faster. */
+/* A large sum over rows and another axis takes the rows first, since their kernels are faster. */
 static bool plan_rows_first(ck_launcher *launcher, const ck_reduce *reduce)
 {
     const ck_desc *source = &reduce->src.desc;

@@ -232,8 +232,10 @@ template <class Value, int Threads, int Runs> struct Mapper {
     }
 #define INSTANCE(...) INSTANCE_WITH(__VA_ARGS__)
 
-INSTANCE(ck_map_f32, ck_map_args, float, 5, CK_MAP_F32)
-INSTANCE(ck_map_f32_staged, ck_map_staged_args, float, 5, CK_MAP_F32)
-INSTANCE(ck_map_f32_narrow, ck_map_args, float, 8, CK_MAP_F32_NARROW)
-INSTANCE(ck_map_i32, ck_map_args, int32_t, 8, CK_MAP_I32)
+INSTANCE(ck_map_f32, ck_map_args, float, 5, CK_MAP_LARGE)
+INSTANCE(ck_map_f32_staged, ck_map_staged_args, float, 5, CK_MAP_LARGE)
+INSTANCE(ck_map_f32_narrow, ck_map_args, float, 8, CK_MAP_SMALL)
+INSTANCE(ck_map_i32, ck_map_args, int32_t, 5, CK_MAP_LARGE)
+INSTANCE(ck_map_i32_staged, ck_map_staged_args, int32_t, 5, CK_MAP_LARGE)
+INSTANCE(ck_map_i32_narrow, ck_map_args, int32_t, 8, CK_MAP_SMALL)
 INSTANCE(ck_map_f64, ck_map_args, double, 12, CK_MAP_F64)

@@ -84,7 +84,7 @@ template <class T, bool Softmax> CK_DEVICE void normalize_packed(const ck_normal
     const int seats = minimum(args.rows.block_rows, CK_ROWS_THREADS);
     const int begin = minimum((thread_id() >> lowest_bit(seats)) * args.part_length, args.plan.length);
     const Share share = {seats, begin, minimum(args.part_length, args.plan.length - begin)};
-    rows.for_each_own<T, most_tiny_length>(share, [&](uint32_t, auto row) CK_LAMBDA {
+    rows.for_each_own<T, false, most_tiny_length>(share, [&](uint32_t, auto row) CK_LAMBDA {
         HeldInImage<decltype(row)> held = {{args.plan, share}, row};
         Normalizer<decltype(held), Softmax>{held}.run_alone();
     });

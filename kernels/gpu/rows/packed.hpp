@@ -8,22 +8,34 @@
 namespace ck
 {
 
+/* A kernel takes either the floating-point types of its arithmetic, or those of 8 bits. */
+template <class T, bool Bytes, class Visit> CK_DEVICE void with_packed_type(int type, Visit visit)
+{
+    if constexpr (Bytes)
+        with_8bit_type(type, visit);
+    else
+        with_float_type<T>(type, visit);
+}
+
 /* A thread's row in shared memory, or its part of one. Accesses have so many bytes, where the row has them.
  */
 template <class Tag, int Unit> struct OwnRow {
     using Bits = typename Tag::Bits;
     using T = std::conditional_t<Tag::dtype == CK_F64, double, float>;
-    static constexpr bool is_tiny = Unit == 2;                                   /* and never shared */
-    static constexpr size_t grain = Unit == CK_ROWS_PIECE ? Unit : sizeof(Bits); /* divides its bytes */
+    static constexpr bool is_tiny = Unit == 2;                                    /* and never shared */
+    static constexpr size_t grain = Unit == grain_of<Bits> ? Unit : sizeof(Bits); /* divides its bytes */
 
     int length;
-    int head = 0; /* the elements before its first whole unit */
+    int head = 0;  /* the elements before its first whole unit */
+    int twist = 0; /* changes the order of its runs, by an exclusive or */
     Bits *row = nullptr;
 
     template <bool Changes, int Count, class Visit> CK_DEVICE void visit_part(int column, Visit visit) const
     {
         constexpr int bytes = Count * sizeof(Bits), each = bytes < Unit ? bytes : Unit;
-        using Access = std::conditional_t<each == 2, uint16_t, Vec<uint32_t, (each + 3) / 4>>;
+        using Access =
+            std::conditional_t<each == 1, uint8_t,
+                               std::conditional_t<each == 2, uint16_t, Vec<uint32_t, (each + 3) / 4>>>;
         using Accesses = Vec<Access, sizeof(StoredRun<Tag>) / each>;
         char *const first = reinterpret_cast<char *>(row + column);
         Accesses stored = {};
@@ -59,12 +71,14 @@ template <class Tag, int Unit> struct OwnRow {
     /* Calls visit(column, values) for up to a run at a time, and stores them if that `Changes` them. */
     template <bool Changes, class Visit> CK_DEVICE void walk(Visit visit) const
     {
-        if (head)
-            visit_part<Changes, 1>(0, visit);
+        CK_UNROLL
+        for (int column = 0; (column + 1) * sizeof(Bits) < sizeof(uint32_t); column++)
+            if (column < head)
+                visit_part<Changes, 1>(column, visit);
         int column = head;
         CK_NO_UNROLL
         for (; column + run_length <= length; column += run_length)
-            visit_part<Changes, run_length>(column, visit);
+            visit_part<Changes, run_length>(column ^ twist, visit);
         if (grain < sizeof(StoredRun<Tag>) && column < length)
             visit_rest<Changes, run_length / 2>(column, visit);
     }
@@ -111,7 +125,8 @@ struct BlockRows {
     }
 
     /* Calls visit(number, row). Rows of up to `Tiny` 16-bit elements have code for their own length. */
-    template <class T, int Tiny = 0, class Visit> CK_DEVICE void for_each_own(Share share, Visit visit) const
+    template <class T, bool Bytes = false, int Tiny = 0, class Visit>
+    CK_DEVICE void for_each_own(Share share, Visit visit) const
     {
         const int seat = thread_id() & (share.seats - 1);
         /* Where rows end inside a word, a wave takes every other, which suits the banks. */
@@ -126,18 +141,20 @@ struct BlockRows {
             for (int at = own; at < limit; at += CK_ROWS_THREADS, row.row += CK_ROWS_THREADS * of.length)
                 visit(first + at, row);
         };
-        with_float_type<T>(source.dtype, [&](auto tag) CK_LAMBDA {
+        with_packed_type<T, Bytes>(source.dtype, [&](auto tag) CK_LAMBDA {
             using Tag = decltype(tag);
-            constexpr bool is_narrow = sizeof(typename Tag::Bits) == 2;
-            if constexpr (is_narrow && Tiny > 0) {
+            constexpr int size = sizeof(typename Tag::Bits), widest = grain_of<typename Tag::Bits>;
+            if constexpr (size == 2 && Tiny > 0) {
                 if (of.length <= Tiny)
                     return with_length<Tiny>(of.length,
                                              [&](int length) CK_LAMBDA { visit_as(OwnRow<Tag, 2>{length}); });
             }
-            if ((image.head | row_bytes) % CK_ROWS_PIECE == 0)
-                visit_as(OwnRow<Tag, CK_ROWS_PIECE>{length});
+            /* Neighbours start with different runs, which suits the banks. */
+            const int twist = Bytes ? seat * run_length & ((row_bytes & -row_bytes) - 1) : 0;
+            if ((image.head | row_bytes) % widest == 0)
+                visit_as(OwnRow<Tag, widest>{length, 0, twist});
             else
-                visit_as(OwnRow<Tag, sizeof(T)>{length, is_narrow && length > 0 && place % 4 != 0});
+                visit_as(OwnRow<Tag, sizeof(T)>{length, size < 4 ? minimum((-place & 3) / size, length) : 0});
         });
     }
 };

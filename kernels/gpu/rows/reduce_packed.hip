@@ -5,8 +5,11 @@
 namespace ck
 {
 
-/* A minimum is found as the maximum of the negatives. */
-template <class T, bool Sums> struct PackedReducer {
+/*
+ * A minimum is found as the maximum of the negatives. With `Bytes` the source has 8 bits. A block takes so
+ * few integers for a result that their sum is exact in f32.
+ */
+template <class T, bool Bytes, bool Sums> struct PackedReducer {
     using Exact =
         std::conditional_t<is_wide<T>, TypeTag<CK_F64, double, uint64_t>, TypeTag<CK_F32, float, uint32_t>>;
     static constexpr T neutral = Sums ? 0 : -infinity<T>;
@@ -34,25 +37,32 @@ template <class T, bool Sums> struct PackedReducer {
     {
         const ck_rows_operand &target = args.target;
         const T result = result_of(total, args.length);
-        with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA {
+        const auto store_as = [&](auto tag, auto value) CK_LAMBDA {
             static_cast<typename decltype(tag)::Bits *>(target.data)[offset] =
-                narrow(tag, RunOf<T>{{result}})[0];
-        });
+                narrow(tag, RunOf<decltype(value)>{{value}})[0];
+        };
+        if constexpr (Bytes) {
+            if (target.dtype == CK_I32 || target.dtype == CK_I8)
+                return with_value_type<int32_t>(
+                    target.dtype, [&](auto tag) CK_LAMBDA { store_as(tag, static_cast<int32_t>(result)); });
+        }
+        with_float_type<T>(target.dtype, [&](auto tag) CK_LAMBDA { store_as(tag, result); });
     }
 
     CK_DEVICE void along_rows(const BlockRows &rows) const
     {
-        rows.for_each_own<T>({CK_ROWS_THREADS, 0, args.length}, [&](uint32_t number, auto row) CK_LAMBDA {
-            T total = neutral;
-            row.template walk<false>([&](int, const auto &values) CK_LAMBDA {
-                T part = Sums ? -0.0F : neutral;
-                CK_UNROLL
-                for (const T value : values.v)
-                    part = join(part, sign * value);
-                total = join(total, part);
-            });
-            write(total, offset_of(number, 0));
-        });
+        rows.for_each_own<T, Bytes>({CK_ROWS_THREADS, 0, args.length},
+                                    [&](uint32_t number, auto row) CK_LAMBDA {
+                                        T total = neutral;
+                                        row.template walk<false>([&](int, const auto &values) CK_LAMBDA {
+                                            T part = Sums ? -0.0F : neutral;
+                                            CK_UNROLL
+                                            for (const T value : values.v)
+                                                part = join(part, sign * value);
+                                            total = join(total, part);
+                                        });
+                                        write(total, offset_of(number, 0));
+                                    });
     }
 
     /* Of the image's elements from `at` to `end`, so far apart. */
@@ -102,9 +112,11 @@ template <class T, bool Sums> struct PackedReducer {
 
     template <class Tag> CK_DEVICE void down_small(Tag tag, const BlockRows &rows) const
     {
-        if (args.has_short_columns)
-            return with_length<CK_REDUCTION_SHORT>(
-                args.length, [&](int length) CK_LAMBDA { down_short(tag, rows, length); });
+        if constexpr (!Bytes) {
+            if (args.has_short_columns)
+                return with_length<CK_REDUCTION_SHORT>(
+                    args.length, [&](int length) CK_LAMBDA { down_short(tag, rows, length); });
+        }
         const int outputs = rows.count * args.width;
         CK_NO_UNROLL
         for (int first = 0; first < outputs; first += CK_ROWS_THREADS >> args.team_shift) {
@@ -154,24 +166,24 @@ template <class T, bool Sums> struct PackedReducer {
     CK_DEVICE void run() const
     {
         if (args.splits)
-            return with_float_type<T>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_tall(tag); });
+            return with_packed_type<T, Bytes>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_tall(tag); });
         const BlockRows rows = {args.rows, args.source};
         stage(rows);
         if (args.width == 1)
             along_rows(rows);
         else
-            with_float_type<T>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_small(tag, rows); });
+            with_packed_type<T, Bytes>(args.source.dtype, [&](auto tag) CK_LAMBDA { down_small(tag, rows); });
     }
 };
 
-template <class T> CK_DEVICE void reduce_packed(const ck_reduction_packed_args &args)
+template <class T, bool Bytes = false> CK_DEVICE void reduce_packed(const ck_reduction_packed_args &args)
 {
     admit_next_kernel();
     await_earlier_kernels();
     if (args.reduction <= CK_REDUCE_MEAN)
-        PackedReducer<T, true>{args}.run();
+        PackedReducer<T, Bytes, true>{args}.run();
     else
-        PackedReducer<T, false>{args}.run();
+        PackedReducer<T, Bytes, false>{args}.run();
 }
 
 } // namespace ck
@@ -179,6 +191,11 @@ template <class T> CK_DEVICE void reduce_packed(const ck_reduction_packed_args &
 CK_KERNEL_RESIDENT(ck_reduction_packed, CK_ROWS_THREADS, 8, ck_reduction_packed_args)
 {
     ck::reduce_packed<float>(ck::in_place(args));
+}
+
+CK_KERNEL_RESIDENT(ck_reduction_packed_8bit, CK_ROWS_THREADS, 8, ck_reduction_packed_args)
+{
+    ck::reduce_packed<float, true>(ck::in_place(args));
 }
 
 CK_KERNEL_RESIDENT(ck_reduction_packed_f64, CK_ROWS_THREADS, 6, ck_reduction_packed_args)

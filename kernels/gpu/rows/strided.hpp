@@ -314,21 +314,29 @@ template <class Value, class Visit> CK_DEVICE void with_float_type([[maybe_unuse
         visit(TypeTag<CK_F32, float, uint32_t>{});
 }
 
-/* The same, and also the types of 8 bits with float, or f32 with double. */
+template <class Visit> CK_DEVICE void with_8bit_type(int type, Visit visit)
+{
+    if (type == CK_F8E4M3)
+        visit(TypeTag<CK_F8E4M3, uint8_t>{});
+    else if (type == CK_F8E5M2)
+        visit(TypeTag<CK_F8E5M2, uint8_t>{});
+    else
+        visit(TypeTag<CK_I8, int8_t, uint8_t>{});
+}
+
+/* The floating-point types, and also those of 8 bits with float, or f32 with double. */
 template <class Value, class Visit> CK_DEVICE void with_norm_type(int type, Visit visit)
 {
     if constexpr (std::is_same_v<Value, float>) {
         if (CK_RARELY(type > CK_BF16))
-            return type == CK_F8E4M3   ? visit(TypeTag<CK_F8E4M3, uint8_t>{})
-                   : type == CK_F8E5M2 ? visit(TypeTag<CK_F8E5M2, uint8_t>{})
-                                       : visit(TypeTag<CK_I8, int8_t, uint8_t>{});
+            return with_8bit_type(type, visit);
     } else if (CK_RARELY(type == CK_F32)) {
         return visit(TypeTag<CK_F32, float, uint32_t>{});
     }
     with_float_type<Value>(type, visit);
 }
 
-/* The same with any type that ck_is_value_type() names. */
+/* Any type that ck_is_value_type() names. */
 template <class Value, class Visit> CK_DEVICE void with_value_type(int type, Visit visit)
 {
     if constexpr (std::is_same_v<Value, double>) {

@@ -58,7 +58,7 @@ static const struct tiled_map {
 } tiled_maps[] = {{123, 187, CKTILE_BF16, CKTILE_BF16, false}, {256, 152, CKTILE_F16, CKTILE_F32, true},
                   {251, 191, CKTILE_I8, CKTILE_BF16, true},    {189, 185, CKTILE_F32, CKTILE_F16, false},
                   {12001, 3, CKTILE_BF16, CKTILE_BF16, false}, {1003, 24, CKTILE_I8, CKTILE_F32, true},
-                  {1104, 21, CKTILE_F16, CKTILE_BF16, true}};
+                  {1104, 21, CKTILE_F16, CKTILE_BF16, true},   {251, 191, CKTILE_I8, CKTILE_I32, true}};
 
 START_TEST(large_transposed_inputs_pass_through_shared_memory)
 {
@@ -68,8 +68,9 @@ START_TEST(large_transposed_inputs_pass_through_shared_memory)
                  other = {RESIDENT, .transposed = of->both, .after = _i == 3};
     const seen a = seen_under(array_random(of->first, all, across, SMALL_INTEGERS), NULL);
     const seen b = seen_under(array_random(of->second, all, other, SMALL_INTEGERS), NULL);
-    const seen output = seen_under(array_new(CKTILE_BF16, all, AT(RESIDENT)), NULL);
-    expect_gpu_kernel(check_sum_of(&a, &b, &output), "map_f32_staged");
+    const bool whole = of->second == CKTILE_I32;
+    const seen output = seen_under(array_new(whole ? CKTILE_I8 : CKTILE_BF16, all, AT(RESIDENT)), NULL);
+    expect_gpu_kernel(check_sum_of(&a, &b, &output), whole ? "map_i32_staged" : "map_f32_staged");
 }
 END_TEST
 

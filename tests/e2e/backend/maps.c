@@ -312,6 +312,7 @@ START_TEST(large_maps_are_exact)
     randomness->state += _i;
     for (int i = 0; i < sized(1, 2); i++)
         check_random_map(of, CKTILE_F32);
+    check_random_map(of, CKTILE_I32);
 }
 END_TEST
 

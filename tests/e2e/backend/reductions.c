@@ -149,6 +149,53 @@ START_TEST(packed_rows_and_small_matrices_hold)
 }
 END_TEST
 
+static const struct packed_bytes {
+    int64_t length, width, for_each_unit;
+    cktile_dtype from, to;
+} packed_bytes[] = {{2, 1, 256, CKTILE_I8, CKTILE_I32},       {128, 1, 128, CKTILE_I8, CKTILE_I32},
+                    {192, 1, 64, CKTILE_F8E5M2, CKTILE_F32},  {77, 1, 256, CKTILE_I8, CKTILE_I8},
+                    {24, 1, 256, CKTILE_I8, CKTILE_F16},      {13, 1, 256, CKTILE_F8E4M3, CKTILE_F32},
+                    {16, 1, 256, CKTILE_F8E5M2, CKTILE_BF16}, {101, 17, 12, CKTILE_I8, CKTILE_I32},
+                    {3, 7, 976, CKTILE_F8E4M3, CKTILE_F32},   {20001, 3, 1, CKTILE_F8E4M3, CKTILE_F32}};
+
+/* From the second row. A mean of integers to integers is taken in f64, by another kernel. */
+START_TEST(packed_rows_and_matrices_of_8_bits_hold)
+{
+    const struct packed_bytes *of = &packed_bytes[_i];
+    const int64_t rows = enough_units() * of->for_each_unit + 3;
+    array *x = array_random(of->from, SHAPE(rows + 2, of->width, of->length),
+                            (layout){RESIDENT, .transposed = true}, NORMAL);
+    const seen source = seen_under(x, THROUGH({CKTILE_EMBED, LOWER(0), LENGTHS(rows), VALUES(1, 1)}));
+    for (int reduction = 0; reduction < REDUCTIONS; reduction++) {
+        const seen target = seen_under(array_new(of->to, SHAPE(rows, of->width), AT(RESIDENT)), NULL);
+        const char *kernel = check_into(&source, 1, reduction, &target, of->from == CKTILE_I8);
+        if (reduction != CKTILE_REDUCE_MEAN || !is_integer(of->to))
+            expect_gpu_kernel(kernel, "reduction_packed_8bit");
+    }
+}
+END_TEST
+
+/* So many columns that none needs a split to fill the device. Each sum is odd, and beyond 2^24. */
+START_TEST(long_sums_of_bytes_are_exact)
+{
+    const int64_t matrices = 8 * enough_units(), length = 150001;
+    cktile_tensor *bytes = NULL;
+    EXPECT_OK(
+        cktile_tensor_create(client, CKTILE_I8, 3, (int64_t[]){matrices, length, 2}, NULL, &bytes, NULL));
+    const cktile_operand columns = {sizeof columns, bytes, .rank = 3,
+                                    .lengths = (int64_t[]){matrices, 2, length},
+                                    .strides = (int64_t[]){2 * length, 1, 2}};
+    array *sums = array_new(CKTILE_I32, SHAPE(matrices, 2), AT(RESIDENT));
+    EXPECT_OK(cktile_map(client, "127", NULL, 0, &columns, NULL, NULL));
+    EXPECT_OK(cktile_reduce(client, &columns, operand(sums), NULL, NULL));
+    expect_gpu_kernel(last_kernel(), "reduction_packed_8bit");
+    const values got = array_values(sums);
+    for (int64_t i = 0; i < 2 * matrices; i++)
+        ck_assert_int_eq((int64_t)got.at[i], 127 * length);
+    cktile_tensor_free(bytes);
+}
+END_TEST
+
 /* A GPU cuts these into splits. On a small one, the last are so many that a block takes a whole one in steps.
  */
 START_TEST(tall_narrow_matrices_hold)
@@ -242,7 +289,7 @@ START_TEST(rows_are_summed_before_the_batch)
     const seen source = seen_under(images, THROUGH({CKTILE_PASS_THROUGH, LOWER(0, 1), UPPER(1, 0)}));
     const seen target = seen_under(array_new(to, SHAPE(5), AT(RESIDENT)), NULL);
     expect_gpu_kernel(check_into(&source, 3, CKTILE_REDUCE_SUM, &target, true),
-                      _i ? "reduction_rows_i32" : "reduction_packed");
+                      _i ? "reduction_packed_8bit" : "reduction_packed");
     check_all(&source, 3, to, RESIDENT, false);
 }
 END_TEST
@@ -375,6 +422,8 @@ void add_reductions(Suite *suite)
     tcase_add_loop_test(tcase, results_of_columns_hold_at_every_alignment, 0, 3);
     tcase_add_loop_test(tcase, short_rows_of_f64_need_no_general_kernel, 2, 5);
     ADD_TABLE_TEST(tcase, integers_bytes_and_wider_sums_need_no_general_kernel, other_types);
+    ADD_TABLE_TEST(tcase, packed_rows_and_matrices_of_8_bits_hold, packed_bytes);
+    tcase_add_test(tcase, long_sums_of_bytes_are_exact);
     tcase_add_loop_test(tcase, rows_are_summed_before_the_batch, 0, 2);
     tcase_add_test(tcase, a_maximum_of_integers_rounds_once);
     tcase_add_loop_test(tcase, few_outputs_of_many_elements_hold, 0, 2);
