@@ -177,7 +177,9 @@ static void check_row(const trial *t, int64_t row)
     const double arithmetic = t->type == CKTILE_F64 ? 1e-12 : 1e-5;
     const double roundoff = t->type == CKTILE_BF16 ? 0x1p-8 : t->type == CKTILE_F16 ? 0x1p-11 : 0;
     const double floor =
-        (t->type == CKTILE_F16 ? 0x1p-24 : 0) + arithmetic * (family == SOFTMAX ? t->work->kind : family == REDUCE ? sqrt(terms.length) : 1);
+        (t->type == CKTILE_F16 ? 0x1p-24 : 0) + arithmetic * (family == SOFTMAX  ? t->work->kind
+                                                              : family == REDUCE ? sqrt(terms.length)
+                                                                                 : 1);
     for (int64_t column = 0; column < count; column++) {
         double *const elements[] = {&terms.a, &terms.b, &terms.c, &terms.d};
         for (int i = 0; i < t->input_count; i++)
