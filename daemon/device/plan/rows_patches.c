@@ -1,6 +1,7 @@
 /* Plans a norm or a softmax in patches. It lays out each shape of patch that may suit, and takes the fastest.
  */
 #include <math.h>
+#include <string.h>
 
 #include "daemon/device/plan/patch.h"
 
@@ -187,7 +188,9 @@ static void consider(const ck_launcher *launcher, choice *trial, choice *best)
 
 static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
 {
-    choice trial = {.args = {.rows = *rows}}, best = {.clocks = INFINITY};
+    choice trial = {0}, best = {.clocks = INFINITY};
+    /* After an assignment, clang-tidy would take it to be zero still. */
+    memcpy(&trial.args.rows, rows, sizeof *rows);
     const int64_t row_bytes = (int64_t)rows->plan.length * rows->operands[CK_NORMALIZE_SOURCE].size;
     const int64_t across = ck_rows_across(&trial.args);
     const int64_t most_rows = can_stack(&trial.args) ? across * rows->walk.lengths[2] : across;
