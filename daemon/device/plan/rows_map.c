@@ -23,8 +23,12 @@
 typedef struct instance {
     ck_rows_kernel kernel;
     int threads, runs;
-    bool is_staged;
 } instance;
+
+static bool is_staged(instance in)
+{
+    return in.kernel == CK_KERNEL_MAP_F32_STAGED || in.kernel == CK_KERNEL_MAP_I32_STAGED;
+}
 
 /* ---- The program ---- */
 
@@ -393,7 +397,7 @@ static bool reorders_another(const ck_map_args *args, const ck_map_operand *inpu
 static void plan_prefetching(ck_map_args *args, instance in)
 {
     const bool pays =
-        !args->is_short && args->rank <= CK_MAP_FIRST_DIMS && (args->deal.height_shift == 0 || in.is_staged);
+        !args->is_short && args->rank <= CK_MAP_FIRST_DIMS && (args->deal.height_shift == 0 || is_staged(in));
     int64_t widest = 2, ahead = CK_MAP_AHEAD;
     args->prefetched = 0;
     for (int i = 0; i < args->input_count && pays; i++) {
@@ -417,7 +421,7 @@ static bool launch(ck_launcher *launcher, const ck_map *map, ck_map_staged_args 
     with->owners = 0;
     memset(with->cells, 0, sizeof with->cells);
     const int64_t blocks =
-        in.is_staged ? ck_deal_staged(with, in.threads, in.runs) : ck_deal_map(args, in.threads, in.runs);
+        is_staged(in) ? ck_deal_staged(with, in.threads, in.runs) : ck_deal_map(args, in.threads, in.runs);
     const int64_t shared_bytes = blocks ? translate(map, in, args, with->cells) : 0;
     if (shared_bytes > CK_ROWS_SHARED || blocks == 0)
         return false;
@@ -435,14 +439,14 @@ static bool plan_linear(ck_launcher *launcher, const ck_map *map)
     if (!find_walk(map, &args.map))
         return false;
     if (map->arithmetic == CK_F64)
-        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F64, CK_MAP_F64, .is_staged = false});
+        return launch(launcher, map, &args, (instance){CK_KERNEL_MAP_F64, CK_MAP_F64});
     const ck_rows_kernel plain = map->arithmetic == CK_I32 ? CK_KERNEL_MAP_I32 : CK_KERNEL_MAP_F32,
                          staged = plain + 1, narrow = plain + 2;
     if (args.map.count >= LEAST_WIDE_ELEMENTS * launcher->gpu->units &&
-        (launch(launcher, map, &args, (instance){staged, CK_MAP_LARGE, .is_staged = true}) ||
-         launch(launcher, map, &args, (instance){plain, CK_MAP_LARGE, .is_staged = false})))
+        (launch(launcher, map, &args, (instance){staged, CK_MAP_LARGE}) ||
+         launch(launcher, map, &args, (instance){plain, CK_MAP_LARGE})))
         return true;
-    return launch(launcher, map, &args, (instance){narrow, CK_MAP_SMALL, .is_staged = false});
+    return launch(launcher, map, &args, (instance){narrow, CK_MAP_SMALL});
 }
 
 void ck_plan_map(ck_launcher *launcher, const ck_map *map)

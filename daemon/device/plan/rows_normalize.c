@@ -420,6 +420,7 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
-    args.is_plain = align_terms(launcher, &args) && are_alike(&args) && !args.stages_terms;
+    const bool has_aligned_terms = align_terms(launcher, &args);
+    args.is_plain = has_aligned_terms && are_alike(&args) && !args.stages_terms;
     launch(launcher, views, &args.plan, sizeof args, g);
 }

@@ -410,9 +410,10 @@ static bool plan_rows_first(ck_launcher *launcher, const ck_reduce *reduce)
 
 void ck_plan_reduce(ck_launcher *launcher, const ck_reduce *reduce)
 {
-    if (can_read(reduce) && plan_rows_first(launcher, reduce))
+    const bool is_readable = can_read(reduce);
+    if (is_readable && plan_rows_first(launcher, reduce))
         return;
-    if (!can_read(reduce) || !plan_linear(launcher, reduce))
+    if (!is_readable || !plan_linear(launcher, reduce))
         plan_general(launcher, reduce);
     ck_price_view(launcher, &reduce->dst, reduce->dst.desc.rank - 1, true);
 }

@@ -51,18 +51,18 @@ template <class T, bool Bytes, bool Sums> struct PackedReducer {
 
     CK_DEVICE void along_rows(const BlockRows &rows) const
     {
-        rows.for_each_own<T, Bytes>({CK_ROWS_THREADS, 0, args.length},
-                                    [&](uint32_t number, auto row) CK_LAMBDA {
-                                        T total = neutral;
-                                        row.template walk<false>([&](int, const auto &values) CK_LAMBDA {
-                                            T part = Sums ? -0.0F : neutral;
-                                            CK_UNROLL
-                                            for (const T value : values.v)
-                                                part = join(part, sign * value);
-                                            total = join(total, part);
-                                        });
-                                        write(total, offset_of(number, 0));
-                                    });
+        const Share whole = {CK_ROWS_THREADS, 0, args.length};
+        rows.for_each_own<T, Bytes>(whole, [&](uint32_t number, auto row) CK_LAMBDA {
+            T total = neutral;
+            row.template walk<false>([&](int, const auto &values) CK_LAMBDA {
+                T part = Sums ? -0.0F : neutral;
+                CK_UNROLL
+                for (const T value : values.v)
+                    part = join(part, sign * value);
+                total = join(total, part);
+            });
+            write(total, offset_of(number, 0));
+        });
     }
 
     /* Of the image's elements from `at` to `end`, so far apart. */
