@@ -218,30 +218,42 @@ chain_times time_chain(test_rig *rig, cktile_client *client, cktile_dtype type, 
 
 /* ---- Storing programs ---- */
 
-double time_storing(cktile_client *client, int operations)
+/* Each product goes into a temporary of its own. Returns the time of storing alone. */
+static double store_chain(cktile_client *client, int length, cktile_program **program)
 {
-    double samples[RUNS];
-    for (int run = 0; run < RUNS; run++) {
-        cktile_client *recorder = NULL;
-        cktile_tensor *x = NULL, *w = NULL;
-        must_succeed(client, cktile_record(client, &recorder));
-        must_succeed(recorder, cktile_parameter(recorder, "x", CKTILE_INPUT, CKTILE_BF16, 2,
-                                                (int64_t[]){8, 64}, NULL, &x));
-        must_succeed(recorder, cktile_parameter(recorder, "w", CKTILE_INPUT, CKTILE_BF16, 2,
-                                                (int64_t[]){64, 64}, NULL, &w));
-        for (int i = 0; i < operations; i++) {
-            const cktile_operand in = CKTILE_RESIDENT(x), weight = CKTILE_RESIDENT(w);
-            must_succeed(recorder,
-                         cktile_tensor_create(recorder, CKTILE_BF16, 2, (int64_t[]){8, 64}, NULL, &x, NULL));
-            must_succeed(recorder, cktile_gemm(recorder, &in, &weight, &CKTILE_RESIDENT(x), NULL, NULL));
-        }
-        cktile_program *program = NULL;
-        const double start = seconds_now();
-        must_succeed(recorder, cktile_program_create(recorder, &program));
-        samples[run] = (seconds_now() - start) / operations;
-        cktile_program_free(program);
-        cktile_disconnect(recorder);
+    cktile_client *recorder = NULL;
+    cktile_tensor *x = NULL, *w = NULL;
+    must_succeed(client, cktile_record(client, &recorder));
+    must_succeed(recorder,
+                 cktile_parameter(recorder, "x", CKTILE_INPUT, CKTILE_BF16, 2, (int64_t[]){8, 64}, NULL, &x));
+    must_succeed(recorder, cktile_parameter(recorder, "w", CKTILE_INPUT, CKTILE_BF16, 2, (int64_t[]){64, 64},
+                                            NULL, &w));
+    for (int i = 0; i < length; i++) {
+        const cktile_operand in = CKTILE_RESIDENT(x), weight = CKTILE_RESIDENT(w);
+        must_succeed(recorder,
+                     cktile_tensor_create(recorder, CKTILE_BF16, 2, (int64_t[]){8, 64}, NULL, &x, NULL));
+        must_succeed(recorder, cktile_gemm(recorder, &in, &weight, &CKTILE_RESIDENT(x), NULL, NULL));
     }
+    const double start = seconds_now();
+    must_succeed(recorder, cktile_program_create(recorder, program));
+    const double seconds = seconds_now() - start;
+    cktile_disconnect(recorder);
+    return seconds;
+}
+
+double time_storing(cktile_client *client, int operations, int programs)
+{
+    double samples[RUNS] = {0};
+    cktile_program **stored = malloc(programs * sizeof *stored);
+    if (!stored)
+        rig_fail("out of memory");
+    for (int run = 0; run < RUNS; run++) {
+        for (int i = 0; i < programs; i++)
+            samples[run] += store_chain(client, operations / programs, &stored[i]) / operations;
+        for (int i = 0; i < programs; i++)
+            cktile_program_free(stored[i]);
+    }
+    free(stored);
     return quantile(samples, RUNS, 0.5);
 }
 

@@ -18,8 +18,11 @@ typedef struct chain_times {
 chain_times time_chain(test_rig *rig, cktile_client *client, cktile_dtype type, int64_t n, int64_t k,
                        bool as_program);
 
-/* A chain of products, each into a temporary of its own. */
-double time_storing(cktile_client *client, int operations);
+/*
+ * For each of so many products, in chains that are so many programs. All are kept until the end, since memory
+ * that was just freed is much faster to fill than new pages.
+ */
+double time_storing(cktile_client *client, int operations, int programs);
 
 /* Square bf16 products, each into a tensor that no other under way uses. */
 double time_independent(cktile_client *client, int64_t length);

@@ -92,9 +92,9 @@ static void bench_programs(bench *self)
     times = time_chain(&self->rig, self->client, CKTILE_BF16, 256, 256, true);
     report(self, "a program of 200 1x256x256, each", times.ours, "cuBLAS in a CUDA graph", times.peer, false,
            0.9, 1.2);
-    const double fewer = time_storing(self->client, 10000);
-    report(self, "storing 40,000 operations, each", time_storing(self->client, 40000), "storing 10,000, each",
-           fewer, true, 1.5, 1);
+    const double shorter = time_storing(self->client, 40000, 4);
+    report(self, "storing 40,000 operations, each", time_storing(self->client, 40000, 1),
+           "4 programs of 10,000", shorter, true, 1.5, 1);
 }
 
 /* ---- Transfers ---- */
