@@ -17,8 +17,11 @@ struct Mailbox {
     /* Every thread of the cluster calls this, and later await_others(). */
     CK_DEVICE void open(int bytes)
     {
-        if (thread_id() == 0) {
+        if (thread_id() == 0)
             barrier_init(shared_address(&counter), 1);
+        /* ptxas may make that an instruction of the whole warp, which racecheck charges to every lane. */
+        warp_barrier();
+        if (thread_id() == 0) {
             barrier_arrive_expecting(shared_address(&counter), bytes);
             asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
         }
