@@ -19,6 +19,9 @@
 namespace ck
 {
 
+/* Up to here, looping over a row would cost more than the work on it. */
+constexpr int most_tiny_length = 6;
+
 /* Of the run that starts at a column, which is less than a run outside the row. */
 CK_DEVICE uint32_t mask_in_row(int column, int length)
 {

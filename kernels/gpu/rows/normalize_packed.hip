@@ -6,9 +6,6 @@
 namespace ck
 {
 
-/* Up to here, looping over a row would cost more than the work on it. */
-constexpr int most_tiny_length = 6;
-
 template <class Row> struct HeldInImage {
     using T = typename Row::T;
     using Value = T;

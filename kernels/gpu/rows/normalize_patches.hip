@@ -29,7 +29,7 @@ template <class Row> CK_DEVICE void store_moments(const Patch &patch, int chunk,
 template <bool Softmax> CK_DEVICE void join_chunks(const Patch &patch)
 {
     HeldInPatch<double, Mixed, false> nothing = {
-        {patch}, false, {patch.args.boxes[CK_NORMALIZE_SOURCE], nullptr}};
+        {patch}, false, 0, {patch.args.boxes[CK_NORMALIZE_SOURCE], nullptr}};
     Normalizer<decltype(nothing), Softmax> whole{nothing};
     whole.join_moments(patch.member, patch.team,
                        [&](int chunk) CK_LAMBDA { return moments_of(patch, chunk); });

@@ -84,15 +84,6 @@ template <class Tag, int Unit> struct OwnRow {
     }
 };
 
-/* Calls `visit` with the length as a constant. */
-template <int Most, class Visit> CK_DEVICE void with_length(int length, Visit visit)
-{
-    if constexpr (Most > 1)
-        if (length < Most)
-            return with_length<Most - 1>(length, visit);
-    visit(Most);
-}
-
 /* Threads whose ids agree below `seats` have the same rows, and this one has these columns of them. */
 struct Share {
     int seats, begin, length;

@@ -80,9 +80,10 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
         }
     } seat;
     const bool has_row;
+    const int columns;
     const BoxRow source;
     BoxRow target = {seat.patch.args.boxes[CK_NORMALIZE_TARGET], nullptr};
-    int panel_begin = 0, panel_end = seat.patch.columns;
+    int panel_begin = 0, panel_end = columns;
 
     template <class Visit> CK_DEVICE void with_type_of(int role, Visit visit) const
     {
@@ -122,7 +123,7 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
     template <class Visit> CK_DEVICE void for_each(Visit visit) const
     {
         with_type_of(CK_NORMALIZE_SOURCE, [&](auto tag) CK_LAMBDA {
-            walk(0, seat.patch.columns, [&](int column, auto count) CK_LAMBDA {
+            walk(0, columns, [&](int column, auto count) CK_LAMBDA {
                 visit(source.template get<T, decltype(count)::value>(tag, column));
             });
         });
@@ -135,7 +136,7 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
 
     template <class Change> CK_DEVICE void replace(Change change) const
     {
-        walk(0, seat.patch.columns, [&](int column, auto count) CK_LAMBDA {
+        walk(0, columns, [&](int column, auto count) CK_LAMBDA {
             auto values = source.template get<T, decltype(count)::value>(Tag{}, column);
             change(values);
             source.put(Tag{}, column, values);
@@ -169,7 +170,8 @@ template <class T, bool Softmax> struct PatchNormalizer {
     {
         source.stage();
         if (!Softmax && with_terms)
-            SharedTerms<T>{}.stage(args.rows.operands, patch.start_of(patch.chunk), patch.columns);
+            SharedTerms<T>{}.template stage<4>(args.rows.operands, patch.start_of(patch.chunk),
+                                               patch.columns);
         await_cells();
         barrier();
         if (Softmax && parameter_of<T>(patch.plan) < 0) {
@@ -193,19 +195,27 @@ template <class T, bool Softmax> struct PatchNormalizer {
         with_float_type<T>(type, visit);
     }
 
-    /* Of whole rows, in one panel. */
+    /* Of whole rows, in one panel. Tiny rows of 16 bits have code for their own length. */
     CK_DEVICE void run_alone() const
     {
         const auto panel = panel_from(0);
         with_common_type([&](auto tag) CK_LAMBDA {
-            CK_NO_UNROLL
-            for (int row = thread_id(); row < patch.rows; row += CK_ROWS_THREADS) {
-                HeldInPatch<T, decltype(tag), true> held = {
-                    {patch}, true, BoxRow::of(source, row), BoxRow::of(panel, row)};
-                Normalizer<decltype(held), Softmax> normalizer{held};
-                normalizer.measure();
-                normalizer.write();
+            using Tag = decltype(tag);
+            const auto run_rows = [&](int columns) CK_LAMBDA {
+                CK_NO_UNROLL
+                for (int row = thread_id(); row < patch.rows; row += CK_ROWS_THREADS) {
+                    HeldInPatch<T, Tag, true> held = {
+                        {patch}, true, columns, BoxRow::of(source, row), BoxRow::of(panel, row)};
+                    Normalizer<decltype(held), Softmax> normalizer{held};
+                    normalizer.measure();
+                    normalizer.write();
+                }
+            };
+            if constexpr (!std::is_same_v<Tag, Mixed>) {
+                if (sizeof(typename Tag::Bits) == 2 && patch.columns <= most_tiny_length)
+                    return with_length<most_tiny_length>(patch.columns, run_rows);
             }
+            run_rows(patch.columns);
         });
         barrier();
         panel.store_lines();
@@ -216,7 +226,7 @@ template <class T, bool Softmax> struct PatchNormalizer {
     {
         with_common_type([&](auto tag) CK_LAMBDA {
             HeldInPatch<T, decltype(tag), false> held = {
-                {patch}, patch.row < patch.rows, BoxRow::of(source, patch.row)};
+                {patch}, patch.row < patch.rows, patch.columns, BoxRow::of(source, patch.row)};
             Normalizer<decltype(held), Softmax> normalizer{held};
             if (!settle(normalizer))
                 return;

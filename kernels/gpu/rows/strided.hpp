@@ -301,6 +301,15 @@ CK_DEVICE Packed<typename Tag::Bits, N> narrow(Tag, const Vec<Value, N> &values)
     return stored;
 }
 
+/* Calls `visit` with the length as a constant. */
+template <int Most, class Visit> CK_DEVICE void with_length(int length, Visit visit)
+{
+    if constexpr (Most > 1)
+        if (length < Most)
+            return with_length<Most - 1>(length, visit);
+    visit(Most);
+}
+
 /* Calls `visit` with the type as a constant. With float it is f32, f16 or bf16, and with double it is f64. */
 template <class Value, class Visit> CK_DEVICE void with_float_type([[maybe_unused]] int type, Visit visit)
 {

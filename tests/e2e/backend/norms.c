@@ -363,7 +363,9 @@ static const struct channels {
                 {2, 9001, 2, CKTILE_F32, CKTILE_F32},      {2, 45, 67, CKTILE_F64, CKTILE_F64},
                 {1, 4100, 5, CKTILE_F64, CKTILE_F64},      {2, 64, 144, CKTILE_I8, CKTILE_F8E4M3},
                 {3, 37, 77, CKTILE_F8E5M2, CKTILE_F8E5M2}, {1, 24001, 20, CKTILE_F16, CKTILE_F16},
-                {3, 131, 250, CKTILE_F32, CKTILE_F32},     {2, 300, 130, CKTILE_F8E4M3, CKTILE_F16}};
+                {3, 131, 250, CKTILE_F32, CKTILE_F32},     {2, 300, 130, CKTILE_F8E4M3, CKTILE_F16},
+                {3, 3, 2500, CKTILE_BF16, CKTILE_BF16},    {90, 4, 49, CKTILE_F16, CKTILE_F16},
+                {2, 5, 1301, CKTILE_BF16, CKTILE_BF16},    {2, 6, 1024, CKTILE_F16, CKTILE_F16}};
 
 /* The source, the target or both are transposed. Every other time, their lines have gaps and odd starts. */
 START_TEST(a_middle_axis_is_normalized)
