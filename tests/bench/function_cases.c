@@ -43,6 +43,7 @@ const function_work function_works[] = {
     {"max", REDUCE, CKTILE_REDUCE_MAX, NULL, largest, {PACKED}},
     {"sum-columns", REDUCE, CKTILE_REDUCE_SUM, NULL, sum, {TRANSPOSED}},
     {"mean-middle", REDUCE, CKTILE_REDUCE_MEAN, NULL, mean, {MIDDLE}},
+    {"mean-channels", REDUCE, CKTILE_REDUCE_MEAN, NULL, mean, {CHANNELS}},
     {"rms-norm", NORM, CKTILE_NORM_RMS, NULL, rms_norm, {PACKED, EACH_COLUMN}},
     {"layer-norm", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {PACKED, EACH_COLUMN, EACH_COLUMN}},
     {"norm-middle", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {MIDDLE, EACH_COLUMN, EACH_COLUMN}},
@@ -56,11 +57,16 @@ const function_work function_works[] = {
 #define F16(length) CKTILE_F16, .columns = (length)
 #define F32(length) CKTILE_F32, .columns = (length)
 #define F64(length) CKTILE_F64, .columns = (length)
+#define E4M3(length) CKTILE_F8E4M3, .columns = (length)
+#define I32(length) CKTILE_I32, .columns = (length)
+#define I8(length) CKTILE_I8, .columns = (length)
 
 const function_case function_cases[] = {
     {"add", BF16(4096)},
     {"add", F32(4096)},
     {"add", F64(4096)},
+    {"add", I32(4096)},
+    {"add", I8(4096)},
     {"add", BF16(197)},
     {"gelu", BF16(4096)},
     {"gate", BF16(4096)},
@@ -74,6 +80,7 @@ const function_case function_cases[] = {
     {"add-transposed", BF16(4096)},
     {"add-transposed", BF16(1001)},
     {"add-transposed", F32(768)},
+    {"add-transposed", I8(1001)},
     {"from-f32", BF16(4096)},
     {"add-f32", BF16(4096)},
     {"where", BF16(1500)},
@@ -91,6 +98,9 @@ const function_case function_cases[] = {
     {"sum", BF16(1500)},
     {"sum", BF16(4096)},
     {"sum", F64(4096)},
+    {"sum", I8(3)},
+    {"sum", I8(77)},
+    {"sum", E4M3(4096)},
     {"max", BF16(50257)},
     {"max", F32(1 << 27)},
     {"sum-columns", BF16(16384)},
@@ -101,6 +111,9 @@ const function_case function_cases[] = {
     {"mean-middle", F32(64), .inner = 577},
     {"mean-middle", BF16(100), .inner = 17},
     {"mean-middle", BF16(50176), .inner = 3},
+    {"mean-channels", BF16(9), .inner = 512},
+    {"mean-channels", BF16(49), .inner = 2048},
+    {"mean-channels", F32(3136), .inner = 256},
 
     {"rms-norm", BF16(64)},
     {"rms-norm", BF16(128)},
@@ -141,6 +154,8 @@ const function_case function_cases[] = {
     {"softmax", F64(32000)},
     {"softmax", F64(257)},
     {"log-softmax", F32(50257)},
+    {"softmax", E4M3(4096)},
+    {"softmax-middle", BF16(2), .inner = 65536},
     {"softmax-middle", F32(21), .inner = 65536},
     {"softmax-middle", BF16(150), .inner = 16384},
 
@@ -175,6 +190,13 @@ function_case function_draw(function_family family, test_random *random)
     drawn.columns = draw_length(random, 4, has_channels ? 11 : family == SOFTMAX ? 18 : 15);
     if (work->inputs[0] == MIDDLE)
         drawn.inner = draw_length(random, 4, 11);
+    if (work->inputs[0] == CHANNELS) {
+        const int64_t side = draw_length(random, 3, 7) - 2;
+        drawn.columns = side * side;
+        drawn.inner = draw_length(random, 5, 11);
+    }
+    if (family == REDUCE && work->inputs[0] == PACKED && random_between(random, 0, 2) == 0)
+        drawn.type = random_between(random, 0, 1) ? CKTILE_I8 : CKTILE_F8E4M3;
     if (work->inputs[1] == EACH_TOKEN) {
         drawn.columns = 16 * random_between(random, 2, 16);
         drawn.inner = random_between(random, 4, 64);

@@ -31,6 +31,7 @@ typedef enum input_form {
     SWAPPED,    /* the first input, with the halves of each row swapped */
     EACH_TOKEN, /* one row for all the heads of a token */
     MIDDLE,     /* rows that are the middle axis of [batch, columns, inner] */
+    CHANNELS,   /* [batch, inner, columns], where a row is one channel of all images */
 } input_form;
 
 /* What a result depends on: an element of each input, and sums over the first one's row. */
@@ -53,7 +54,7 @@ typedef struct function_case {
     const char *work;
     cktile_dtype type;
     int64_t columns, rows; /* no rows: as many as make it large */
-    int64_t inner;         /* of MIDDLE, or the heads of EACH_TOKEN */
+    int64_t inner;         /* of MIDDLE or CHANNELS, or the heads of EACH_TOKEN */
 } function_case;
 
 /* Each ends with a NULL name. */

@@ -41,7 +41,7 @@ typedef struct input {
 
 typedef struct trial {
     const function_work *work;
-    cktile_dtype type;
+    cktile_dtype type, result_type;
     int64_t rows, columns, shape[RANK];
     int input_count;
     input inputs[FUNCTION_INPUTS];
@@ -95,7 +95,8 @@ static int64_t add_input(trial *t, input_form form)
                                      [LEFT_HALF] = {2 * inner * n, 2 * n, part, 1},
                                      [SWAPPED] = {inner * n, n, -part, 1},
                                      [EACH_TOKEN] = {n, 0, part, 1},
-                                     [MIDDLE] = {inner * n, 1, 0, inner}};
+                                     [MIDDLE] = {inner * n, 1, 0, inner},
+                                     [CHANNELS] = {0, part, inner * part, 1}};
     const input_form like = form == RIGHT_HALF ? LEFT_HALF : form == MASK || form == WIDE ? PACKED : form;
     const bool shares = form == RIGHT_HALF || form == SWAPPED;
     input *in = &t->inputs[t->input_count];
@@ -125,8 +126,8 @@ static cktile_status call(cktile_client *on, const trial *t, cktile_request **re
     cktile_operand x[FUNCTION_INPUTS];
     for (int i = 0; i < t->input_count; i++)
         x[i] = view_of(t->inputs[i].tensor, RANK, t->shape, t->inputs[i].strides, t->inputs[i].offset);
-    const cktile_operand y = view_of(t->output, RANK - (work->family == REDUCE), t->shape, NULL, 0);
-    const cktile_reduce_options reduce = {sizeof reduce, .reduction = work->kind};
+    const cktile_operand y = view_of(t->output, work->family == REDUCE ? 2 : RANK, t->shape, NULL, 0);
+    const cktile_reduce_options reduce = {sizeof reduce, .reduction = work->kind, .axis_count = 2};
     const cktile_norm_options norm = {sizeof norm, NULL,  work->kind,
                                       1e-5,        &x[1], t->input_count > 2 ? &x[2] : NULL};
     const cktile_softmax_options softmax = {sizeof softmax, .log = work->kind};
@@ -151,8 +152,23 @@ static double input_at(const trial *t, int which, int64_t row, int64_t column)
     const int64_t offset = in->offset + row / t->shape[1] * in->strides[0] +
                            row % t->shape[1] * in->strides[1] + column / t->shape[3] * in->strides[2] +
                            column % t->shape[3] * in->strides[3];
-    const double value = pattern[(in->first + offset) % PERIOD];
-    return in->type == CKTILE_I8 ? rint(value) : value;
+    uint64_t stored = 0;
+    ck_store_f32((ck_dtype)in->type, &stored, 0, pattern[(in->first + offset) % PERIOD]);
+    return ck_load_f64((ck_dtype)in->type, &stored, 0);
+}
+
+static double allowed_error(const trial *t, double value)
+{
+    /* Of rounding to a type: relative, and near zero. */
+    static const double roundoffs[CKTILE_I8 + 1][2] = {
+        [CKTILE_F16] = {0x1p-11, 0x1p-24},   [CKTILE_BF16] = {0x1p-8, 0}, [CKTILE_F8E4M3] = {0x1p-4, 0x1p-10},
+        [CKTILE_F8E5M2] = {0x1p-3, 0x1p-17}, [CKTILE_I32] = {0, 0.5},     [CKTILE_I8] = {0, 0.5}};
+    const double *const roundoff = roundoffs[t->result_type];
+    const double arithmetic = t->type == CKTILE_F64 ? 1e-12 : 1e-5;
+    double terms = t->work->family == SOFTMAX ? t->work->kind : 1; /* the size of what may cancel */
+    if (t->work->family == REDUCE)
+        terms = pow((double)t->columns, t->work->kind == CKTILE_REDUCE_MEAN ? -0.5 : 0.5);
+    return (roundoff[0] + arithmetic) * fabs(value) + roundoff[1] + arithmetic * terms;
 }
 
 static void check_row(const trial *t, int64_t row)
@@ -174,18 +190,12 @@ static void check_row(const trial *t, int64_t row)
         terms.exponentials += family == SOFTMAX ? exp(a) : 0;
         terms.largest = fmax(terms.largest, a);
     }
-    const double arithmetic = t->type == CKTILE_F64 ? 1e-12 : 1e-5;
-    const double roundoff = t->type == CKTILE_BF16 ? 0x1p-8 : t->type == CKTILE_F16 ? 0x1p-11 : 0;
-    const double floor =
-        (t->type == CKTILE_F16 ? 0x1p-24 : 0) + arithmetic * (family == SOFTMAX  ? t->work->kind
-                                                              : family == REDUCE ? sqrt(terms.length)
-                                                                                 : 1);
     for (int64_t column = 0; column < count; column++) {
         double *const elements[] = {&terms.a, &terms.b, &terms.c, &terms.d};
         for (int i = 0; i < t->input_count; i++)
             *elements[i] = input_at(t, i, row, column);
         const double value = t->work->expected(&terms);
-        if (!(fabs(got[column] - value) <= (roundoff + arithmetic) * fabs(value) + floor))
+        if (!(fabs(got[column] - value) <= allowed_error(t, value)))
             rig_fail("%s gives %g for %g in row %lld, column %lld", t->work->name, got[column], value,
                      (long long)row, (long long)column);
     }
@@ -255,23 +265,38 @@ static const function_work *work_named(const char *name)
     return work->name ? work : NULL;
 }
 
-/* Prints a line, and returns the ratio to the copy's rate. A short case has none. */
-static double measure(const function_case *c, double copy)
+/* Without its tensors. Reductions of 8 bits give 32. */
+static trial trial_of(const function_case *c)
 {
     const function_work *work = work_named(c->work);
     const int64_t inner = ck_max(c->inner, 1), parts = work->inputs[2] == SWAPPED ? 2 : 1;
     const int64_t outer = ck_max((c->rows ? c->rows : LARGE / c->columns) / inner, 1);
-    trial t = {work, c->type, outer * inner, c->columns / parts * parts,
-               .shape = {outer, inner, parts, c->columns / parts}};
-    int64_t bytes = ck_dtype_bytes((ck_dtype)t.type, t.rows * results_in_row(&t));
-    t.output = create(t.type, t.rows * results_in_row(&t));
+    trial t = {work, c->type, c->type, .shape = {outer, inner, parts, c->columns / parts}};
+    if (work->inputs[0] == CHANNELS) {
+        t.shape[0] = 1;
+        t.shape[2] = outer;
+    }
+    t.rows = t.shape[0] * t.shape[1];
+    t.columns = t.shape[2] * t.shape[3];
+    if (work->family == REDUCE && ck_dtype_bits((ck_dtype)c->type) == 8)
+        t.result_type = c->type == CKTILE_I8 ? CKTILE_I32 : CKTILE_F32;
+    return t;
+}
+
+/* Prints a line, and returns the ratio to the copy's rate. A short case has none. */
+static double measure(const function_case *c, double copy)
+{
+    trial t = trial_of(c);
+    const function_work *work = t.work;
+    int64_t bytes = ck_dtype_bytes((ck_dtype)t.result_type, t.rows * results_in_row(&t));
+    t.output = create(t.result_type, t.rows * results_in_row(&t));
     for (int i = 0; i < FUNCTION_INPUTS && work->inputs[i] != ABSENT; i++)
         bytes += add_input(&t, work->inputs[i]);
     must(client, call(client, &t, NULL));
     char shape[64];
-    snprintf(shape, sizeof shape, inner > 1 ? "%lld x %lld (%lld)" : "%lld x %lld", (long long)t.rows,
-             (long long)t.columns, (long long)inner);
-    printf("%-14s %-4s %-22s %-18s", work->name, cktile_dtype_name(t.type), shape,
+    snprintf(shape, sizeof shape, c->inner > 1 ? "%lld x %lld (%lld)" : "%lld x %lld",
+             (long long)(t.rows * t.columns / c->columns), (long long)c->columns, (long long)c->inner);
+    printf("%-14s %-6s %-22s %-18s", work->name, cktile_dtype_name(t.type), shape,
            cktile_last_result(client)->kernel);
 
     cktile_program *program = t.rows * t.columns < PERIOD ? record_steps(&t) : NULL;
@@ -318,8 +343,9 @@ static _Noreturn void usage(void)
 {
     fputs("usage: bench-functions [map|reduce|norm|softmax|all [SEED]]\n"
           "       bench-functions WORK TYPE ROWS COLUMNS [INNER]\n"
-          "TYPE is f64, f32, f16 or bf16. With 0 ROWS there are 2^27 elements. INNER is the number of\n"
-          "heads for rope, and the last axis for those along a middle one. WORK is one of:\n ",
+          "TYPE is f64, f32, f16, bf16, f8e4m3, f8e5m2, i32 or i8. With 0 ROWS there are 2^27 elements.\n"
+          "INNER is the number of heads for rope, of channels for mean-channels, and the last axis for\n"
+          "those along a middle one. WORK is one of:\n ",
           stderr);
     for (const function_work *work = function_works; work->name; work++)
         fprintf(stderr, " %s", work->name);
@@ -339,9 +365,9 @@ static int64_t number_from(const char *text, int64_t least)
 static function_case case_from(int count, char **words)
 {
     function_case c = {words[0], .type = CKTILE_F64};
-    while (c.type <= CKTILE_BF16 && strcmp(cktile_dtype_name(c.type), words[1]) != 0)
+    while (c.type <= CKTILE_I8 && strcmp(cktile_dtype_name(c.type), words[1]) != 0)
         c.type++;
-    if (count > 5 || !work_named(c.work) || c.type > CKTILE_BF16)
+    if (count > 5 || !work_named(c.work) || c.type > CKTILE_I8)
         usage();
     c.rows = number_from(words[2], 0);
     c.columns = number_from(words[3], 2);
@@ -360,7 +386,8 @@ static function_family family_from(const char *name)
     return family;
 }
 
-/* Every type holds these exactly. The resident copy goes on for long enough to start at any input's place. */
+/* Every float of 16 bits or more holds these exactly. The resident copy goes on for long enough to start at
+ * any input's place. */
 static void make_pattern(void)
 {
     test_random random = {1};
@@ -399,7 +426,7 @@ int main(int argc, char **argv)
     for (int round = 0; round < ROUNDS; round++)
         rates[round] = copy_rate(&rig);
     const double copy = median(rates);
-    printf("%s, which copies at %.0f GB/s\n%-42s %-18s %8s %6s %5s\n", rig.backend->info.name, 1e-9 * copy,
+    printf("%s, which copies at %.0f GB/s\n%-44s %-18s %8s %6s %5s\n", rig.backend->info.name, 1e-9 * copy,
            "", "kernel", "us", "GB/s", "ratio");
     if (one.work)
         measure(&one, copy);
