@@ -139,3 +139,27 @@ def test_dlpack_of_fp4_and_scalars(c):
     t = c.put(sample(np.float32), "nvfp4")
     assert_array_equal(np.from_dlpack(t), t.numpy(), strict=True)
     assert torch.from_dlpack(c.put([1.5], "bf16")[0]).item() == 1.5
+
+
+def test_a_recorded_update_that_does_not_fit_raises(c):
+    r = c.record()
+    row, square, count = r.state("row", 3), r.input("square", (3, 3)), r.state("count", 3, "i32")
+    for error, words, update, target, other in (
+        (ValueError, r"add gives the shape \(1, 3\)", operator.iadd, row, square[:1]),
+        (ValueError, "shape", operator.imul, row, np.ones((1, 3), np.float32)),
+        (ValueError, "shape", operator.isub, row, c.zeros((1, 3))),
+        (ValueError, "shape", operator.iadd, c.zeros(3), square),
+        (ValueError, "shape", operator.imatmul, row, square[:, :2]),
+        (ValueError, "shape", operator.imatmul, c.zeros(3), square[:, :2]),
+        (TypeError, "add gives float64, .* int32", operator.iadd, count, 1.0),
+        (TypeError, "int32", operator.itruediv, count, 2),
+        (TypeError, "int32", operator.iadd, c.zeros(3, "i32"), row),
+        (TypeError, "mxfp4", operator.iadd, c.zeros(3, "mxfp4"), row),
+        (TypeError, "mxfp4", operator.imatmul, c.zeros(3, "mxfp4"), square),
+        (TypeError, "no floor_divide of int32 and int", operator.ifloordiv, count, 2),
+        (TypeError, "no add of int32 and int64", operator.iadd, count, np.arange(3)),
+        (TypeError, "no host memory", operator.iadd, np.ones(3, np.float32), row),
+        (TypeError, "no host memory", operator.imatmul, np.ones(3, np.float32), square[:, :2]),
+    ):
+        with pytest.raises(error, match=words):
+            update(target, other)

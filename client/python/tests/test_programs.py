@@ -159,3 +159,15 @@ def test_the_manuals_example_runs(c, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert blocks
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True, cwd=tmp_path)
+
+
+def test_operators_on_weights_alone_run_at_once_and_the_recorders_methods_in_each_run(c):
+    w, r = c.zeros(2), c.record()
+    w += 1
+    baked, live = w * 2, r.map("a * 2", w)
+    r.map("a + 1", w, out=w)
+    r.map("5", out=w[0])
+    program = r.finish(baked=baked, live=live)
+    assert w.numpy().tolist() == [1, 1]
+    program()
+    assert [np.asarray(each).tolist() for each in (*program(), w)] == [[2, 2], [10, 4], [5, 3]]

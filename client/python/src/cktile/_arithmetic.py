@@ -102,11 +102,21 @@ def _fits(tensor: Tensor, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
 
 
 def _on_host(ufunc: np.ufunc, tensor: Tensor, other: Any) -> Any:
+    if tensor._with(other)._records:
+        operand = getattr(other, "dtype", type(other).__name__)
+        raise TypeError(f"a program has no {ufunc.__name__} of {tensor.dtype} and {operand}")
     result = ufunc(tensor.numpy(), np.asarray(other) if _is_tensor(other) else other)
     if not _fits(tensor, result.dtype, result.shape):
         return result
     tensor[...] = np.asarray(result).astype(tensor.dtype)
     return tensor
+
+
+def misfit(name: str, target: Any, dtype: object, shape: tuple[int, ...]) -> Exception:
+    """In a recording, to rebind the variable would be to drop the update from the program."""
+    if shape != target.shape:
+        return ValueError(f"{name} gives the shape {shape}, which does not fit in place of {target.shape}")
+    return TypeError(f"{name} gives {dtype}, which cannot be written in place to {target.dtype}: use out=")
 
 
 def in_place(ufunc: np.ufunc) -> Method:
@@ -118,7 +128,10 @@ def in_place(ufunc: np.ufunc) -> Method:
         dtype = _result_type(ufunc, tensor, other)
         if not _runs_on_device(ufunc, dtype):
             return _on_host(ufunc, tensor, other)
-        if not _fits(tensor, dtype, np.broadcast_shapes(tensor.shape, getattr(other, "shape", ()))):
+        shape = np.broadcast_shapes(tensor.shape, getattr(other, "shape", ()))
+        if not _fits(tensor, dtype, shape):
+            if tensor._with(other)._records:
+                raise misfit(ufunc.__name__, tensor, dtype, shape)
             return compute(ufunc, tensor, other) if _takes(tensor, other) else _on_host(ufunc, tensor, other)
         if _is_tensor(other) and other._handle is tensor._handle and other._layout != tensor._layout:
             other = other.astype(other.dtype)  # the two may overlap

@@ -80,10 +80,13 @@ class Tensor(View):
         return self.client.matmul(other, self)
 
     def __imatmul__(self, other: object) -> Any:  # type: ignore[misc]
-        product = self._with(other).matmul(self, other)
-        if product.shape != self.shape or self._type not in _FLOATS:
-            return product
-        return self._with(other).copy(product, self)
+        client = self._with(other)
+        product = client.matmul(self, other)
+        if product.shape == self.shape and self._type in _FLOATS:
+            return client.copy(product, self)
+        if client._records:
+            raise _arithmetic.misfit("matmul", self, product.dtype, product.shape)
+        return product
 
     __add__, __radd__, __iadd__ = _arithmetic.methods(np.add)
     __sub__, __rsub__, __isub__ = _arithmetic.methods(np.subtract)
@@ -118,7 +121,8 @@ class Tensor(View):
         if ufunc is np.matmul and isinstance(array, np.ndarray) and inputs[1] is self and _is_operand(array):
             if not options:
                 return self.client.matmul(array, self)
-            if options.keys() == {"out", "axes"} and written[0] is array:  # how NumPy spells @=
+            in_place = options.keys() == {"out", "axes"} and written[0] is array  # how NumPy spells @=
+            if in_place and not self.client._records:
                 product = self.client.matmul(array, self)
                 if product.shape != array.shape or parse(array.dtype) not in _FLOATS:
                     return product
