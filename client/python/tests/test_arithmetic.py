@@ -40,7 +40,7 @@ def test_two_tensors_give_numpys_bits(c, function):
 def test_numbers_and_signs_give_numpys_bits(c, dtype):
     a = sample(dtype)
     t = c.put(a)
-    for function, number in itertools.product(BINARY, [3, -100, 0.1, -2.5e-3, True]):
+    for function, number in itertools.product(BINARY, [3, -100, 0.1, -2.5e-3]):
         assert_same(function(t, number), function(a, number))
         assert_same(function(number, t), function(number, a))
     for function in operator.neg, operator.pos, abs, lambda x: x * -0.0, lambda x: x - float("inf"):
@@ -163,3 +163,35 @@ def test_a_recorded_update_that_does_not_fit_raises(c):
     ):
         with pytest.raises(error, match=words):
             update(target, other)
+
+
+def test_the_bool_of_a_comparison_is_no_operand(c):
+    t, r = c.put(sample(np.float32)), c.record()
+    x, heads = r.input("x", 2), t[None, None]
+    for use in (
+        lambda mask: t * mask,
+        lambda mask: mask - t,
+        lambda mask: operator.imul(t, mask),
+        lambda mask: operator.iand(c.zeros(2, "i32"), mask),
+        lambda mask: np.multiply(x, mask),
+        lambda mask: c.map("where(a, b, c)", mask, -1, t),
+        lambda mask: c.norm(t, weight=mask),
+        lambda mask: c.attention(heads, heads, heads, bias=mask),
+        lambda mask: c.search(t, t, 1, scale=mask),
+        lambda mask: c.scatter(mask, [0], t),
+    ):
+        with pytest.raises(TypeError, match=r'map\("a != 0"'):
+            use(t != 0)
+    assert_array_equal(t * c.map("a != 0", t, dtype="f32"), t)
+    assert_array_equal(c.matmul(t, t.T, bias=True), c.matmul(t, t.T, bias=1))
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_a_recorders_tensor_is_not_compared(c, compare):
+    r = c.record()
+    ids = r.input("ids", 2, "i32")
+    for other in 0, 0.5, [0, 1], np.int32(0), np.zeros(2), torch.zeros(2), c.zeros(2), ids[::-1]:
+        for pair in (ids, other), (other, ids):
+            with pytest.raises(TypeError, match=r'map\("a != 0"'):
+                compare(*pair)
+    assert ids in {ids} and ids in [None, "ids", ids]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._host import refuse_bools
 from ._types import NUMPY
 from ._view import View
 
@@ -27,7 +28,7 @@ FORMS: dict[np.ufunc, str] = {
 }
 # These are correctly rounded, and NumPy too takes them in place of pow.
 _POWERS = {2: "{0} * {0}", 0.5: "sqrt({0})", -1: "1 / {0}"}
-_NUMBERS: dict[type, type] = {bool: int, int: int, float: float}
+_NUMBERS = (int, float)
 _DTYPES = frozenset(NUMPY.values())
 
 
@@ -43,7 +44,7 @@ def _dtype(value: Any) -> Any:
     """The type of a Python number stands for itself, and gives way to that of an array."""
     if isinstance(value, View):
         return NUMPY.get(value._type, np.dtype(np.float32))
-    return _NUMBERS.get(type(value)) or value.dtype
+    return type(value) if type(value) in _NUMBERS else value.dtype
 
 
 def _result_type(ufunc: np.ufunc, *values: Any) -> np.dtype[Any]:
@@ -82,7 +83,10 @@ def compute(ufunc: np.ufunc, *values: Any, out: Tensor | None = None) -> Tensor:
 
 def _takes(tensor: Tensor, other: object) -> bool:
     """With an array, NumPy goes on to compute on the host, except in a program, which has no values."""
-    return type(other) in _NUMBERS or _is_tensor(other) or (tensor.client._records and _is_numpy(other))
+    if type(other) in _NUMBERS or _is_tensor(other):
+        return True
+    refuse_bools(other)
+    return tensor.client._records and _is_numpy(other)
 
 
 def methods(ufunc: np.ufunc) -> tuple[Method, Method, Method]:

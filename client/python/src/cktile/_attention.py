@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _c
+from . import _c, _host
 from ._future import Future
 from ._types import BLOCK, Type
 from ._view import View
@@ -61,6 +61,7 @@ def attention(
     for name, value in (("scale", scale), ("window", window), ("soft_cap", soft_cap)):
         if value is not None and not value > 0:
             raise ValueError(f"{name} must be above 0, not {value}")
+    _host.refuse_bools(bias, sinks, begin, end)
     terms = self._terms(bias=bias, sinks=sinks, begin=_key_limit(begin), end=_key_limit(end))
     options = _c.AttentionOptions(
         call=_c.call_options(deadline),

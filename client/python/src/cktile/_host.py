@@ -18,10 +18,18 @@ _DATA_OFFSET = object.__basicsize__
 _pointer_at = ctypes.c_void_p.from_address
 new_tuple = tuple.__new__  # a NamedTuple's own constructor is a Python function
 
+TO_COMPARE = 'use a map, such as map("a != 0", t, dtype="f32")'
+
 
 def is_torch(value: object) -> bool:
     """Without importing PyTorch: whoever has a tensor has done so."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def refuse_bools(*values: object) -> None:
+    """`tensor == 0` is a bool, which as a number would stand in silence for the comparison of each element."""
+    if bool in map(type, values):
+        raise TypeError(f"a Python bool is no operand, since == and != do not compare elements: {TO_COMPARE}")
 
 
 def empty(like: object, kind: Type, shape: Shape) -> Any:

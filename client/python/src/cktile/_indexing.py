@@ -84,6 +84,7 @@ def scatter(
 
     An index that is negative or too large writes nothing, and counts in the report's `bad_indices`.
     """
+    _host.refuse_bools(x)
     inputs = [self._argument(float(x) if isinstance(x, int) else x), as_indices(self, indices)]
     target = self._argument(out, output=True)
     options = _c.ScatterOptions(call=_c.call_options(deadline), axis=_axis(axis, len(target.shape)))
@@ -143,6 +144,7 @@ def search(
     deadline: float | None = None,
 ) -> Future[Best]:
     """top_k(scale * (queries @ base.T) + bias, k), with a scale and a bias for each row of the base."""
+    _host.refuse_bools(scale, bias)
     inputs, terms = [self._argument(queries), self._argument(base)], self._terms(scale=scale, bias=bias)
     kind = of_sums(inputs[0].type, inputs[1].type)
     kind = Type.f32 if kind == Type.i32 and terms else kind

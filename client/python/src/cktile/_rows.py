@@ -30,7 +30,7 @@ def _float_type(*kinds: Type) -> Type:
 
 
 def _is_number(value: object) -> bool:
-    return type(value) in (bool, int, float)
+    return type(value) in (int, float)
 
 
 def _typed(value: Any, others: Sequence[_Argument]) -> Any:
@@ -53,6 +53,7 @@ def map(
 
     The result has the inputs' float type. Where they have none, give `dtype` or `out`.
     """
+    _host.refuse_bools(*inputs)
     arrays = [self._argument(each) for each in inputs if not _is_number(each)]
     if out is None and dtype is None and all(each.type in _INTEGERS for each in arrays):
         raise TypeError("map needs dtype or out, since no input has a float type")
@@ -129,6 +130,7 @@ def norm(
     deadline: float | None = None,
 ) -> Future[Any]:
     """x / sqrt(mean(x * x) + epsilon) * weight + bias, along the last axis. "layer" first centres x."""
+    _host.refuse_bools(weight, bias)
     source, terms = self._argument(x), self._terms(weight=weight, bias=bias)
     options = _c.NormOptions(
         call=_c.call_options(deadline),

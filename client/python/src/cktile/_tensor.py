@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._operator import Operator
 
 _FLOATS = NUMPY.keys() - {Type.i32, Type.i8}
+_NO_EQUALITY = f"== and != are not recorded: {_host.TO_COMPARE}"
 
 
 class Tensor(View):
@@ -101,6 +102,15 @@ class Tensor(View):
     __ilshift__ = _arithmetic.in_place(np.left_shift)
     __irshift__ = _arithmetic.in_place(np.right_shift)
 
+    def __eq__(self, other: object) -> bool:
+        """By identity, so that tensors can be kept in lists and sets. In a recording that would be a mistake."""
+        has_values = isinstance(other, int | float | list | tuple) or hasattr(other, "shape")
+        if has_values and other is not self and self._with(other)._records:
+            raise TypeError(_NO_EQUALITY)
+        return NotImplemented
+
+    __hash__ = View.__hash__
+
     def __neg__(self) -> Tensor:
         return _arithmetic.compute(np.negative, self)
 
@@ -116,7 +126,10 @@ class Tensor(View):
         if any(isinstance(each, Tensor) for each in written):
             return NotImplemented
         if self.client._records and method == "__call__" and not options and ufunc in _arithmetic.FORMS:
+            _host.refuse_bools(*inputs)
             return _arithmetic.compute(ufunc, *inputs)
+        if self.client._records and ufunc in (np.equal, np.not_equal):
+            raise TypeError(_NO_EQUALITY)
         array = inputs[0]
         if ufunc is np.matmul and isinstance(array, np.ndarray) and inputs[1] is self and _is_operand(array):
             if not options:
