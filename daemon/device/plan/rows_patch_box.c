@@ -94,9 +94,11 @@ ck_box_size ck_lay_out_patch_box(ck_patch_args *args, int role, int64_t columns,
     const int64_t slack = box->has_ends ? CK_ROWS_PIECE - operand->size : 0, spaced = in.bytes + slack;
     const int32_t least =
         (int32_t)(in.join ? in.bytes : spaced + ((in.stride - spaced) & (CK_ROWS_PIECE - 1)));
+    /* Short lines that are kept apart are mostly ends, which cost more than a second turn. */
+    const int enough = in.join && box->has_ends && in.bytes < BANKS * BANK_BYTES ? 2 : 1;
     int32_t best = least;
     int fewest_turns = INT32_MAX;
-    for (int32_t pitch = least; pitch < least + BANKS * BANK_BYTES && fewest_turns > 1;
+    for (int32_t pitch = least; pitch < least + BANKS * BANK_BYTES && fewest_turns > enough;
          pitch += CK_ROWS_PIECE) {
         set_pitch(args, box, pitch, operand->size);
         const int turns = bank_turns(args, box, operand->size);

@@ -14,21 +14,21 @@
 #define LINE_ALIGNMENT 128
 
 /* The clocks of a multiprocessor for a block, fitted to an H100. First those for its instructions: */
-#define BLOCK_CLOCKS 790.0
-#define RUN_CLOCKS 127.0        /* for one of each thread, */
-#define SOURCE_TURN_CLOCKS 64.0 /* and for each further turn of the banks in that */
-#define TARGET_TURN_CLOCKS 37.0
-#define PANEL_CLOCKS 174.0
-#define TERMS_CLOCKS 138.0 /* for a weight and a bias of each thread */
-#define MESSAGE_CLOCKS 61.0
+#define BLOCK_CLOCKS 800.0
+#define RUN_CLOCKS 163.0        /* for one of each thread, */
+#define SOURCE_TURN_CLOCKS 41.0 /* and for each further turn of the banks in that */
+#define TARGET_TURN_CLOCKS 33.0
+#define PANEL_CLOCKS 224.0
+#define TERMS_CLOCKS 58.0 /* for a weight and a bias of each thread */
+#define MESSAGE_CLOCKS 71.0
 /* They grow by this over the square of the blocks that are resident, since those wait at times. */
-#define WAITING 5.9
-#define CLUSTER_WAITING 10.8
+#define WAITING 6.2
+#define CLUSTER_WAITING 9.9
 #define UNIT_SHARED_BYTES (228 << 10)
 /* Then those for memory, beside its bytes: for a line of the source, and one of the target that cuts sectors.
  */
-#define LINE_CLOCKS 1.2
-#define CUT_LINE_CLOCKS 4.8
+#define LINE_CLOCKS 1.7
+#define CUT_LINE_CLOCKS 4.7
 #define REREADING 1.6      /* the time of three launches, over that of one, */
 #define JOIN_CLOCKS 1500.0 /* and for each chunk of a thread that joins moments */
 
