@@ -127,20 +127,13 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             stage_as(uint8_t{});
     }
 
-    template <class Tag> CK_DEVICE RunOf<T> staged(Tag tag, int role, int k) const
-    {
-        return widen<T>(tag,
-                        cells_of(role).template of_run<typename Tag::Bits>(k).template get<StoredRun<Tag>>());
-    }
-
     /* Only a dense source or target may have 8 bits. */
     template <class Visit> CK_DEVICE void with_type_of(int role, Visit visit) const
     {
-        if constexpr (Dense) {
-            if (role <= CK_NORMALIZE_TARGET)
-                return with_norm_type<T>(args.operands[role].dtype, visit);
-        }
-        with_float_type<T>(args.operands[role].dtype, visit);
+        if constexpr (Dense)
+            with_norm_type<T>(args.operands[role].dtype, visit);
+        else
+            with_float_type<T>(args.operands[role].dtype, visit);
     }
 
     template <class Visit> CK_DEVICE void with_source_type(Visit visit) const
@@ -209,19 +202,38 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
         return error * error * static_cast<T>(before + after);
     }
 
-    CK_DEVICE RunOf<T> read(int role, int k, int column, uint32_t mask) const
+    /* A run of a weight or a bias, as it is stored. One of 16 bits takes the first half. */
+    using Term = Vec<uint32_t, sizeof(RunOf<T>) / 4>;
+
+    /* It is not widened yet, so that the next load need not wait for it. */
+    CK_DEVICE Term request(int role, int k, int column, uint32_t mask) const
     {
         const ck_rows_operand &operand = args.operands[role];
+        Term term = {};
+        const auto request_as = [&](auto bits) CK_LAMBDA {
+            using Bits = decltype(bits);
+            using Run = Packed<Bits, run_length>;
+            const Run run = Dense && args.stages_terms
+                                ? cells_of(role).template of_run<Bits>(k).template get<Run>()
+                            : Dense           ? load_whole<Bits>(operand, offset_of(role, column))
+                            : args.copy_pitch ? load_whole<Bits>(operand, lead * args.copy_pitch + column)
+                                              : load_run<Bits>(operand, offset_of(role, column), mask);
+            __builtin_memcpy(&term, &run, sizeof run);
+        };
+        if (operand.size == sizeof(T))
+            request_as(std::conditional_t<is_wide<T>, uint64_t, uint32_t>{});
+        else if (!is_wide<T> && operand.size == 2)
+            request_as(uint16_t{});
+        return term;
+    }
+
+    CK_DEVICE RunOf<T> widened(int role, const Term &term) const
+    {
         RunOf<T> run;
-        with_type_of(role, [&](auto tag) CK_LAMBDA {
-            using Bits = typename decltype(tag)::Bits;
-            if (role == CK_NORMALIZE_SOURCE || (Dense && args.stages_terms))
-                run = staged(tag, role, k);
-            else
-                run = widen<T>(tag, Dense ? load_whole<Bits>(operand, offset_of(role, column))
-                                    : args.copy_pitch
-                                        ? load_whole<Bits>(operand, lead * args.copy_pitch + column)
-                                        : load_run<Bits>(operand, offset_of(role, column), mask));
+        with_float_type<T>(args.operands[role].dtype, [&](auto tag) CK_LAMBDA {
+            StoredRun<decltype(tag)> stored;
+            __builtin_memcpy(&stored, &term, sizeof stored);
+            run = widen<T>(tag, stored);
         });
         return run;
     }
@@ -304,12 +316,20 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
         for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
-            RunOf<T> run = read(CK_NORMALIZE_SOURCE, k, column, mask);
+            const Term weights = terms ? request(CK_NORMALIZE_WEIGHT, k, column, mask) : Term{},
+                       biases = terms ? request(CK_NORMALIZE_BIAS, k, column, mask) : Term{};
+            RunOf<T> run;
+            with_source_type([&](auto tag) CK_LAMBDA {
+                using Tag = decltype(tag);
+                run = widen<T>(tag,
+                               cells.template of_run<typename Tag::Bits>(k).template get<StoredRun<Tag>>());
+            });
             change(run);
             if (terms)
                 apply_terms(
                     run, [&](int role) CK_LAMBDA { return has(role); },
-                    [&](int role) CK_LAMBDA { return read(role, k, column, mask); });
+                    [&](int role)
+                        CK_LAMBDA { return widened(role, role == CK_NORMALIZE_WEIGHT ? weights : biases); });
             with_type_of(CK_NORMALIZE_TARGET, [&](auto tag) CK_LAMBDA {
                 auto *const first = reinterpret_cast<typename decltype(tag)::Bits *>(row);
                 if constexpr (Dense)
