@@ -31,6 +31,46 @@ def test_an_index_that_does_not_fit_32_bits_stays_out_of_range(c):
         c.gather(np.ones(2), [0], axis=1)
 
 
+def test_several_indices_must_have_the_axis(c):
+    x, cube = integers(2, 3), integers(2, 2, 2)
+    for ids in [1, 0, 1], [1, 0], [], c.put(np.int32([1, 0, 1])):
+        with pytest.raises(ValueError, match=r"^gather: .* give indices\[:, None\]"):
+            c.gather(x, ids)
+        with pytest.raises(ValueError, match=r"^scatter: .* give indices\[:, None\]"):
+            c.scatter(9, ids, x, axis=-2)
+    with pytest.raises(ValueError, match=r"indices\[:, None, None\]"):
+        c.record().gather(cube, [1, 0])
+    for single in 1, [1]:
+        np.testing.assert_array_equal(c.gather(x, single), x[1:], strict=True)
+    np.testing.assert_array_equal(c.gather(x, [2, 0], axis=1), x[:, [2, 0]])
+    np.testing.assert_array_equal(c.gather(cube, [[1], [0]], axis=1), cube[:, ::-1])
+
+
+def test_shapes_that_do_not_broadcast_name_the_operation(c):
+    x, t = integers(2, 3), c.zeros((2, 3))
+    for name, call in (
+        ("gather", lambda: c.gather(x, [[1, 0]])),
+        ("scatter", lambda: c.scatter(x, [[1, 0]], t)),
+        ("map", lambda: c.map("a + b", x, x.T)),
+        ("add", lambda: t.__iadd__(t.T)),
+        ("matmul", lambda: c.grouped_matmul([integers(2, 1, 1)], [integers(3, 1, 1)])),
+    ):
+        with pytest.raises(ValueError, match=name):
+            call()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint8])
+def test_masked_indices_are_refused(c, dtype):
+    x, ids = integers(2, 2), np.ma.array([[1]], dtype, mask=True)
+    for call in (
+        lambda: c.gather(x, ids),
+        lambda: c.scatter(1, ids, x),
+        lambda: c.matmul(x[:1], integers(2, 2, 2), ids=ids),
+    ):
+        with pytest.raises(TypeError, match="mask"):
+            call()
+
+
 @pytest.mark.parametrize("resident", [False, True])
 def test_scatter_keeps_the_rest_and_the_last_index_wins(c, resident):
     cache, new = integers(2, 9, 8), integers(2, 3, 8)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._host import refuse_bools
 from ._types import NUMPY
-from ._view import View
+from ._view import View, broadcast
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -132,7 +132,7 @@ def in_place(ufunc: np.ufunc) -> Method:
         dtype = _result_type(ufunc, tensor, other)
         if not _runs_on_device(ufunc, dtype):
             return _on_host(ufunc, tensor, other)
-        shape = np.broadcast_shapes(tensor.shape, getattr(other, "shape", ()))
+        shape = broadcast(ufunc.__name__, tensor.shape, getattr(other, "shape", ()))
         if not _fits(tensor, dtype, shape):
             if tensor._with(other)._records:
                 raise misfit(ufunc.__name__, tensor, dtype, shape)

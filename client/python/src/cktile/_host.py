@@ -32,6 +32,11 @@ def refuse_bools(*values: object) -> None:
         raise TypeError(f"a Python bool is no operand, since == and != do not compare elements: {TO_COMPARE}")
 
 
+def refuse_mask(value: object) -> None:
+    if type(value).__name__ == "MaskedArray":
+        raise TypeError("cktile would ignore the mask of a masked array: pass its filled()")
+
+
 def empty(like: object, kind: Type, shape: Shape) -> Any:
     if kind in BLOCK:
         return Quantized._empty(kind, shape)
@@ -114,6 +119,5 @@ def argument(value: Any, output: bool) -> Argument:
         return _of_torch(value, output)
     if output and not isinstance(value, np.ndarray):
         raise TypeError(f"out must be an array or a tensor, not {type(value).__name__}")
-    if type(value).__name__ == "MaskedArray":
-        raise TypeError("cktile would ignore the mask of a masked array: pass its filled()")
+    refuse_mask(value)
     return of_numpy(value, np.asarray(value), output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +28,7 @@ class Best(NamedTuple):
 def as_indices(operations: Operations, value: Any) -> _Argument:
     """Integers on the host become int32. One that does not fit stays out of range."""
     if not isinstance(value, View):
+        _host.refuse_mask(value)
         array = value.numpy() if _host.is_torch(value) else np.asanyarray(value)
         if array.dtype.kind not in "iu" and array.size:
             raise TypeError(f"indices must be integers, not {array.dtype}")
@@ -39,17 +41,29 @@ def as_indices(operations: Operations, value: Any) -> _Argument:
     return operations._argument(value)
 
 
-def _axis(axis: int, rank: int) -> int:
+def _axis(operation: str, axis: int, rank: int, indices: Shape) -> int:
+    """Counted from the start. Indices that lack it would be broadcast to lie along some other axis."""
     if not -rank <= operator.index(axis) < rank:
-        raise ValueError(f"axis {axis} is out of bounds for {rank} dimensions")
-    return operator.index(axis) % rank
+        raise ValueError(f"{operation}: axis {axis} is out of bounds for {rank} dimensions")
+    at = operator.index(axis) % rank
+    lacking = rank - at - len(indices)
+    if lacking > 0 and math.prod(indices) != 1:
+        example = ", ".join([":"] * len(indices) + ["None"] * lacking)
+        raise ValueError(
+            f"{operation}: indices of shape {indices} line up with the last of {rank} dimensions, "
+            f"and so lack axis {axis}: give indices[{example}]"
+        )
+    return at
 
 
-def _gathered_shape(source: Shape, indices: Shape, axis: int) -> Shape:
-    rank = max(len(source), len(indices))
+def _gathered_shape(source: Shape, indices: Shape, rank: int, axis: int) -> Shape:
     lengths = [*[1] * (rank - len(source)), *source]
-    lengths[_axis(axis, rank)] = 1
-    return np.broadcast_shapes(tuple(lengths), indices)
+    lengths[axis] = 1
+    try:
+        return np.broadcast_shapes(tuple(lengths), indices)
+    except ValueError:
+        shapes = f"x of shape {source} with indices of shape {indices}"
+        raise ValueError(f"gather cannot broadcast {shapes} in the dimensions other than {axis}") from None
 
 
 def _plain(kind: Type) -> Type:
@@ -71,9 +85,11 @@ def gather(
     An index that is negative or too large reads zero, and counts in the report's `bad_indices`.
     """
     x, indices = self._argument(x), as_indices(self, indices)
-    shape = _gathered_shape(x.shape, indices.shape, axis)
+    rank = max(len(x.shape), len(indices.shape))
+    axis = _axis("gather", axis, rank, indices.shape)
+    shape = _gathered_shape(x.shape, indices.shape, rank, axis)
     output = self._output(out, dtype, _plain(x.type), shape, x, indices)
-    options = _c.GatherOptions(call=_c.call_options(deadline), axis=_axis(axis, len(shape)) - len(shape))
+    options = _c.GatherOptions(call=_c.call_options(deadline), axis=axis - rank)
     return self._start(self._library.cktile_gather, [x, indices], output, options)
 
 
@@ -87,7 +103,8 @@ def scatter(
     _host.refuse_bools(x)
     inputs = [self._argument(float(x) if isinstance(x, int) else x), as_indices(self, indices)]
     target = self._argument(out, output=True)
-    options = _c.ScatterOptions(call=_c.call_options(deadline), axis=_axis(axis, len(target.shape)))
+    axis = _axis("scatter", axis, len(target.shape), inputs[1].shape)
+    options = _c.ScatterOptions(call=_c.call_options(deadline), axis=axis)
     return self._start(self._library.cktile_scatter, inputs, target, options)
 
 

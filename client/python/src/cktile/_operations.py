@@ -16,7 +16,7 @@ from ._future import Future
 from ._quantized import Quantized
 from ._tensor import Tensor
 from ._types import BLOCK, Activation, Format, Gate, Rule, Type, of_product, parse, parse_format
-from ._view import Shape, View, as_shape
+from ._view import Shape, View, as_shape, broadcast
 
 if TYPE_CHECKING:
     from ._operator import Operator
@@ -32,7 +32,7 @@ def product_shape(a: Shape, b: Shape) -> Shape:
         raise ValueError("matmul takes no scalars")
     if a[-1] != b[-2 if len(b) > 1 else 0]:
         raise ValueError(f"matmul: the inner lengths of {a} and {b} differ")
-    batch = np.broadcast_shapes(a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
+    batch = broadcast("matmul's batch", a[:-2], b[:-2]) if len(a) > 2 or len(b) > 2 else ()
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from . import _c, _host
 from ._future import Future
 from ._types import Type, of_product
-from ._view import View, as_shape
+from ._view import View, as_shape, broadcast
 
 if TYPE_CHECKING:
     from ._operations import Operations, _Argument
@@ -57,7 +57,7 @@ def map(
     arrays = [self._argument(each) for each in inputs if not _is_number(each)]
     if out is None and dtype is None and all(each.type in _INTEGERS for each in arrays):
         raise TypeError("map needs dtype or out, since no input has a float type")
-    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    shape = broadcast("map", *(each.shape for each in arrays))
     output = self._output(out, dtype, _float_type(*(each.type for each in arrays)), shape, *arrays)
     rest = iter(arrays)
     given = [self._argument(_typed(x, [*arrays, output])) if _is_number(x) else next(rest) for x in inputs]

@@ -22,6 +22,13 @@ def as_shape(shape: ShapeLike) -> Shape:
     return tuple(map(operator.index, shape)) if isinstance(shape, Iterable) else (operator.index(shape),)
 
 
+def broadcast(operation: str, *shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{operation} cannot broadcast {' with '.join(map(str, shapes))}") from None
+
+
 def padded(length: int, kind: Type) -> int:
     return length + -length % BLOCK.get(kind, 1)
 
