@@ -10,6 +10,7 @@ from pathlib import Path
 import cktile
 import numpy as np
 import pytest
+import torch
 from conftest import cli, wait_until
 
 
@@ -171,3 +172,61 @@ def test_operators_on_weights_alone_run_at_once_and_the_recorders_methods_in_eac
     assert w.numpy().tolist() == [1, 1]
     program()
     assert [np.asarray(each).tolist() for each in (*program(), w)] == [[2, 2], [10, 4], [5, 3]]
+
+
+def identity(c, shape, dtype):
+    r = c.record()
+    return r.finish(y=r.input("x", shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int8])
+def test_integers_that_fit_take_an_inputs_type(c, dtype):
+    program, least, most = identity(c, 2, dtype), int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    for make in list, tuple, np.array, torch.tensor:
+        np.testing.assert_array_equal(program(make([least, most])), dtype([least, most]), strict=True)
+        for outside in least - 1, most + 1:
+            with pytest.raises(OverflowError, match=f'"x": {outside} does not fit'):
+                program(make([0, outside]))
+    assert isinstance(program(torch.tensor([1, 2])), torch.Tensor)
+    assert program(np.uint64([1, 2])).tolist() == [1, 2]
+    for single in 7, np.int64(7), torch.tensor(7):
+        assert identity(c, (), dtype)(single) == 7
+    with pytest.raises(OverflowError, match='"x"'):
+        program([0, 2**70])
+
+
+@pytest.mark.parametrize("dtype", ["f64", "f32", "bf16"])
+def test_python_numbers_take_an_inputs_type(c, dtype):
+    assert identity(c, (), dtype)(2.5) == 2.5
+    assert identity(c, (), dtype)(2) == 2
+    assert identity(c, (1, 2), dtype)([[1, 0.5]]).tolist() == [[1, 0.5]]
+
+
+def test_an_error_about_an_argument_names_the_parameter(c):
+    r = c.record()
+    total = r.state("total", 2)
+    total += r.input("x", 2)
+    program = r.finish(y=r.input("ids", 2, "i32"))
+    good = {"total": np.zeros(2, np.float32), "x": [1, 2], "ids": [1, 2]}
+    with cktile.connect() as other:
+        for name, value, words in (
+            ("ids", [1, 2.5], "integers, not float64"),
+            ("ids", np.ones(2), "given f64"),
+            ("ids", np.ma.array([1, 2], mask=True), "mask"),
+            ("ids", [[1], [1, 2]], "inhomogeneous"),
+            ("ids", [1, 2, 3], r"given i32 \[3\]"),
+            ("x", np.arange(2), "no type int64"),
+            ("x", ["1", "2"], "no type str"),
+            ("x", None, "no type object"),
+            ("x", True, "bool"),
+            ("x", other.zeros(2), "another client"),
+            ("total", np.zeros(2, ">f4"), "it must be aligned"),
+            ("total", [1.0, 2.0], "it must be an array"),
+            ("y", np.broadcast_to(np.int32(0), 2), "it is read-only"),
+            ("y", np.zeros(2, np.int64), "no type int64"),
+        ):
+            with pytest.raises((TypeError, ValueError), match=f'"{name}": .*{words}'):
+                program(**good | {name: value})
+    assert not good["total"].any()
+    with pytest.raises(TypeError, match='"best": .* not Best'):
+        (r := c.record()).finish(best=r.top_k(r.input("x", 2), 1))

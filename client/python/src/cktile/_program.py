@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
+import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from . import _c
+from . import _c, _host
 from ._c import operand_list
 from ._connection import Handle, interruptibly
 from ._future import Future
@@ -65,7 +69,7 @@ class Program:
         finally:
             client._library.cktile_release(pointer)
         numbered = list(enumerate(self.parameters))
-        self._given = [(at, each.kind == "state") for at, each in numbered if each.kind != "output"]
+        self._given = [(at, it.kind == "state", it.dtype) for at, it in numbered if it.kind != "output"]
         self._made = [(at, self._types[at], each.shape) for at, each in numbered if each.kind == "output"]
         self._no_outputs = (None,) * len(self._made)
         self._names = frozenset(each.name for each in self.parameters)
@@ -97,14 +101,22 @@ class Program:
         read: list[Any] = []
         written: list[Any] = []
         results = []
-        for (at, is_state), value in zip(self._given, inputs, strict=False):
-            arguments[at] = argument = operations._argument(value, is_state)
-            (written if is_state else read).append(argument)
-        like = read or written[:]
-        for (at, kind, shape), value in zip(self._made, outputs, strict=False):
-            arguments[at] = argument = operations._output(value, None, kind, shape, *like)
-            written.append(argument)
-            results.append(argument.value)
+        try:
+            for (at, is_state, dtype), value in zip(self._given, inputs, strict=False):
+                if not (
+                    is_state or type(value) is Tensor or (type(value) is np.ndarray and value.dtype is dtype)
+                ):
+                    value = _converted(value, dtype)
+                arguments[at] = argument = operations._argument(value, is_state)
+                (written if is_state else read).append(argument)
+            like = read or written[:]
+            for (at, kind, shape), value in zip(self._made, outputs, strict=False):
+                arguments[at] = argument = operations._output(value, None, kind, shape, *like)
+                written.append(argument)
+                results.append(argument.value)
+        except (TypeError, ValueError, OverflowError) as error:
+            error.args = (f'parameter "{self.parameters[at].name}": {re.sub("^out ", "it ", str(error))}',)
+            raise
         options = None if deadline is None else _c.RunOptions(call=_c.call_options(deadline))
         value = tuple(results) if len(results) > 1 else results[0] if results else None
         operands = operand_list([each.operand for each in arguments])
@@ -148,7 +160,7 @@ class Program:
         self, inputs: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The inputs and state in their order, and the outputs in theirs, or None for one not given."""
-        wanted = [self.parameters[at].name for at, _ in self._given]
+        wanted = [self.parameters[at].name for at, _, _ in self._given]
         if len(inputs) > len(wanted):
             raise TypeError(f"the program takes {len(wanted)} inputs, but {len(inputs)} were given")
         values = dict(zip(wanted, inputs, strict=False))
@@ -162,6 +174,38 @@ class Program:
             raise TypeError(f"the program needs {', '.join(map(repr, missing))}")
         outputs = [values.get(self.parameters[at].name) for at, _, _ in self._made]
         return tuple([values[name] for name in wanted]), tuple(outputs)
+
+
+def _converted(value: Any, dtype: np.dtype[Any] | str) -> Any:
+    """Python's numbers take the parameter's type, and so do integers that fit it. No array is rounded."""
+    if isinstance(dtype, str):
+        return value
+    if _host.is_torch(value):
+        if dtype.kind != "i" or value.is_floating_point():
+            return value
+        array = value.numpy()
+        return value if array.dtype == dtype else sys.modules["torch"].from_numpy(_narrowed(array, dtype))
+    _host.refuse_bools(value)
+    _host.refuse_mask(value)
+    is_python = type(value) in (int, float, list, tuple, range)
+    if dtype.kind == "i" and (
+        is_python or (isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu")
+    ):
+        return _narrowed(np.asarray(value), dtype)
+    if is_python and (array := np.asarray(value)).dtype.kind in "iuf":
+        return array.astype(dtype)
+    return value
+
+
+def _narrowed(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if array.size:
+        if array.dtype.kind not in "iuO":  # Python's integers of over 64 bits become objects
+            raise TypeError(f"it takes integers, not {array.dtype}")
+        limits = np.iinfo(dtype)
+        for each in array.min(), array.max():
+            if not limits.min <= operator.index(each) <= limits.max:
+                raise OverflowError(f"{each} does not fit {dtype}")
+    return array.astype(dtype)
 
 
 def _shape(variable: _c.VariableInfo) -> Shape:

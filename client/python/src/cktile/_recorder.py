@@ -124,6 +124,9 @@ class Recorder(Operator):
     def finish(self, /, **outputs: Tensor) -> Program:
         """Has the daemon validate and keep the program. Each tensor named here is copied to a new output."""
         for name, value in outputs.items():
+            if not hasattr(value, "shape"):
+                raise TypeError(f'parameter "{name}": an output must be a tensor, not {type(value).__name__}')
+        for name, value in outputs.items():
             self.copy(value, self.output(name, value.shape, value.dtype))
         handle = Handle(self._client._connection, self._library.cktile_program_free)
         function = self._library.cktile_program_create
