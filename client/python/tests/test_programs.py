@@ -42,7 +42,7 @@ def test_outputs_lie_where_the_inputs_do_or_where_they_are_given(c, integers):
     program = perceptron(c, w, bias)
     resident, given = program(x=c.put(x)), np.zeros((8, 4), np.float32).T
     assert isinstance(resident, cktile.Tensor)
-    assert program.submit(x, y=given, deadline=60).result() is given
+    assert program.submit(x, y=given).result() is given
     np.testing.assert_array_equal(resident.numpy(), expected_of(x, w, bias))
     np.testing.assert_array_equal(given, resident.numpy())
 
@@ -230,3 +230,24 @@ def test_an_error_about_an_argument_names_the_parameter(c):
     assert not good["total"].any()
     with pytest.raises(TypeError, match='"best": .* not Best'):
         (r := c.record()).finish(best=r.top_k(r.input("x", 2), 1))
+
+
+def test_every_keyword_of_a_call_is_a_parameter(c):
+    r = c.record()
+    program = r.finish(self=r.input("deadline", ()) + r.input("inputs", ()))
+    out = np.zeros((), np.float32)
+    assert program.with_options(deadline=60)(deadline=1, inputs=2, self=out) is out and out == 3
+    assert program.submit(deadline=3, inputs=4).result() == 7
+    with pytest.raises(TypeError, match="with_options"):
+        identity(c, (), "f32")(1, deadline=60)
+
+
+def test_a_deadline_ends_a_run_and_leaves_the_first_program_without_one(c):
+    r = c.record()
+    x = r.input("x", (1024, 1024))
+    for _ in range(20):
+        x = x @ x
+    program, x = r.finish(y=x), c.zeros(x.shape)
+    with pytest.raises(cktile.DeadlineExceededError):
+        program.with_options(deadline=0.001)(x)
+    assert not program(x).numpy().any()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import operator
 import os
@@ -45,6 +46,7 @@ class Program:
     def __init__(self, client: Client, handle: Handle) -> None:
         self.client = client
         self._handle = handle
+        self._options: _c.RunOptions | None = None
         pointer = ctypes.POINTER(_c.ProgramInfo)()
 
         def describe() -> int:
@@ -87,7 +89,7 @@ class Program:
         """Runs it. Returns its one output, or a tuple of several in their order."""
         return self.submit(*inputs, **named)._block()
 
-    def submit(self, /, *inputs: Any, deadline: float | None = None, **named: Any) -> Future[Any]:
+    def submit(self, /, *inputs: Any, **named: Any) -> Future[Any]:
         """The same without the wait. Inputs and state come in their order or by name, and outputs by name.
 
         An output that is not given is made: resident if all inputs are, a PyTorch tensor if any is, else NumPy's.
@@ -117,10 +119,15 @@ class Program:
         except (TypeError, ValueError, OverflowError) as error:
             error.args = (f'parameter "{self.parameters[at].name}": {re.sub("^out ", "it ", str(error))}',)
             raise
-        options = None if deadline is None else _c.RunOptions(call=_c.call_options(deadline))
         value = tuple(results) if len(results) > 1 else results[0] if results else None
         operands = operand_list([each.operand for each in arguments])
-        return self._start(operands, options, value, note_writes(written))
+        return self._start(operands, value, note_writes(written))
+
+    def with_options(self, *, deadline: float | None = None) -> Program:
+        """The same program, run with these options. They are no keywords of a call, where all are parameters."""
+        program = copy.copy(self)
+        program._options = _c.RunOptions(call=_c.call_options(deadline))
+        return program
 
     def weights(self) -> list[Tensor]:
         """The resident tensors that it holds."""
@@ -143,11 +150,9 @@ class Program:
         names = ", ".join(each.name for each in self.parameters)
         return f"Program({names}; {len(self.operations)} operations)"
 
-    def _start(
-        self, operands: ctypes.Array[Any], options: object, value: Any, cause: Future[Any] | None
-    ) -> Future[Any]:
+    def _start(self, operands: ctypes.Array[Any], value: Any, cause: Future[Any] | None) -> Future[Any]:
         connection = self.client._connection
-        arguments = (self._handle.pointer, operands, len(operands), options)
+        arguments = (self._handle.pointer, operands, len(operands), self._options)
         function = connection.library.cktile_program_run
         return connection.submit(function, arguments, value, self, cause)
 
@@ -165,10 +170,11 @@ class Program:
             raise TypeError(f"the program takes {len(wanted)} inputs, but {len(inputs)} were given")
         values = dict(zip(wanted, inputs, strict=False))
         for name in named:
-            if name in values or name not in self._names:
-                raise TypeError(
-                    f"{name!r} is {'given twice' if name in values else 'no parameter of the program'}"
-                )
+            if name in values:
+                raise TypeError(f"{name!r} is given twice")
+            if name not in self._names:
+                hint = ": use with_options(deadline=...)" if name == "deadline" else ""
+                raise TypeError(f"{name!r} is no parameter of the program{hint}")
         values |= named
         if missing := [name for name in wanted if name not in values]:
             raise TypeError(f"the program needs {', '.join(map(repr, missing))}")
