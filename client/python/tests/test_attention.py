@@ -44,6 +44,14 @@ def test_limits_may_have_any_integer_type(c: cktile.Client) -> None:
         np.testing.assert_array_equal(c.attention(q, k, k, end=end), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f64", "f32", "f16", "bf16", "f8e4m3", "f8e5m2", "mxfp4"])
+def test_the_result_has_the_type_of_a_softmax(c: cktile.Client, dtype: str) -> None:
+    q, v = c.put(random(1, 1, 2, 32), dtype), np.full((1, 1, 2, 4), 1024, np.float32)
+    result = c.attention(q, q, v)
+    assert result.dtype == c.softmax(q).dtype
+    np.testing.assert_allclose(result.astype(float), v, 1e-5)
+
+
 def test_bad_arguments_are_named(c: cktile.Client) -> None:
     x = random(1, 1, 2, 8)
     with pytest.raises(ValueError, match="heads"):

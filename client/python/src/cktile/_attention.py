@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _c, _host
 from ._future import Future
-from ._types import BLOCK, Type
+from ._types import of_floats
 from ._view import View
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ def attention(
     Only the keys from `begin` up to `end` count; both are integers, broadcast to [B]. The last query stands
     at key end - 1. With `causal` a query sees no later key, and with `window` none that far from it or more.
     `soft_cap` bounds the scores by a tanh. `sinks` [H] are scores of keys whose values are zero.
+    The result has q's type, or float32 if that is FP8 or FP4.
     """
     q, k, v = self._argument(q), self._argument(k), self._argument(v)
     if any(len(each.shape) != 4 for each in (q, k, v)):
@@ -71,6 +72,5 @@ def attention(
         causal=bool(causal),
         **{name: ctypes.pointer(term.operand) for name, term in terms.items()},
     )
-    kind = Type.f32 if q.type in BLOCK else q.type
-    output = self._output(out, dtype, kind, (*q.shape[:3], v.shape[3]), q, k, v)
+    output = self._output(out, dtype, of_floats(q.type), (*q.shape[:3], v.shape[3]), q, k, v)
     return self._start(self._library.cktile_attention, [q, k, v], output, options, keep=terms)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from . import _c, _host
 from ._future import Future
-from ._types import Type, of_product
+from ._types import INTEGERS, Type, of_floats
 from ._view import View, as_shape, broadcast
 
 if TYPE_CHECKING:
@@ -19,14 +18,6 @@ if TYPE_CHECKING:
 
 Reduction = Literal["sum", "mean", "max", "min"]
 NormKind = Literal["rms", "layer"]
-
-_INTEGERS = (Type.i32, Type.i8)
-
-
-def _float_type(*kinds: Type) -> Type:
-    """As for a product, but that integers and narrow floats do not count."""
-    wide = [kind for kind in kinds if of_product(kind, kind) == kind and kind not in _INTEGERS]
-    return functools.reduce(of_product, wide) if wide else Type.f32
 
 
 def _is_number(value: object) -> bool:
@@ -37,7 +28,7 @@ def _typed(value: Any, others: Sequence[_Argument]) -> Any:
     """A Python number does not widen the arithmetic."""
     if isinstance(value, int) and -(2**31) <= value < 2**31:
         return np.int32(value)
-    wide = any(each.type == Type.f64 for each in others) or all(each.type in _INTEGERS for each in others)
+    wide = any(each.type == Type.f64 for each in others) or all(each.type in INTEGERS for each in others)
     return np.float64(value) if wide else np.float32(value)
 
 
@@ -55,10 +46,10 @@ def map(
     """
     _host.refuse_bools(*inputs)
     arrays = [self._argument(each) for each in inputs if not _is_number(each)]
-    if out is None and dtype is None and all(each.type in _INTEGERS for each in arrays):
+    if out is None and dtype is None and all(each.type in INTEGERS for each in arrays):
         raise TypeError("map needs dtype or out, since no input has a float type")
     shape = broadcast("map", *(each.shape for each in arrays))
-    output = self._output(out, dtype, _float_type(*(each.type for each in arrays)), shape, *arrays)
+    output = self._output(out, dtype, of_floats(*(each.type for each in arrays)), shape, *arrays)
     rest = iter(arrays)
     given = [self._argument(_typed(x, [*arrays, output])) if _is_number(x) else next(rest) for x in inputs]
     pointers = _c.operand_list([each.operand for each in given])
@@ -103,8 +94,8 @@ def reduce(
         reduction=_c.choice("reduction", reduction, _c.REDUCTIONS),
         axis_count=len(axes),
     )
-    kind = _float_type(source.type)
-    if source.type in _INTEGERS and reduction != "mean":
+    kind = of_floats(source.type)
+    if source.type in INTEGERS and reduction != "mean":
         kind = Type.i32 if reduction == "sum" else source.type
     result = self._output(out, dtype, kind, shape, source)
     if result.shape != shape:
@@ -138,7 +129,7 @@ def norm(
         epsilon=epsilon,
         **{name: ctypes.pointer(term.operand) for name, term in terms.items()},
     )
-    target = self._output(out, dtype, _float_type(source.type), source.shape, source)
+    target = self._output(out, dtype, of_floats(source.type), source.shape, source)
     return self._start(self._library.cktile_norm, [source], target, options, keep=terms)
 
 
@@ -157,5 +148,5 @@ def softmax(
         raise ValueError("scale must not be 0")
     source = self._argument(x)
     options = _c.SoftmaxOptions(call=_c.call_options(deadline), scale=scale, log=bool(log))
-    target = self._output(out, dtype, _float_type(source.type), source.shape, source)
+    target = self._output(out, dtype, of_floats(source.type), source.shape, source)
     return self._start(self._library.cktile_softmax, [source], target, options)

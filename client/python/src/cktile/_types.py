@@ -45,6 +45,7 @@ else:
 NUMPY: dict[Type, np.dtype[Any]] = {Type[row.name]: np.dtype(row.numpy) for row in _ROWS if row.numpy}
 # Rows are padded to a multiple of it.
 BLOCK = {Type[row.name]: int(row.block) for row in _ROWS if row.block != "1"}
+INTEGERS = (Type.i32, Type.i8)
 _BITS = {Type[row.name]: int(row.bits) for row in _ROWS}
 _ACCUMULATORS = {Type[row.name]: Type[row.accumulator.lower()] for row in _ROWS}
 
@@ -77,3 +78,9 @@ def of_product(a: Type, b: Type) -> Type:
     """The one type of 16 bits or more among the operands, or else that of the sums."""
     wide = {kind for kind in (a, b) if _BITS[kind] >= 16 and _ACCUMULATORS[kind] != Type.i32}
     return wide.pop() if len(wide) == 1 else of_sums(a, b)
+
+
+def of_floats(*kinds: Type) -> Type:
+    """As for a product, but that integers and narrow floats do not count."""
+    wide = [kind for kind in kinds if of_product(kind, kind) == kind and kind not in INTEGERS]
+    return functools.reduce(of_product, wide) if wide else Type.f32
