@@ -42,7 +42,7 @@ def test_a_map_fills_and_updates_a_resident_tensor(c: cktile.Client) -> None:
 
 
 @pytest.mark.parametrize("reduction", ["sum", "mean", "max", "min"])
-@pytest.mark.parametrize("axis", [-1, 0, (2, 0), None])
+@pytest.mark.parametrize("axis", [-1, 0, (2, 0), None, ()])
 def test_reductions_take_axes_as_numpy_does(c: cktile.Client, reduction: Any, axis: Any) -> None:
     x = normal(3, 4, 5)
     for keepdims in (False, True):
@@ -53,12 +53,19 @@ def test_reductions_take_axes_as_numpy_does(c: cktile.Client, reduction: Any, ax
         assert_allclose(resident, expected, atol=1e-5, strict=True)
 
 
+def test_a_scalar_is_its_own_reduction(c: cktile.Client) -> None:
+    for x in np.float32(3), np.array(3, np.int8), 3.0, c.put(np.float32(3)):
+        for reduction in "sum", "mean", "max", "min":
+            result = c.reduce(x, reduction, axis=None)
+            assert (result.shape, float(result)) == ((), 3)
+
+
 def test_reductions_of_integers_and_bad_axes(c: cktile.Client) -> None:
     x = np.int8([100, 101])
     assert_array_equal(c.reduce(x), np.int32(201), strict=True)
     assert_array_equal(c.reduce(x, "max"), x.max(), strict=True)
     assert_array_equal(c.reduce(x, "mean"), np.float32(100.5), strict=True)
-    for axis in (1, (0, -1), ()):
+    for axis in (1, (0, -1)):
         with pytest.raises(ValueError, match="axes"):
             c.reduce(x, axis=axis)
 

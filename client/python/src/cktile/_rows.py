@@ -83,7 +83,7 @@ def reduce(
     rank = len(source.shape)
     asked = range(rank) if axis is None else as_shape(axis)
     axes = sorted({each % rank for each in asked if -rank <= each < rank})
-    if not axes or len(axes) != len(asked):
+    if len(axes) != len(asked):
         raise ValueError(f"reduce cannot take the axes {tuple(asked)} of shape {source.shape}")
     order = [*(each for each in range(rank) if each not in axes), *axes]
     lengths = [(1 if each in axes else length, each) for each, length in enumerate(source.shape)]
@@ -92,7 +92,7 @@ def reduce(
     options = _c.ReduceOptions(
         call=_c.call_options(deadline),
         reduction=_c.choice("reduction", reduction, _c.REDUCTIONS),
-        axis_count=len(axes),
+        axis_count=len(axes) or 1,
     )
     kind = of_floats(source.type)
     if source.type in INTEGERS and reduction != "mean":
@@ -101,7 +101,11 @@ def reduce(
     if result.shape != shape:
         raise ValueError(f"reduce gives shape {shape}, but out has {result.shape}")
     target = result
-    if order != sorted(order):
+    if not axes:  # the daemon wants an axis
+        source = self._argument(
+            x[..., None] if isinstance(x, View) or _host.is_torch(x) else np.expand_dims(x, -1)
+        )
+    elif order != sorted(order):
         source = self._argument(_permuted(x, order))
         if keepdims:
             target = result._replace(operand=self._argument(_permuted(result.value, order)).operand)
