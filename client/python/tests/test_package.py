@@ -49,6 +49,12 @@ def test_it_is_typed_and_has_the_daemons_version(c):
     assert metadata.version("cktile") == c.info().version
 
 
+def test_info_has_the_features_beside_its_items(c):
+    info = c.info()
+    assert {"attention", "program"} <= set(info.features)
+    assert len(info) == 15 and info[-1] is info.tensors
+
+
 def test_a_missing_library_is_explained(tmp_path):
     program = "import sys, cktile; assert not {'torch', 'dask'} & set(sys.modules); cktile.connect()"
     environment = os.environ | {"CKTILE_LIBRARY": f"{tmp_path}/absent.so"}

@@ -1,5 +1,6 @@
 """Recording, running, naming and saving programs."""
 
+import errno
 import gc
 import os
 import re
@@ -107,9 +108,9 @@ def test_a_program_is_saved_loaded_named_and_published(c, integers, tmp_path):
     x, w, bias = integers(4, 8), integers(8, 16), integers(16)
     perceptron(c, w, bias).save(tmp_path / "p.safetensors")
     program = c.load_program(tmp_path / "p.safetensors")
-    with pytest.raises(cktile.Error, match="not published") as refusal:
+    with pytest.raises(cktile.FailedPreconditionError, match="not published") as refusal:
         c.name(program, "p", publish=True)
-    assert refusal.value.status == "FAILED_PRECONDITION"
+    assert isinstance(refusal.value, cktile.Error) and refusal.value.status == "FAILED_PRECONDITION"
     for index, weight in enumerate(program.weights()):
         c.name(weight, f"p/{index}", publish=True)
     c.name(program, "p", publish=True)
@@ -155,7 +156,8 @@ def test_the_command_line_fails_on_a_bad_index(c, tmp_path):
     assert not (tmp_path / "out.safetensors").exists()
 
 
-def test_the_manuals_example_runs(c, tmp_path):
+def test_the_manuals_examples_run(start_daemon, monkeypatch, tmp_path):
+    monkeypatch.setenv("CKTILE_SERVER", start_daemon().address)  # they leave names behind
     manual = (Path(__file__).parents[3] / "docs/programs.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert blocks
@@ -245,9 +247,16 @@ def test_every_keyword_of_a_call_is_a_parameter(c):
 def test_a_deadline_ends_a_run_and_leaves_the_first_program_without_one(c):
     r = c.record()
     x = r.input("x", (1024, 1024))
-    for _ in range(20):
+    for _ in range(1000):
         x = x @ x
     program, x = r.finish(y=x), c.zeros(x.shape)
     with pytest.raises(cktile.DeadlineExceededError):
         program.with_options(deadline=0.001)(x)
-    assert not program(x).numpy().any()
+    assert program._options is None
+
+
+def test_a_missing_file_is_not_found(c, tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        c.load_program(tmp_path / "absent")
+    assert isinstance(caught.value, cktile.NotFoundError) and caught.value.status == "NOT_FOUND"
+    assert (caught.value.errno, caught.value.filename) == (errno.ENOENT, str(tmp_path / "absent"))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from . import _c
 from ._connection import Connection, Handle, Region, interruptibly
+from ._errors import about_file
 from ._operations import Operations
 from ._operator import Operator, blocking
 from ._program import Program
@@ -21,9 +22,7 @@ from ._types import NUMPY, Type, parse
 from ._view import ShapeLike, as_shape
 
 
-class Info(NamedTuple):
-    """The daemon. Memory is in bytes on the device, and `tensors` are the names that this tenant can open."""
-
+class _InfoItems(NamedTuple):
     address: str
     version: str
     tenant: str
@@ -39,6 +38,13 @@ class Info(NamedTuple):
     limits: dict[str, int]
     kernels: list[str]
     tensors: list[str]
+
+
+class Info(_InfoItems):
+    """The daemon. Memory is in bytes on the device, and `tensors` are the names that this tenant can open."""
+
+    # What it can do, such as "attention". Not among the items of the tuple, which callers unpack.
+    features: tuple[str, ...] = ()
 
 
 def connect(
@@ -101,7 +107,8 @@ class Client(Operator):
 
     def load_program(self, path: str | os.PathLike[str]) -> Program:
         """From a file that `Program.save` wrote."""
-        return Program._make(self, self._library.cktile_program_load, _c.encode(path))
+        with about_file(path):
+            return Program._make(self, self._library.cktile_program_load, _c.encode(path))
 
     def name(self, tensor: Tensor | Program, name: str, *, publish: bool = False) -> None:
         """Lets a tensor or a program outlive the client, in place of any of that name.
@@ -168,6 +175,8 @@ class Client(Operator):
             fields["limits"] = {_c.decode(each.name): each.value for each in it.limits[: it.limit_count]}
             fields["kernels"] = [_c.decode(each[0].name) for each in it.kernels[: it.kernel_count]]
             fields["tensors"] = [_c.decode(each[0].name) for each in it.tensors[: it.tensor_count]]
-            return Info(**fields)
+            info = Info(**fields)
+            info.features = tuple(map(_c.decode, it.features[: it.feature_count]))
+            return info
         finally:
             self._library.cktile_release(pointer)

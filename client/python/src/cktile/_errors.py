@@ -1,6 +1,10 @@
 """Exceptions. Most are also the built-in one that a Python program would expect."""
 
 import concurrent.futures
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
 
 
 class Error(Exception):
@@ -29,12 +33,22 @@ class NotFoundError(Error, LookupError):
     status = "NOT_FOUND"
 
 
+class MissingFileError(FileNotFoundError, NotFoundError):
+    """Callers catch it as either of its bases."""
+
+
 class PermissionDeniedError(Error, PermissionError):
     status = "PERMISSION_DENIED"
 
 
 class ResourceExhaustedError(Error):
     status = "RESOURCE_EXHAUSTED"
+
+
+class FailedPreconditionError(Error):
+    """Something else must happen first, such as the publishing of a program's weights."""
+
+    status = "FAILED_PRECONDITION"
 
 
 class UnavailableError(Error, ConnectionError):
@@ -54,3 +68,11 @@ def error_for(status: str, message: str) -> Error:
     error = _BY_STATUS.get(status, Error)(message)
     error.status = status
     return error
+
+
+@contextlib.contextmanager
+def about_file(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except NotFoundError:
+        raise MissingFileError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path)) from None

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from . import _c, _host
 from ._c import operand_list
 from ._connection import Handle, interruptibly
+from ._errors import about_file
 from ._future import Future
 from ._operations import note_writes
 from ._tensor import Tensor
@@ -130,7 +131,7 @@ class Program:
         return program
 
     def weights(self) -> list[Tensor]:
-        """The resident tensors that it holds."""
+        """The resident tensors that it holds. Publish each of them before the program."""
         connection, tensors = self.client._connection, []
         for index, (kind, shape, scale_count) in enumerate(self._weights):
             handle = Handle(connection)
@@ -144,7 +145,8 @@ class Program:
         """With its weights, as one safetensors file."""
         connection = self.client._connection
         function = connection.library.cktile_program_save
-        interruptibly(lambda: connection.call(function, self._handle.pointer, _c.encode(path)))
+        with about_file(path):
+            interruptibly(lambda: connection.call(function, self._handle.pointer, _c.encode(path)))
 
     def __repr__(self) -> str:
         names = ", ".join(each.name for each in self.parameters)
