@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import operator
 import os
 import re
@@ -106,9 +107,7 @@ class Program:
         results = []
         try:
             for (at, is_state, dtype), value in zip(self._given, inputs, strict=False):
-                if not (
-                    is_state or type(value) is Tensor or (type(value) is np.ndarray and value.dtype is dtype)
-                ):
+                if not (is_state or type(value) is Tensor or _same(getattr(value, "dtype", None), dtype)):
                     value = _converted(value, dtype)
                 arguments[at] = argument = operations._argument(value, is_state)
                 (written if is_state else read).append(argument)
@@ -184,6 +183,11 @@ class Program:
         return tuple([values[name] for name in wanted]), tuple(outputs)
 
 
+@functools.lru_cache(256, typed=True)
+def _same(given: object, dtype: np.dtype[Any] | str) -> bool:
+    return str(given).removeprefix("torch.") == str(dtype)
+
+
 def _converted(value: Any, dtype: np.dtype[Any] | str) -> Any:
     """Python's numbers take the parameter's type, and so do integers that fit it. No array is rounded."""
     if isinstance(dtype, str):
@@ -191,8 +195,7 @@ def _converted(value: Any, dtype: np.dtype[Any] | str) -> Any:
     if _host.is_torch(value):
         if dtype.kind != "i" or value.is_floating_point():
             return value
-        array = value.numpy()
-        return value if array.dtype == dtype else sys.modules["torch"].from_numpy(_narrowed(array, dtype))
+        return sys.modules["torch"].from_numpy(_narrowed(value.numpy(), dtype))
     _host.refuse_bools(value)
     _host.refuse_mask(value)
     is_python = type(value) in (int, float, list, tuple, range)
