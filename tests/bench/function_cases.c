@@ -49,6 +49,7 @@ const function_work function_works[] = {
     {"norm-middle", NORM, CKTILE_NORM_LAYER, NULL, layer_norm, {MIDDLE, EACH_COLUMN, EACH_COLUMN}},
     {"softmax", SOFTMAX, false, NULL, softmax, {PACKED}},
     {"log-softmax", SOFTMAX, true, NULL, log_softmax, {PACKED}},
+    {"softmax-sliced", SOFTMAX, false, NULL, softmax, {SLICED}},
     {"softmax-middle", SOFTMAX, false, NULL, softmax, {MIDDLE}},
     {.name = NULL},
 };
@@ -155,6 +156,8 @@ const function_case function_cases[] = {
     {"softmax", F64(257)},
     {"log-softmax", F32(50257)},
     {"softmax", E4M3(4096)},
+    {"softmax-sliced", BF16(197)},
+    {"softmax-sliced", BF16(50257)},
     {"softmax-middle", BF16(2), .inner = 65536},
     {"softmax-middle", F32(21), .inner = 65536},
     {"softmax-middle", BF16(150), .inner = 16384},

@@ -26,6 +26,7 @@ typedef enum input_form {
     TRANSPOSED,
     LEFT_HALF, /* of rows that are twice as long */
     RIGHT_HALF,
+    SLICED,     /* from rows that are padded to a multiple of 64 */
     MASK,       /* packed i8 */
     WIDE,       /* packed f32 */
     SWAPPED,    /* the first input, with the halves of each row swapped */

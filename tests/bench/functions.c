@@ -87,12 +87,13 @@ static cktile_tensor *repeat_pattern(cktile_dtype type, int64_t count, int64_t f
 /* Returns the bytes of it that no other input shares. */
 static int64_t add_input(trial *t, input_form form)
 {
-    const int64_t inner = t->shape[1], n = t->columns, part = t->shape[3];
+    const int64_t inner = t->shape[1], n = t->columns, part = t->shape[3], padded = ck_round_up(n, 64);
     const int64_t strides[][RANK] = {[PACKED] = {inner * n, n, part, 1},
                                      [EACH_COLUMN] = {0, 0, part, 1},
                                      [EACH_ROW] = {inner, 1, 0, 0},
                                      [TRANSPOSED] = {inner, 1, 0, t->rows},
                                      [LEFT_HALF] = {2 * inner * n, 2 * n, part, 1},
+                                     [SLICED] = {inner * padded, padded, part, 1},
                                      [SWAPPED] = {inner * n, n, -part, 1},
                                      [EACH_TOKEN] = {n, 0, part, 1},
                                      [MIDDLE] = {inner * n, 1, 0, inner},
@@ -110,8 +111,9 @@ static int64_t add_input(trial *t, input_form form)
         in->strides[dim] = strides[like][dim];
         count *= in->strides[dim] ? t->shape[dim] : 1;
     }
+    const int64_t stored = form == LEFT_HALF ? 2 * count : form == SLICED ? t->rows * padded : count;
     if (!shares)
-        in->tensor = repeat_pattern(in->type, form == LEFT_HALF ? 2 * count : count, in->first);
+        in->tensor = repeat_pattern(in->type, stored, in->first);
     return form == SWAPPED ? 0 : ck_dtype_bytes((ck_dtype)in->type, count);
 }
 

@@ -21,7 +21,8 @@
 #define LEAST_COPYING_ELEMENTS INT64_C(32768)
 /* Unaligned rows up to so long are faster in patches, which have about so many elements. */
 #define PATCH_LENGTH 128
-#define MIXED_PATCH_LENGTH 1024 /* in a norm of several types */
+#define MIXED_PATCH_LENGTH 1024  /* in a norm of several types */
+#define SHIFTED_PATCH_LENGTH 896 /* where the source and the target are aligned differently */
 #define PATCH_ELEMENTS 8192
 /* Of a thread: for its part in a row, and for a run of one operand. */
 #define ROW_CLOCKS 1200.0
@@ -366,6 +367,16 @@ static bool can_stage(const ck_normalize_args *args, ck_dtype arithmetic)
     return can;
 }
 
+static bool are_aligned_alike(const ck_normalize_args *args)
+{
+    const ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE],
+                          *target = &args->operands[CK_NORMALIZE_TARGET];
+    bool alike = ck_start_alike(source, target);
+    for (int dim = 1; dim < args->rank; dim++)
+        alike &= (source->strides[dim] - target->strides[dim]) * source->size % CK_ROWS_PIECE == 0;
+    return alike;
+}
+
 /* Runs would be gathered or scattered, or else be shifted so often that it shows. */
 static bool prefers_patches(const ck_launcher *launcher, const ck_normalize_args *args)
 {
@@ -376,8 +387,11 @@ static bool prefers_patches(const ck_launcher *launcher, const ck_normalize_args
     bool is_mixed = false;
     for (const ck_rows_operand *each = source; each < source + CK_NORMALIZE_ROLES; each++)
         is_mixed |= each->dtype != CK_NONE && each->dtype != source->dtype;
-    return (is_mixed || !is_packed(args, CK_NORMALIZE_SOURCE)) && !is_dense(args) &&
-           plan->length <= (is_mixed && !ck_is_softmax(plan->kind) ? MIXED_PATCH_LENGTH : PATCH_LENGTH) &&
+    const int longest = is_mixed ? (ck_is_softmax(plan->kind) ? PATCH_LENGTH : MIXED_PATCH_LENGTH)
+                        : !are_aligned_alike(args)             ? SHIFTED_PATCH_LENGTH
+                        : is_packed(args, CK_NORMALIZE_SOURCE) ? 0
+                                                               : PATCH_LENGTH;
+    return plan->length <= longest && !is_dense(args) &&
            !ck_is_short_launch(launcher, (int64_t)plan->rows * plan->length / PATCH_ELEMENTS);
 }
 

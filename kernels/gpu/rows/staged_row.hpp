@@ -87,6 +87,30 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
                 minimum(seat.team - skipped, (end - first) / run_length) * length};
     }
 
+    /* Of a contiguous row that is aligned otherwise than its runs. Asynchronous copies cannot shift. */
+    template <class Bits> CK_DEVICE void stage_shifted(int role, const Bits *first) const
+    {
+        constexpr int batch = sizeof(Bits) == 2 ? 2 : 1; /* more would spill */
+        const int leap = seat.team * run_length;
+        CK_NO_UNROLL
+        for (int k = batch; k < runs; k++)
+            prefetch_line(first + k * leap);
+        Own to = cells_of(role);
+        CK_NO_UNROLL
+        for (int left = runs; left > 0;
+             left -= batch, first += batch * leap, to = to.template of_run<Bits>(batch)) {
+            ShiftedRun<Bits> loaded[batch] = {};
+            CK_UNROLL
+            for (int k = 0; k < batch; k++)
+                if (k < left)
+                    loaded[k] = ShiftedRun<Bits>::request(first + k * leap);
+            CK_UNROLL
+            for (int k = 0; k < batch; k++)
+                if (k < left)
+                    to.template of_run<Bits>(k).put(loaded[k].align());
+        }
+    }
+
     CK_DEVICE void stage(int role) const
     {
         const ck_rows_operand &operand = args.operands[role];
@@ -95,9 +119,9 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
             const Bits *data = static_cast<const Bits *>(operand.data);
             const bool aligned = operand.step == 1 && is_aligned(data + offset_of(role, begin));
             const int64_t row = origins.of[role];
-            const bool inner = aligned && row - run_length >= operand.begin &&
-                               row + args.plan.length + run_length <= operand.end;
-            if (Dense || inner) {
+            const bool inner = operand.step == 1 && row - run_length >= operand.begin &&
+                               row + args.plan.length + ShiftedRun<Bits>::reach <= operand.end;
+            if (Dense || (inner && aligned)) {
                 const Bits *const first = data + row;
                 Own to = cells_of(role);
                 CK_NO_UNROLL
@@ -108,6 +132,8 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
                 }
                 return;
             }
+            if (inner)
+                return stage_shifted(role, data + row + begin);
             for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
                 const Own to = cells_of(role).template of_run<Bits>(k);
                 const Pieces<const Bits> run = pieces_at(data + row, column);

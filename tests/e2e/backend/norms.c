@@ -352,6 +352,22 @@ START_TEST(short_packed_rows_hold)
 }
 END_TEST
 
+/* As logits are that were padded. Their rows start at other alignments than those of a packed target. */
+static const struct long_rows sliced_rows[] = {{600, 1001, CKTILE_BF16}, {40, 4097, CKTILE_F16},
+                                               {20, 12001, CKTILE_BF16}, {5, 50257, CKTILE_BF16},
+                                               {300, 1003, CKTILE_F32},  {30, 2049, CKTILE_F64}};
+
+START_TEST(sliced_rows_hold)
+{
+    const struct long_rows *in = &sliced_rows[_i];
+    const shape of = SHAPE(in->rows, in->length);
+    const seen source = seen_under(array_around(in->type, of, (layout){RESIDENT, .after = 7}, 3, 2), NULL),
+               target = seen_under(array_new(in->type, of, AT(RESIDENT)), NULL);
+    for (variant is = 0; is < VARIANTS; is++)
+        check(usual(is, of, in->type, RESIDENT), &source, &target);
+}
+END_TEST
+
 /* Tensors of [matrices, length, across], normalized along their middle axis. */
 static const struct channels {
     int64_t matrices, length, across;
@@ -555,6 +571,7 @@ void add_norms(Suite *suite)
     ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);
     ADD_TABLE_TEST(tcase, short_packed_rows_hold, short_rows);
     ADD_TABLE_TEST(tcase, odd_rows_share_their_weight_and_bias, odd_rows);
+    ADD_TABLE_TEST(tcase, sliced_rows_hold, sliced_rows);
 
     tcase = session_case(suite, "patches");
     ADD_TABLE_TEST(tcase, a_middle_axis_is_normalized, channels);
