@@ -184,3 +184,17 @@ def test_numpys_functions_download_a_tensor_but_cannot_write_it(c, integers):
         np.add(a, a, out=tensor)
     with pytest.raises(TypeError):
         np.add.at(tensor, 0, 1)
+
+
+def test_a_tensor_is_found_in_a_list_that_also_has_arrays(c):
+    values = np.float32([1, 2, 3])
+    tensor = c.put(values)
+    arrays = [values, np.zeros((2, 2)), np.zeros(0)]
+    assert tensor not in arrays
+    assert [*arrays, tensor].index(tensor) == 3
+    assert values != tensor
+    assert_array_equal(np.float32([1, 0, 3]) == tensor, [True, False, True])
+    assert np.equal(tensor, values).all()
+    assert not (tensor != values).any()
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(~(values == tensor))

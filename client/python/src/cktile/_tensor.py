@@ -142,6 +142,8 @@ class Tensor(View):
                 array[...] = product
                 return array
         arrays = [each.numpy() if isinstance(each, Tensor) else each for each in inputs]
+        if ufunc in (np.equal, np.not_equal) and method == "__call__" and not options:
+            return _compared(ufunc, *arrays)
         return getattr(ufunc, method)(*arrays, **options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -163,6 +165,27 @@ class Tensor(View):
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
+
+
+class _Comparison(np.ndarray[Any, Any]):
+    """Where NumPy finds its truth ambiguous, a tensor is unequal to an array, so `t in [array, t]` works."""
+
+    truth: bool | None = None  # what is computed from it has none
+
+    def __bool__(self) -> bool:
+        return super().__bool__() if self.truth is None else self.truth
+
+
+def _compared(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """NumPy asks in the same way for `array == tensor` and for `np.equal(array, tensor)`."""
+    try:
+        result = ufunc(a, b)
+    except ValueError:  # the shapes differ
+        return ufunc is np.not_equal
+    if type(result) is np.ndarray and result.size != 1:
+        result = result.view(_Comparison)
+        result.truth = ufunc is np.not_equal
+    return result
 
 
 def _is_operand(array: NDArray[Any]) -> bool:
