@@ -30,6 +30,24 @@ static bool scatters(const ck_task *task)
 
 /* ---- Validation ---- */
 
+/* Broadcasting would lay such indices along later axes, where the caller most likely means this one. */
+static ck_status check_indices_have_axis(const ck_task *task, ck_error *error)
+{
+    const ck_desc *indices = &task->operands[ROLE_INDICES]->desc;
+    const int axis = task->options.indexing.axis, rank = task->axes - axis;
+    if (indices->rank >= rank || ck_desc_count(indices) <= 1)
+        return CK_OK;
+    int64_t lengths[CK_MAX_RANK] = {ck_desc_count(indices)};
+    for (int dim = 1; dim < rank; dim++)
+        lengths[dim] = 1;
+    char wanted[160];
+    return CK_INVALID(
+        "the indices of a %s have shape %s, which lacks axis %d of the %s; to choose along that "
+        "axis, give them the shape %s",
+        task->operation->noun, CK_SHAPE_TEXT(indices), axis, task->operation->roles[ROLE_TARGET],
+        ck_shape_words(wanted, sizeof wanted, rank, lengths));
+}
+
 static ck_status check_operands(ck_task *task, ck_error *error)
 {
     ck_operand *const *operands = task->operands;
@@ -54,7 +72,7 @@ static ck_status check_operands(ck_task *task, ck_error *error)
     *axis += *axis < 0 ? target->desc.rank : 0;
     task->axes = target->desc.rank;
     memcpy(task->lengths, target->desc.lengths, sizeof target->desc.lengths);
-    return CK_OK;
+    return check_indices_have_axis(task, error);
 }
 
 /* Its length along the task's axis, with dimensions matched from the last; -1 if it has too few. */

@@ -302,8 +302,14 @@ START_TEST(bad_requests_are_refused)
     EXPECT_REFUSAL(cktile_gather(client, table, ids, rows, OPTIONS(gather, .axis = 2), NULL), "no axis 2");
     EXPECT_REFUSAL(cktile_scatter(client, table, ids, rows, OPTIONS(scatter, .axis = INT32_MIN), NULL),
                    "no axis -");
-    EXPECT_REFUSAL(cktile_gather(client, table, resident(CKTILE_I32, SHAPE(4)), rows, NULL, NULL),
-                   "gather's indices, [4], does not stretch to [4, 32]");
+    EXPECT_REFUSAL(
+        cktile_gather(client, table, resident(CKTILE_I32, SHAPE(4)), rows, NULL, NULL),
+        "shape [4], which lacks axis 0 of the output; to choose along that axis, give them the shape [4, 1]");
+    const cktile_operand *across = resident(CKTILE_I32, SHAPE(32));
+    EXPECT_REFUSAL(cktile_gather(client, table, across, rows, NULL, NULL), "give them the shape [32, 1]");
+    EXPECT_REFUSAL(cktile_scatter(client, rows, across, table, NULL, NULL), "lacks axis 0 of the target");
+    EXPECT_REFUSAL(cktile_gather(client, table, resident(CKTILE_I32, SHAPE(3, 1)), rows, NULL, NULL),
+                   "gather's indices, [3, 1], does not stretch to [4, 32]");
     EXPECT_REFUSAL(cktile_gather(client, resident(CKTILE_F32, SHAPE(6, 31)), ids, rows, NULL, NULL),
                    "gather's source, [6, 31], does not stretch to [6, 32]");
     EXPECT_REFUSAL(cktile_gather(client, resident(CKTILE_F32, SHAPE(32)), ids, rows, NULL, NULL),
