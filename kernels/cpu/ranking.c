@@ -71,7 +71,7 @@ static void write_row(const ck_top_k *op, ck_index at, ck_entry *heap)
     for (int64_t place = op->part.k - 1, offset = 0; place >= 0; place--) {
         at.at[at.rank - 1] = place;
         if (op->values.dtype && ck_desc_offset(&op->values.desc, at.at, &offset))
-            ck_store_f64(op->values.dtype, op->values.data, offset, ck_entry_value(heap[0]));
+            ck_store_entry(op->source.dtype, &op->values, offset, heap[0]);
         if (op->indices.dtype && ck_desc_offset(&op->indices.desc, at.at, &offset))
             ((int32_t *)op->indices.data)[offset] = ck_tag_index(heap[0].tag);
         sink(heap, place, heap[place]);

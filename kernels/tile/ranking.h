@@ -48,6 +48,16 @@ CK_INLINE double ck_entry_value(ck_entry entry)
     return ck_f64_from_bits(entry.tag & 1 ? sign : entry.key >= sign ? entry.key - sign : ~entry.key);
 }
 
+/* Writes one of the best. Within one type it keeps its value, though a cast to E5M2 saturates infinities. */
+CK_INLINE void ck_store_entry(ck_dtype source, const ck_view *values, int64_t at, ck_entry entry)
+{
+    const double value = ck_entry_value(entry);
+    if (source == CK_F8E5M2 && values->dtype == source && (value > 57344 || value < -57344))
+        ((uint8_t *)values->data)[at] = value > 0 ? 0x7C : 0xFC;
+    else
+        ck_store_f64(values->dtype, values->data, at, value);
+}
+
 /* A GPU ranks these by keys of 32 bits, at the speed of its memory. */
 CK_INLINE bool ck_has_narrow_keys(ck_dtype type)
 {

@@ -194,7 +194,7 @@ struct WideRow {
         const ck_view &values = args.views->values, &indices = args.views->indices;
         int64_t offset = 0;
         if (find(values, place, &offset))
-            ck_store_f64(values.dtype, values.data, offset, ck_entry_value(entry.entry));
+            ck_store_entry(args.views->source.dtype, &values, offset, entry.entry);
         if (find(indices, place, &offset))
             static_cast<int32_t *>(indices.data)[offset] = ck_tag_index(entry.entry.tag);
     }

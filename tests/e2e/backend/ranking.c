@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/tile/portable.h"
 #include "tests/e2e/backend/cases.h"
@@ -144,6 +145,21 @@ START_TEST(nan_is_greatest_and_zeros_are_equal)
                    oracle_get(source->type, source->data, second_nan) | negative);
         check_top_k(source, row.shape, 9, float_types[_i], HOST_PACKED);
     }
+}
+END_TEST
+
+START_TEST(infinities_of_e5m2_are_kept_within_that_type)
+{
+    static const uint8_t one = 0x3C, largest = 0x7B, infinity = 0x7C, minus = 0x80;
+    const int64_t length = _i ? 5000 : 4;
+    uint8_t *row = memset(NEW(uint8_t, length), minus | infinity, length), best[4];
+    row[0] = one, row[1] = largest, row[length - 1] = infinity;
+    EXPECT_OK(cktile_top_k(client, &CKTILE_HOST(CKTILE_F8E5M2, row, length),
+                           &CKTILE_HOST(CKTILE_F8E5M2, best, 4), NULL, NULL, NULL));
+    ck_assert_mem_eq(best, ((uint8_t[]){infinity, largest, one, minus | infinity}), sizeof best);
+    EXPECT_OK(cktile_top_k(client, &CKTILE_HOST(CKTILE_F32, ((float[]){1, INFINITY}), 2),
+                           &CKTILE_HOST(CKTILE_F8E5M2, best, 1), NULL, NULL, NULL));
+    ck_assert_uint_eq(best[0], largest);
 }
 END_TEST
 
@@ -380,6 +396,7 @@ void add_ranking(Suite *suite)
     tcase_add_loop_test(tcase, long_rows_and_large_k_work, 0, 5);
     tcase_add_loop_test(tcase, the_order_of_a_row_does_not_matter, 0, 5);
     ADD_TABLE_TEST(tcase, nan_is_greatest_and_zeros_are_equal, float_types);
+    tcase_add_loop_test(tcase, infinities_of_e5m2_are_kept_within_that_type, 0, 2);
     tcase_add_test(tcase, wide_numbers_are_not_rounded);
     tcase_add_loop_test(tcase, either_output_may_be_left_out, 0, 2);
     ADD_TABLE_TEST(tcase, every_kind_of_vector_is_searched, searches);
