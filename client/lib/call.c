@@ -10,6 +10,7 @@ void ck_call_init(ck_call *call, cktile_client *client)
     call->client = client;
     call->request = NULL;
     call->inline_bytes = 0;
+    call->product = 0;
     call->recorded = false;
     call->message = (Ckwire__ClientMessage)CKWIRE__CLIENT_MESSAGE__INIT;
     ck_arena_init(&call->arena, SIZE_MAX / 2);

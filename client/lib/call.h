@@ -13,6 +13,7 @@ typedef struct ck_call {
     Ckwire__ClientMessage message;
     Ckwire__HostTensor **hosts; /* one for each slot */
     int64_t inline_bytes;       /* of the inputs that are not streamed or in the caller's shared memory */
+    size_t product;             /* of a group: the one whose operands are being encoded */
     bool recorded;
     ck_error error; /* of every function here */
     ck_arena arena; /* for the parts of the message */

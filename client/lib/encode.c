@@ -101,7 +101,7 @@ static ck_status encode_host(ck_call *call, const ck_client_operand *operand, co
                           "a program cannot hold host memory: make it resident, or a parameter");
     const size_t number = call->request->slot_count++;
     ck_slot *slot = &call->request->slots[number];
-    *slot = (ck_slot){.output = output};
+    *slot = (ck_slot){.output = output, .product = call->product};
     ck_packing packing;
     CK_TRY(ck_operand_check_memory(operand, output, &call->error));
     if (output)
@@ -147,5 +147,7 @@ ck_status ck_call_operand(ck_call *call, const char *name, const cktile_operand 
     const ck_status status = encode(call, given, output, encoded);
     if (status != CK_OK)
         ck_error_prefix(&call->error, "%s", name);
+    else if ((*encoded)->tensor_case == CKWIRE__OPERAND__TENSOR_HOST)
+        call->request->slots[(*encoded)->host->slot].name = name;
     return status;
 }

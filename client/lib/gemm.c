@@ -105,6 +105,7 @@ ck_status ck_gemm_build(ck_call *call, const cktile_product *products, size_t co
     for (size_t i = 0; i < count; i++) {
         cktile_product product;
         CK_TRY(read_product(products, i, &options, &product, error));
+        call->product = i;
         list[i] = ck_call_part(call, &ckwire__product__descriptor);
         const ck_status status = list[i] ? encode_product(call, &product, list[i]) : ck_no_memory(error);
         if (status != CK_OK && count > 1)

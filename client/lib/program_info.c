@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/lib/expression_text.h"
 #include "client/lib/flat.h"
 #include "client/lib/program.h"
 
@@ -99,8 +100,11 @@ static size_t values_of(const ProtobufCMessage *message, const ProtobufCFieldDes
 static void spell_fields(const speller *self, const ProtobufCMessage *message)
 {
     const ProtobufCMessageDescriptor *type = message->descriptor;
+    const bool is_map = type == &ckwire__map__descriptor;
     for (size_t number = 0; number < type->n_fields; number++) {
         const ProtobufCFieldDescriptor *field = &type->fields[number];
+        if (is_map && field->descriptor != &ckwire__operand__descriptor)
+            continue;
         const char *values = NULL;
         const size_t count = values_of(message, field, &values);
         const bool alone = count == 1 && field->type == PROTOBUF_C_TYPE_MESSAGE &&
@@ -113,6 +117,11 @@ static void spell_fields(const speller *self, const ProtobufCMessage *message)
             fputs(i ? "," : "", self->out);
             spell_value(self, field, values + i * size_of(field->type), alone);
         }
+    }
+    if (is_map) {
+        fputs(" expression=\"", self->out);
+        ck_expression_write((const Ckwire__Map *)message, self->out);
+        fputc('"', self->out);
     }
 }
 

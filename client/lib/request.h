@@ -32,6 +32,10 @@ typedef struct ck_slot {
     void *owned;                   /* an output's chain, or the copy of an input that an output overlaps */
     const struct ck_slot *updated; /* of a C that is its D, or a scatter's initial values: that slot */
 
+    /* For messages, while the request is being made. */
+    const char *name;
+    size_t product;
+
     /* Of an output. */
     int64_t received[2];
     int rank;

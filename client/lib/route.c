@@ -57,9 +57,12 @@ static ck_status guard(const cktile_request *request, ck_slot *slot, ck_error *e
         return CK_OK;
     if (!slot->output)
         return set_aside(slot, error);
-    if (ck_plane_is_contiguous(slot->planes) && ck_plane_is_contiguous(writer->planes))
-        return ck_invalid(error, "two outputs overlap");
-    return CK_OK;
+    if (!ck_plane_is_contiguous(slot->planes) || !ck_plane_is_contiguous(writer->planes))
+        return CK_OK;
+    if (slot->product != writer->product)
+        return ck_invalid(error, "the outputs of products %zu and %zu overlap", slot->product,
+                          writer->product);
+    return ck_invalid(error, "the outputs \"%s\" and \"%s\" overlap", slot->name, writer->name);
 }
 
 /* Also holds any memory from cktile_alloc that the plane lies in, shared or not. */

@@ -137,11 +137,12 @@ static void explain(const ck_job *job, const binder *self, size_t failed, ck_err
     const int role = self->tasks[failed].operands[CK_SOURCE]->kind == CK_SPEC_TENSOR ? CK_TARGET : CK_SOURCE;
     const ck_operand *bound = job->tasks[failed].operands[role];
     const ck_shape *wanted = &self->program->parameters[self->parameters[failed]]->stand_in.shape;
-    if (job->tasks[failed].proved && !bound->added &&
-        (bound->shape.dtype != wanted->dtype || !CK_SAME_LENGTHS(&bound->desc, wanted)))
+    /* The copy makes a scalar a vector only once it has found that both sides are scalars. */
+    if (job->tasks[failed].proved &&
+        (bound->shape.dtype != wanted->dtype || (!bound->added && !CK_SAME_LENGTHS(&bound->desc, wanted))))
         ck_error_set(error, CK_INVALID_ARGUMENT, "it is %s %s, but was given %s %s",
                      ck_dtype_name(wanted->dtype), CK_SHAPE_TEXT(wanted), ck_dtype_name(bound->shape.dtype),
-                     CK_SHAPE_TEXT(&bound->desc));
+                     bound->added ? CK_SHAPE_TEXT(wanted) : CK_SHAPE_TEXT(&bound->desc));
     blame(self, self->parameters[failed], error);
 }
 

@@ -99,6 +99,9 @@ START_TEST(a_group_must_agree_with_itself)
     REFUSED(cktile_gemm_grouped(client, pair, 2, NULL, NULL), "bias");
     pair[1].bias = NULL, pair[1].d = pair[0].d;
     REFUSED(cktile_gemm_grouped(client, pair, 2, NULL, NULL), "overlap");
+    cktile_product on_host[] = {pair[0], pair[0]};
+    on_host[0].d = on_host[1].d = some(CKTILE_F32, of, HOST);
+    REFUSED(cktile_gemm_grouped(client, on_host, 2, NULL, NULL), "the outputs of products 0 and 1 overlap");
     pair[1].d = some(CKTILE_F32, of, RESIDENT), pair[1].b = pair[0].d;
     REFUSED(cktile_gemm_grouped(client, pair, 2, NULL, NULL), "overlap");
 }
