@@ -1,4 +1,5 @@
 /* Saving and loading programs, a weight at a time. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "client/lib/program.h"
@@ -14,7 +15,37 @@ typedef struct transfer {
     cktile_error fault;
 } transfer;
 
-#define CHECK_FILE(self, call) CK_TRY((call) ? CK_OK : ck_invalid(error, "%.380s", (self)->fault.message))
+static ck_status status_of(int cause)
+{
+    switch (cause) {
+    case ENOENT:
+    case ENOTDIR:
+        return CK_NOT_FOUND;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return CK_PERMISSION_DENIED;
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+    case ENOMEM:
+    case EMFILE:
+    case ENFILE:
+        return CK_RESOURCE_EXHAUSTED;
+    case EIO:
+        return CK_DATA_LOSS;
+    default:
+        return CK_INVALID_ARGUMENT;
+    }
+}
+
+static ck_status file_error(const transfer *self, ck_error *error)
+{
+    const ck_status status = status_of(errno);
+    return ck_fail(error, status, "%.380s", self->fault.message);
+}
+
+#define CHECK_FILE(self, call) CK_TRY((call) ? CK_OK : file_error((self), error))
 
 static ck_status list_weights(transfer *self, ProtobufCBinaryData definition, ck_error *error)
 {

@@ -5,12 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 
-void ck_fault_set(cktile_error *error, const char *format, ...)
+void ck_fault_set_cause(cktile_error *error, int cause, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
+    errno = cause;
 }
 
 void ck_fault_prefix(cktile_error *error, const char *subject)
@@ -19,9 +20,9 @@ void ck_fault_prefix(cktile_error *error, const char *subject)
     const size_t most = 160, length = strlen(subject);
     const cktile_error inner = *error;
     if (length > most)
-        ck_fault_set(error, "...%s: %s", subject + length - most, inner.message);
+        ck_fault_set_cause(error, errno, "...%s: %s", subject + length - most, inner.message);
     else
-        ck_fault_set(error, "%s: %s", subject, inner.message);
+        ck_fault_set_cause(error, errno, "%s: %s", subject, inner.message);
 }
 
 char *ck_text(const char *format, ...)

@@ -14,7 +14,7 @@ static bool find_size(ck_file *file, cktile_error *error)
 {
     struct stat status;
     if (file->fd < 0 || fstat(file->fd, &status) != 0)
-        return ck_refuse(error, "%s", strerror(errno));
+        return ck_fail_as(error, errno, "%s", strerror(errno));
     if (!S_ISREG(status.st_mode))
         return ck_refuse(error, "it is not a regular file");
     file->size = status.st_size;
@@ -47,7 +47,8 @@ bool ck_file_read(const ck_file *file, uint64_t offset, void *bytes, size_t coun
     for (size_t done = 0; done < count;) {
         const ssize_t moved = pread(file->fd, (char *)bytes + done, count - done, (off_t)(offset + done));
         if (moved <= 0) {
-            ck_fault_set(error, "%s", moved ? strerror(errno) : "the file was cut short while it was read");
+            ck_fault_set_cause(error, moved ? errno : 0, "%s",
+                               moved ? strerror(errno) : "the file was cut short while it was read");
             return ck_blame(error, file->path);
         }
         done += moved;
@@ -61,7 +62,7 @@ bool ck_file_write(const ck_file *file, uint64_t offset, const void *bytes, size
         const ssize_t moved =
             pwrite(file->fd, (const char *)bytes + done, count - done, (off_t)(offset + done));
         if (moved < 0) {
-            ck_fault_set(error, "cannot write: %s", strerror(errno));
+            ck_fault_set_cause(error, errno, "cannot write: %s", strerror(errno));
             return ck_blame(error, file->path);
         }
         done += moved;

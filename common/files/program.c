@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +18,14 @@
 
 #define VERSION_KEY "cktile.program"
 #define VERSION "1"
-#define CHECKSUM_KEY "cktile.program.fnv1a"
+#define CHECKSUM_KEY "cktile.sha256."
+#define CHECKSUM_DIGITS 64
 #define DEFINITION "program"
 #define MOST_DEFINITION_BYTES (16 << 20)
 #define NO_PROGRAM "%s holds tensors, but no program"
 #define PARTS 3
 #define NAME_BYTES 48
+#define KEY_BYTES (sizeof CHECKSUM_KEY + NAME_BYTES)
 
 struct ck_program_file {
     ck_file file;
@@ -32,12 +35,59 @@ struct ck_program_file {
     uint8_t *definition;
 };
 
-static void checksum(const uint8_t *bytes, size_t count, char text[17])
+/* ---- Checksums: one for each tensor, in the metadata ---- */
+
+static bool checksum(const void *bytes, size_t count, char digits[CHECKSUM_DIGITS + 1], cktile_error *error)
 {
-    uint64_t hash = UINT64_C(0xCBF29CE484222325);
-    for (size_t i = 0; i < count; i++)
-        hash = (hash ^ bytes[i]) * UINT64_C(0x100000001B3);
-    snprintf(text, 17, "%016" PRIx64, hash);
+    uint8_t digest[CHECKSUM_DIGITS / 2];
+    if (!EVP_Digest(bytes, count, digest, NULL, EVP_sha256(), NULL))
+        return ck_refuse(error, "OpenSSL cannot compute SHA-256");
+    for (size_t i = 0; i < sizeof digest; i++)
+        snprintf(digits + 2 * i, 3, "%02x", digest[i]);
+    return true;
+}
+
+static const char *checksum_key(char key[KEY_BYTES], const ck_stored *stored)
+{
+    snprintf(key, KEY_BYTES, CHECKSUM_KEY "%s", stored->name);
+    return key;
+}
+
+static const char *metadata(const ck_program_file *self, const char *key)
+{
+    return json_string_value(json_object_get(self->header.metadata, key));
+}
+
+static bool read_checked(const ck_program_file *self, const ck_stored *stored, void *bytes,
+                         cktile_error *error)
+{
+    char key[KEY_BYTES], digits[CHECKSUM_DIGITS + 1];
+    const char *stated = metadata(self, checksum_key(key, stored));
+    if (!stated)
+        return ck_refuse(error, "%s is damaged: its tensor %s has no checksum", self->file.path,
+                         stored->name);
+    if (!ck_file_read(&self->file, stored->offset, bytes, stored->bytes, error) ||
+        !checksum(bytes, stored->bytes, digits, error))
+        return false;
+    return strcmp(stated, digits) == 0 ||
+           ck_refuse(error, "%s is damaged: its tensor %s does not match its checksum", self->file.path,
+                     stored->name);
+}
+
+static bool note_checksum(ck_program_file *self, const ck_stored *stored, const void *bytes, size_t count,
+                          cktile_error *error)
+{
+    char key[KEY_BYTES], digits[CHECKSUM_DIGITS + 1];
+    return checksum(bytes, count, digits, error) &&
+           (json_object_set_new(self->header.metadata, checksum_key(key, stored), json_string(digits)) == 0 ||
+            ck_no_memory(error));
+}
+
+static bool write_checked(ck_program_file *self, const ck_stored *stored, const void *bytes,
+                          cktile_error *error)
+{
+    return note_checksum(self, stored, bytes, stored->bytes, error) &&
+           ck_file_write(&self->file, stored->offset, bytes, stored->bytes, error);
 }
 
 /* ---- The parts of a weight: its elements, its block scales and its tensor scales ---- */
@@ -104,6 +154,13 @@ const char *ck_weight_name(char text[512], const char *program, size_t index)
     return text;
 }
 
+size_t ck_weight_name_split(const char *text, size_t *index)
+{
+    const char *slash = strrchr(text, '/'), *dot = slash ? strchr(slash, '.') : NULL;
+    *index = dot ? strtoul(dot + 1, NULL, 10) : 0;
+    return dot && strcmp(slash, CK_WEIGHT_NAME("", *index)) == 0 ? (size_t)(slash - text) : 0;
+}
+
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const ck_stored *)a)->name, ((const ck_stored *)b)->name);
@@ -158,11 +215,6 @@ static bool read_header(ck_program_file *self, const char *path, cktile_error *e
     return read;
 }
 
-static const char *metadata(const ck_program_file *self, const char *key)
-{
-    return json_string_value(json_object_get(self->header.metadata, key));
-}
-
 bool ck_is_program_file(const char *path)
 {
     ck_program_file *self = calloc(1, sizeof *self);
@@ -179,7 +231,7 @@ bool ck_program_file_open(const char *path, ck_program_file **file, uint8_t **de
         return ck_no_memory(error);
     if (!read_header(self, path, error))
         return false;
-    const char *version = metadata(self, VERSION_KEY), *stated = metadata(self, CHECKSUM_KEY);
+    const char *version = metadata(self, VERSION_KEY);
     if (!version)
         return ck_refuse(error, NO_PROGRAM, path);
     if (strcmp(version, VERSION) != 0)
@@ -195,13 +247,7 @@ bool ck_program_file_open(const char *path, ck_program_file **file, uint8_t **de
     *definition = self->definition = malloc(*size + 1);
     if (!self->definition)
         return ck_no_memory(error);
-    if (!ck_file_read(&self->file, stored->offset, self->definition, *size, error))
-        return false;
-    char computed[17];
-    checksum(self->definition, *size, computed);
-    if (!stated || strcmp(stated, computed) != 0)
-        return ck_refuse(error, "%s is damaged: its definition does not match its checksum", path);
-    return true;
+    return read_checked(self, stored, self->definition, error);
 }
 
 bool ck_program_file_check(const ck_program_file *self, size_t index, const ck_saved_weight *weight,
@@ -218,8 +264,7 @@ bool ck_program_file_read(const ck_program_file *self, size_t index, ck_saved_we
     if (!find_parts(self, index, weight, parts, error) || !ck_saved_weight_allocate(weight, error))
         return false;
     for (int part = 0; part < PARTS; part++)
-        if (parts[part] && !ck_file_read(&self->file, parts[part]->offset, *memory_of(weight, part),
-                                         parts[part]->bytes, error))
+        if (parts[part] && !read_checked(self, parts[part], *memory_of(weight, part), error))
             return false;
     return true;
 }
@@ -232,7 +277,7 @@ static bool list_tensors(ck_program_file *self, size_t size, const ck_saved_weig
     ck_safetensors *header = &self->header;
     self->names = calloc(count * PARTS + 2, sizeof *self->names);
     header->tensors = self->names ? calloc(count * PARTS + 2, sizeof *header->tensors) : NULL;
-    if (!header->tensors || !self->names)
+    if (!header->tensors || !self->names || !header->metadata)
         return ck_no_memory(error);
     header->tensors[header->count++] =
         (ck_stored){DEFINITION, ck_element_named("U8"), .shape = {1, {(int64_t)size}}};
@@ -243,7 +288,23 @@ static bool list_tensors(ck_program_file *self, size_t size, const ck_saved_weig
             return false;
         header->count += next->element != NULL;
     }
+    qsort(header->tensors, header->count, sizeof(ck_stored), by_name);
     return true;
+}
+
+/* Checksums have one length, so those of no bytes can hold the places until the header is written, last. */
+static bool lay_out(ck_program_file *self, cktile_error *error)
+{
+    ck_safetensors *header = &self->header;
+    for (size_t i = 0; i < header->count; i++)
+        if (!note_checksum(self, &header->tensors[i], "", 0, error))
+            return false;
+    char *text = NULL;
+    size_t size = 0;
+    const bool done =
+        ck_safetensors_format(header->tensors, header->count, header->metadata, &text, &size, error);
+    free(text);
+    return done;
 }
 
 /* The rename at the end must replace a file, and not a device or a link to the file. */
@@ -257,7 +318,7 @@ static bool begin_hidden(ck_program_file *self, const char *path, cktile_error *
         path = real;
     uint64_t random = 0;
     if (getrandom(&random, sizeof random, 0) < 0)
-        return ck_refuse(error, "cannot name a temporary file: %s", strerror(errno));
+        return ck_fail_as(error, errno, "cannot name a temporary file: %s", strerror(errno));
     const char *leaf = ck_path_leaf(path);
     char *hidden = ck_text("%.*s.%.100s.%016" PRIx64, (int)(leaf - path), path, leaf, random),
          *copy = strdup(path);
@@ -267,7 +328,7 @@ static bool begin_hidden(ck_program_file *self, const char *path, cktile_error *
         self->hidden = hidden;
         return true;
     }
-    ck_fault_set(error, "cannot write %s: %s", path, strerror(errno));
+    ck_fault_set_cause(error, errno, "cannot write %s: %s", path, strerror(errno));
     free(hidden);
     free(copy);
     return false;
@@ -280,23 +341,12 @@ bool ck_program_file_create(const char *path, const uint8_t *definition, size_t 
     ck_program_file *self = *file = calloc(1, sizeof *self);
     if (!self)
         return ck_no_memory(error);
-    ck_safetensors *header = &self->header;
-    char sum[17], *text = NULL;
-    size_t text_size = 0;
-    checksum(definition, size, sum);
-    header->metadata = json_pack("{ssss}", VERSION_KEY, VERSION, CHECKSUM_KEY, sum);
-    const bool begun =
-        (header->metadata || ck_no_memory(error)) && list_tensors(self, size, weights, count, error) &&
-        ck_safetensors_format(header->tensors, header->count, header->metadata, &text, &text_size, error) &&
-        begin_hidden(self, path, error) && ck_file_write(&self->file, 0, text, text_size, error);
-    free(text);
-    if (!begun)
-        return false;
-    qsort(header->tensors, header->count, sizeof(ck_stored), by_name);
-    return ck_file_write(&self->file, find(self, DEFINITION)->offset, definition, size, error);
+    self->header.metadata = json_pack("{ss}", VERSION_KEY, VERSION);
+    return list_tensors(self, size, weights, count, error) && begin_hidden(self, path, error) &&
+           lay_out(self, error) && write_checked(self, find(self, DEFINITION), definition, error);
 }
 
-bool ck_program_file_write(const ck_program_file *self, size_t index, const ck_saved_weight *weight,
+bool ck_program_file_write(ck_program_file *self, size_t index, const ck_saved_weight *weight,
                            cktile_error *error)
 {
     const ck_stored *parts[PARTS];
@@ -304,16 +354,24 @@ bool ck_program_file_write(const ck_program_file *self, size_t index, const ck_s
         return false;
     for (int part = 0; part < PARTS; part++)
         if (parts[part] &&
-            !ck_file_write(&self->file, parts[part]->offset, *memory_of((ck_saved_weight *)weight, part),
-                           parts[part]->bytes, error))
+            !write_checked(self, parts[part], *memory_of((ck_saved_weight *)weight, part), error))
             return false;
     return true;
 }
 
 bool ck_program_file_commit(ck_program_file *self, cktile_error *error)
 {
+    ck_safetensors *header = &self->header;
+    char *text = NULL;
+    size_t size = 0;
+    const bool whole =
+        ck_safetensors_format(header->tensors, header->count, header->metadata, &text, &size, error) &&
+        ck_file_write(&self->file, 0, text, size, error);
+    free(text);
+    if (!whole)
+        return false;
     if (fsync(self->file.fd) != 0 || rename(self->hidden, self->file.path) != 0)
-        return ck_refuse(error, "cannot write %s: %s", self->file.path, strerror(errno));
+        return ck_fail_as(error, errno, "cannot write %s: %s", self->file.path, strerror(errno));
     free(self->hidden);
     self->hidden = NULL;
     return true;

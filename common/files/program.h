@@ -23,6 +23,9 @@ typedef struct ck_saved_weight {
 const char *ck_weight_name(char text[512], const char *program, size_t index);
 #define CK_WEIGHT_NAME(program, index) ck_weight_name((char[512]){0}, program, index)
 
+/* The reverse: gives N and the length of NAME, or 0 if the text is no such name. */
+size_t ck_weight_name_split(const char *text, size_t *index);
+
 /* Whether it is a safetensors file that calls itself a program, of whatever version. */
 bool ck_is_program_file(const char *path);
 
@@ -30,11 +33,11 @@ bool ck_is_program_file(const char *path);
 bool ck_program_file_open(const char *path, ck_program_file **file, uint8_t **definition, size_t *size,
                           cktile_error *error);
 
-/* Whether the file has this weight, of this type and shape. */
+/* Whether the header has this weight, of this type and shape. */
 bool ck_program_file_check(const ck_program_file *file, size_t index, const ck_saved_weight *weight,
                            cktile_error *error);
 
-/* Gives the weight its memory, and fills it. Free that whatever the result. */
+/* Gives the weight its memory, fills it, and tests its checksums. Free that whatever the result. */
 bool ck_program_file_read(const ck_program_file *file, size_t index, ck_saved_weight *weight,
                           cktile_error *error);
 
@@ -42,7 +45,7 @@ bool ck_program_file_read(const ck_program_file *file, size_t index, ck_saved_we
 bool ck_program_file_create(const char *path, const uint8_t *definition, size_t size,
                             const ck_saved_weight *weights, size_t count, ck_program_file **file,
                             cktile_error *error);
-bool ck_program_file_write(const ck_program_file *file, size_t index, const ck_saved_weight *weight,
+bool ck_program_file_write(ck_program_file *file, size_t index, const ck_saved_weight *weight,
                            cktile_error *error);
 bool ck_program_file_commit(ck_program_file *file, cktile_error *error);
 

@@ -1,6 +1,10 @@
 /* What a program may hold, who may run it, and how it shares the daemon. */
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "tests/e2e/program.h"
 #include "tests/e2e/service/cases.h"
@@ -139,8 +143,49 @@ START_TEST(two_parameters_cannot_write_one_tensor)
                          *b = parameter(r, "b", STATE, CKTILE_F32, SHAPE(3));
     EXPECT_OK_ON(r, cktile_copy(r, a, b, NULL, NULL));
     const cktile_operand *one = new_on(client, CKTILE_F32, SHAPE(3));
-    EXPECT_FAILURE(cktile_program_run(program_of(r), OPERANDS(one, one), NULL, NULL), CKTILE_INVALID_ARGUMENT,
+    cktile_program *program = program_of(r);
+    EXPECT_FAILURE(cktile_program_run(program, OPERANDS(one, one), NULL, NULL), CKTILE_INVALID_ARGUMENT,
                    "parameter \"b\": the program also writes");
+    one = operand(array_new(CKTILE_F32, SHAPE(3), PACKED));
+    EXPECT_FAILURE(cktile_program_run(program, OPERANDS(one, one), NULL, NULL), CKTILE_INVALID_ARGUMENT,
+                   "the outputs \"a\" and \"b\" overlap");
+}
+END_TEST
+
+START_TEST(a_scalar_of_the_wrong_type_is_named_with_both_types)
+{
+    serve(NULL);
+    cktile_client *r = recorder_of(client);
+    EXPECT_OK_ON(r, cktile_map(r, "1", NULL, 0, parameter(r, "t", STATE, CKTILE_F32, SCALAR), NULL, NULL));
+    const cktile_operand *wide = new_on(client, CKTILE_F64, SCALAR);
+    EXPECT_FAILURE(cktile_program_run(program_of(r), OPERANDS(wide), NULL, NULL), CKTILE_INVALID_ARGUMENT,
+                   "parameter \"t\": it is f32 [], but was given f64 []");
+}
+END_TEST
+
+START_TEST(a_map_is_described_by_its_expression)
+{
+    static const char *const texts[] = {
+        "a",
+        "-inf",
+        "(a + b) * (a - (b - 0.1)) / (b * -2)",
+        "where(lt(a, 100), bf16(neg(b)), 16777217)",
+        "s0 = a * b; s2 = s0 + tanh(s0); s2 * s2",
+    };
+    serve(NULL);
+    cktile_client *r = recorder_of(client);
+    const cktile_operand *x = parameter(r, "x", STATE, CKTILE_F32, SHAPE(3));
+    for (int i = 0; i < COUNT_OF(texts); i++)
+        EXPECT_OK_ON(r, cktile_map(r, texts[i], OPERANDS(x, x), x, NULL, NULL));
+    cktile_program_info *info = NULL;
+    ck_assert_int_eq(cktile_program_describe(program_of(r), &info, NULL), CKTILE_OK);
+    session_defer(cktile_release, info);
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        char line[200];
+        snprintf(line, sizeof line, "map inputs=x:f32[3],x:f32[3] output=x:f32[3] expression=\"%s\"",
+                 texts[i]);
+        ck_assert_str_eq(info->operations[i], line);
+    }
 }
 END_TEST
 
@@ -341,15 +386,14 @@ START_TEST(a_damaged_file_is_refused)
     } changes[] = {
         {"program\":\"1", "program\":\"2", "format version 2"},
         {"cktile.program\"", "cktile.pogrom.\"", "no program"},
-        {"weight.0", "weight.9", "needs a tensor weight.0 of F32 [3]"},
+        {"\"weight.0", "\"weight.9", "needs a tensor weight.0 of F32 [3]"},
         {"F32", "I32", "needs a tensor weight.0 of F32 [3]"},
-        {"\x12\x01x", "\x12\x01z", "checksum"},
+        {"\x12\x01x", "\x12\x01z", "program does not match its checksum"},
+        {"sha256.weight.0", "sha256.weight.9", "weight.0 has no checksum"},
     };
     serve(NULL);
     char path[SCRATCH_PATH_BYTES + 16], good[4096], bad[sizeof good];
-    snprintf(path, sizeof path, "%s/absent/p", server.folder);
     cktile_program *program = adding(client, tens());
-    EXPECT_FAILURE(cktile_program_save(program, path), CKTILE_INVALID_ARGUMENT, "absent/p");
     snprintf(path, sizeof path, "%s/p", server.folder);
     EXPECT_OK(cktile_program_save(program, path));
     const size_t size = read_file(path, good, sizeof good);
@@ -362,6 +406,63 @@ START_TEST(a_damaged_file_is_refused)
     }
     for (size_t cut = 0; cut < size; cut += 13)
         expect_unloadable(path, good, cut, path);
+}
+END_TEST
+
+START_TEST(every_byte_of_every_plane_of_a_weight_is_checked)
+{
+    serve(NULL);
+    char path[SCRATCH_PATH_BYTES + 16], bytes[4096], *first = bytes + sizeof(uint64_t);
+    snprintf(path, sizeof path, "%s/p", server.folder);
+    cktile_client *r = recorder_of(client);
+    const cktile_operand *weight = operand(array_random(CKTILE_NVFP4, SHAPE(32), AT(RESIDENT), NORMAL));
+    EXPECT_OK_ON(r, cktile_map(r, "a", OPERANDS(weight), new_on(r, CKTILE_F32, SHAPE(32)), NULL, NULL));
+    EXPECT_OK(cktile_program_save(program_of(r), path));
+    const size_t size = read_file(path, bytes, sizeof bytes);
+    const uint64_t resident = info_of(client, 0)->memory_resident;
+    uint64_t header = 0;
+    memcpy(&header, bytes, sizeof header);
+    first += header;
+    /* The widest elements are first, and the others are in the order of their names. */
+    for (char *at = first, *end = bytes + size; at < end; at++) {
+        *at ^= 1;
+        expect_unloadable(path, bytes, size,
+                          at < first + 4   ? "weight.0.tensor_scales does not match"
+                          : at >= end - 2  ? "weight.0.scales does not match"
+                          : at >= end - 18 ? "weight.0 does not match"
+                                           : "program does not match");
+        *at ^= 1;
+    }
+    synchronize();
+    ck_assert_uint_eq(info_of(client, 0)->memory_resident, resident);
+}
+END_TEST
+
+START_TEST(a_failure_of_the_file_system_has_its_own_status)
+{
+    serve(NULL);
+    char path[SCRATCH_PATH_BYTES + 16];
+    cktile_program *program = adding(client, tens()), *loaded = NULL;
+    cktile_program_info *info = NULL;
+    snprintf(path, sizeof path, "%s/absent/p", server.folder);
+    EXPECT_FAILURE(cktile_program_save(program, path), CKTILE_NOT_FOUND, "absent/p");
+    EXPECT_FAILURE(cktile_program_load(client, path, &loaded), CKTILE_NOT_FOUND, "absent/p");
+    ck_assert_int_eq(cktile_program_describe_file(path, &info, NULL), CKTILE_NOT_FOUND);
+    EXPECT_FAILURE(cktile_program_load(client, server.folder, &loaded), CKTILE_INVALID_ARGUMENT, "regular");
+
+    snprintf(path, sizeof path, "%s/p", server.folder);
+    struct rlimit former;
+    getrlimit(RLIMIT_FSIZE, &former);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, former.rlim_max});
+    const cktile_status full = cktile_program_save(program, path);
+    setrlimit(RLIMIT_FSIZE, &former);
+    ck_assert_int_eq(full, CKTILE_RESOURCE_EXHAUSTED);
+
+    EXPECT_OK(cktile_program_save(program, path));
+    chmod(path, 0);
+    if (access(path, R_OK) != 0) /* root reads anything */
+        EXPECT_FAILURE(cktile_program_load(client, path, &loaded), CKTILE_PERMISSION_DENIED, path);
 }
 END_TEST
 
@@ -395,6 +496,8 @@ void add_programs(Suite *suite)
     tcase_add_test(tests, a_recorder_that_has_refused_a_call_makes_no_program);
     tcase_add_test(tests, a_wrong_binding_names_its_parameter_and_writes_nothing);
     tcase_add_test(tests, two_parameters_cannot_write_one_tensor);
+    tcase_add_test(tests, a_scalar_of_the_wrong_type_is_named_with_both_types);
+    tcase_add_test(tests, a_map_is_described_by_its_expression);
     tcase_add_test(tests, a_named_program_keeps_its_weights_and_outlives_its_connection);
     tcase_add_test(tests, a_published_program_opens_nothing_that_was_closed);
     tcase_add_test(tests, a_long_program_takes_turns_and_obeys_cancels_and_deadlines);
@@ -403,5 +506,7 @@ void add_programs(Suite *suite)
     tcase_add_test(tests, a_run_copies_only_so_many_parameters);
     tcase_add_test(tests, temporaries_share_memory_and_give_way_to_tensors);
     tcase_add_test(tests, a_damaged_file_is_refused);
+    tcase_add_test(tests, every_byte_of_every_plane_of_a_weight_is_checked);
+    tcase_add_test(tests, a_failure_of_the_file_system_has_its_own_status);
     tcase_add_test(tests, a_preloaded_program_is_published_with_its_weights);
 }
