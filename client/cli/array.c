@@ -4,6 +4,7 @@
 #include "common/files/name.h"
 #include "common/files/writer.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -111,6 +112,32 @@ static bool read_weight(cktile_client *client, ck_weight *weight, bool elements,
             ck_weight_read(weight, ck_weight_box(weight), operand->data, operand->scales, error));
 }
 
+/* In place. The array has been read as if it held f64. */
+static bool narrow(const char *name, cktile_operand *operand, cktile_error *error)
+{
+    char *data = operand->data;
+    for (size_t i = 0; data && i < operand->bytes / sizeof(int64_t); i++) {
+        int64_t wide;
+        memcpy(&wide, data + i * sizeof wide, sizeof wide);
+        if (wide < INT32_MIN || wide > INT32_MAX)
+            return ck_refuse(error, "%.300s: it holds %" PRId64 ", which does not fit i32", name, wide);
+        memcpy(data + i * sizeof(int32_t), &(int32_t){(int32_t)wide}, sizeof(int32_t));
+    }
+    operand->dtype = CKTILE_I32;
+    operand->bytes /= 2;
+    return true;
+}
+
+static bool read_as(cktile_client *client, const char *name, ck_weight *weight, cktile_dtype from,
+                    bool elements, ck_array **array, cktile_error *error)
+{
+    const bool narrows = from == CKTILE_I32 && weight->element == ck_element_named("I64");
+    if (narrows)
+        weight->dtype = CKTILE_F64;
+    return ck_weight_settle(weight, from, error) && read_weight(client, weight, elements, array, error) &&
+           (!narrows || narrow(name, &(*array)->operand, error));
+}
+
 typedef enum read_mode {
     READ_HEADER,
     READ_AS_STORED,
@@ -128,8 +155,7 @@ static bool read_named(cktile_client *client, const char *text, cktile_dtype fro
                       (how != READ_SCALED || ck_model_apply_fp8_scales(&model, error)) &&
                       ck_model_pick(&model, name.tensor, &weight, error) &&
                       (how != READ_SCALED || ck_model_check_one(&model, weight, error)) &&
-                      ck_weight_settle(weight, from, error) &&
-                      read_weight(client, weight, how != READ_HEADER, array, error);
+                      read_as(client, text, weight, from, how != READ_HEADER, array, error);
     if (done)
         (*array)->has_fp8_scales = weight->fp8.codes || ck_model_fp8_scales(&model, weight);
     ck_model_close(&model);
@@ -185,7 +211,7 @@ bool ck_array_check_output(const char *name, cktile_dtype dtype, const char *con
 }
 
 static bool write_file(const char *path, ck_container container, ck_weight *const *weights,
-                       const ck_named_array *arrays, size_t count, cktile_error *error)
+                       const ck_named_array *arrays, size_t count, bool trial, cktile_error *error)
 {
     ck_output *output;
     ck_writer writer = {0};
@@ -193,13 +219,13 @@ static bool write_file(const char *path, ck_container container, ck_weight *cons
                 (container == CK_CONTAINER_NPY
                      ? ck_writer_begin_npy(&writer, output, *weights, error)
                      : ck_writer_begin_safetensors(&writer, output, NULL, weights, count, NULL, error));
-    for (size_t i = 0; done && i < count; i++) {
+    for (size_t i = 0; done && !trial && i < count; i++) {
         const cktile_operand *operand = &arrays[i].array->operand;
         done =
             ck_weight_write(weights[i], ck_weight_box(weights[i]), operand->data, operand->scales, error) &&
             ck_weight_write_tensor_scales(weights[i], operand->tensor_scales, error);
     }
-    done = done && ck_writer_finish(&writer, error) && ck_output_commit(output, error);
+    done = done && (trial || (ck_writer_finish(&writer, error) && ck_output_commit(output, error)));
     ck_writer_close(&writer);
     ck_output_end(output);
     return done;
@@ -221,8 +247,9 @@ static bool make_weight(const char *path, const ck_named_array *named, ck_weight
     return weight->scale_text || ck_no_memory(error);
 }
 
+/* A trial stops once the header has been made. */
 static bool save(const char *path, ck_container container, const ck_named_array *arrays, size_t count,
-                 cktile_error *error)
+                 bool trial, cktile_error *error)
 {
     ck_weight *weights = calloc(count + 1, sizeof *weights), **list = calloc(count + 1, sizeof(ck_weight *));
     bool done = (weights && list) || ck_no_memory(error);
@@ -231,7 +258,7 @@ static bool save(const char *path, ck_container container, const ck_named_array 
         done = ck_container_check(container, path, arrays[i].array->operand.dtype, error) &&
                make_weight(path, &arrays[i], list[i], error);
     }
-    done = done && write_file(path, container, list, arrays, count, error);
+    done = done && write_file(path, container, list, arrays, count, trial, error);
     for (size_t i = 0; weights && i < count; i++)
         free((char *)weights[i].scale_text);
     free(list);
@@ -246,7 +273,7 @@ bool ck_array_save(const char *name, const ck_array *array, cktile_error *error)
     const bool done =
         ck_name_of_output(name, &target, &container, error) &&
         save(target.path, container,
-             &(ck_named_array){target.tensor ? target.tensor : CK_DEFAULT_NAME, array}, 1, error);
+             &(ck_named_array){target.tensor ? target.tensor : CK_DEFAULT_NAME, array}, 1, false, error);
     free(target.path);
     return done;
 }
@@ -264,7 +291,12 @@ bool ck_array_names_whole_file(const char *name)
 
 bool ck_array_save_all(const char *path, const ck_named_array *arrays, size_t count, cktile_error *error)
 {
-    return save(path, CK_CONTAINER_SAFETENSORS, arrays, count, error);
+    return save(path, CK_CONTAINER_SAFETENSORS, arrays, count, false, error);
+}
+
+bool ck_array_check_all(const char *path, const ck_named_array *arrays, size_t count, cktile_error *error)
+{
+    return save(path, CK_CONTAINER_SAFETENSORS, arrays, count, true, error);
 }
 
 void ck_array_free(ck_array *array)

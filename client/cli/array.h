@@ -30,6 +30,7 @@ bool ck_array_create(cktile_client *client, cktile_dtype dtype, size_t rank, con
 /*
  * Reads a tensor, in native byte order and with its scales. `from` names the type where the file has only
  * raw bytes or unsigned integers of that width; it is ignored where the file names a type, and may be 0.
+ * CKTILE_I32 also narrows 64-bit integers, and refuses one that does not fit.
  */
 bool ck_array_load(cktile_client *client, const char *name, cktile_dtype from, ck_array **array,
                    cktile_error *error);
@@ -66,6 +67,9 @@ bool ck_array_names_whole_file(const char *name);
 
 /* As ck_array_save, for several arrays in such a file. */
 bool ck_array_save_all(const char *path, const ck_named_array *arrays, size_t count, cktile_error *error);
+
+/* Before the work: whether such a file can be begun, and can hold arrays of these names, types and shapes. */
+bool ck_array_check_all(const char *path, const ck_named_array *arrays, size_t count, cktile_error *error);
 
 /* NULL is fine. */
 void ck_array_free(ck_array *array);

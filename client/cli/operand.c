@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/cli/brackets.h"
+#include "client/cli/names.h"
 #include "common/files/program.h"
 
 static cli_status copy_name(const char *word, char **name)
@@ -89,7 +90,8 @@ static cli_status check_file(const char *word, cktile_dtype dtype, const char *i
 cli_status cli_check_output(const char *word, cktile_dtype dtype, const char *const *inputs, size_t count)
 {
     if (word[0] == '@')
-        return word[1] ? CLI_OK : cli_misuse("'@' needs a name after it");
+        return word[1] ? cli_check_name(word + 1, cli_name_length(word) - 1)
+                       : cli_misuse("'@' needs a name after it");
     if (has_view(word))
         return cli_misuse("%s: a file is written whole; only @NAME can be written through a view", word);
     CLI_TRY(check_file(word, dtype, NULL));
@@ -121,30 +123,13 @@ cli_status cli_output(cli_context *cli, const char *word, cli_form form, cli_ten
     return copy_name(word, &(*tensor)->name);
 }
 
-cli_status cli_settle_flags(cli_context *cli, const char *name, unsigned *flags)
-{
-    cktile_info *info = NULL;
-    if (!*flags)
-        CLI_TRY(cli_call(cli, cktile_get_info(cli->client, CKTILE_INFO_TENSORS, &info)));
-    for (size_t i = 0; info && i < info->tensor_count; i++) {
-        const cktile_tensor_info *old = info->tensors[i];
-        if (old->owned && old->published && strcmp(old->name, name) == 0)
-            *flags = CKTILE_NAME_PUBLISH;
-    }
-    cktile_release(info);
-    *flags &= CKTILE_NAME_PUBLISH;
-    return CLI_OK;
-}
-
 cli_status cli_store(cli_context *cli, const cli_tensor *output, unsigned flags)
 {
     const cli_tensor *root = output->root;
     if (root != output && !flags)
         return CLI_OK;
-    if (root->handle) {
-        CLI_TRY(cli_settle_flags(cli, root->name + 1, &flags));
-        return cli_call(cli, cktile_tensor_name(root->handle, root->name + 1, flags, NULL));
-    }
+    if (root->handle)
+        return cli_name_tensor(cli, root->handle, root->name + 1, flags);
     cktile_error error;
     return ck_array_save(root->name, root->array, &error) ? CLI_OK : cli_fail("%s", error.message);
 }

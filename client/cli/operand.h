@@ -36,13 +36,7 @@ typedef struct cli_form {
 /* The tensor to write into. Nothing that others can see changes until cli_store, except in place. */
 cli_status cli_output(cli_context *cli, const char *word, cli_form form, cli_tensor **tensor);
 
-/* Writes the file or takes the name. `flags` are those of cktile_tensor_name. */
+/* Writes the file or takes the name. `flags` are those of cli_name_tensor. */
 cli_status cli_store(cli_context *cli, const cli_tensor *output, unsigned flags);
-
-/* A name that is published stays so, unless cli_store gets this in place of CKTILE_NAME_PUBLISH. */
-#define CLI_NAME_PRIVATE 0x100
-
-/* Applies that rule, which leaves the flags for the library. */
-cli_status cli_settle_flags(cli_context *cli, const char *name, unsigned *flags);
 
 #endif

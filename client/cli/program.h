@@ -13,11 +13,8 @@ cli_status cli_open_program(cli_context *cli, const char *word, cktile_program *
 /* A file needs no daemon. The caller releases the info. */
 cli_status cli_describe_program(cli_context *cli, const char *word, cktile_program_info **info);
 
-/* To a file or to @NAME. With CKTILE_NAME_PUBLISH, its weights are published as @NAME/weight.N. */
+/* To a file or to @NAME. `flags` are those of cli_name_program. */
 cli_status cli_copy_program(cli_context *cli, const char *input, const char *output, unsigned flags);
-
-/* Removes the tenant's names NAME/weight.N, from that N on. */
-cli_status cli_remove_weights(cli_context *cli, const char *name, size_t first);
 
 /* "input", "output" or "state". */
 const char *cli_parameter_kind(const cktile_variable_info *parameter);

@@ -334,10 +334,10 @@ typedef struct cktile_tensor_info {
     size_t rank;
     const int64_t *lengths;
     uint64_t bytes;
-    int published; /**< every tenant may read it */
-    int owned;     /**< it belongs to this client's tenant */
-    int program;   /**< it is a program, and `bytes` counts its definition */
-    int unused;
+    int published;      /**< every tenant may read it */
+    int owned;          /**< it belongs to this client's tenant */
+    int program;        /**< it is a program, and `bytes` counts its definition */
+    int weight;         /**< it is named P/weight.N, and is weight N of its owner's program P */
     const char *tenant; /**< its owner, in a list of all tensors; else empty */
 } cktile_tensor_info;
 
@@ -822,8 +822,8 @@ typedef struct cktile_gather_options {
 /**
  * Sets output[a, i, b] = source[a, indices[a, i, b], b], where i runs along the axis. The i32 indices are
  * broadcast to the output's shape, and so is the source but for its axis: a table [V, D] and indices [T, 1]
- * give [T, D]. An index that is negative or too large reads zero, and counts in `bad_indices`. The output may
- * have any type but the FP4 ones.
+ * give [T, D]. Indices [T] lack that axis, and are refused unless T is 1. An index that is negative or too
+ * large reads zero, and counts in `bad_indices`. The output may have any type but the FP4 ones.
  */
 CKTILE_API cktile_status cktile_gather(cktile_client *client, const cktile_operand *source,
                                        const cktile_operand *indices, const cktile_operand *output,
@@ -954,7 +954,10 @@ CKTILE_API cktile_status cktile_program_weight(cktile_program *program, size_t i
 /** Saves a program with its weights as one safetensors file, which appears whole or not at all. Blocks. */
 CKTILE_API cktile_status cktile_program_save(cktile_program *program, const char *path);
 
-/** Makes a program from a saved file, uploads its weights, and blocks. */
+/**
+ * Makes a program from a saved file, uploads its weights, and blocks. A missing file gives NOT_FOUND, and a
+ * damaged one INVALID_ARGUMENT.
+ */
 CKTILE_API cktile_status cktile_program_load(cktile_client *client, const char *path,
                                              cktile_program **program);
 
@@ -985,7 +988,7 @@ typedef struct cktile_program_info {
 CKTILE_API cktile_status cktile_program_describe(const cktile_program *program, cktile_program_info **info,
                                                  cktile_error *error);
 
-/** Does the same as cktile_program_describe() for a saved file, and needs no daemon. */
+/** Does the same as cktile_program_describe() for a saved file. It reads no weights, and needs no daemon. */
 CKTILE_API cktile_status cktile_program_describe_file(const char *path, cktile_program_info **info,
                                                       cktile_error *error);
 

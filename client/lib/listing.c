@@ -83,6 +83,7 @@ static const cktile_tensor_info *keep_tensor(ck_flat *b, const Ckwire__TensorInf
         .published = from->published,
         .owned = from->owned,
         .program = from->program,
+        .weight = from->weight,
     };
     tensor.name = ck_flat_text(b, from->name);
     tensor.tenant = ck_flat_text(b, from->tenant);

@@ -49,7 +49,9 @@ static bool assume_type(ck_weight *weight, cktile_dtype from, cktile_error *erro
                          "the file does not name its one-byte type; give --from f8e4m3, f8e5m2 or fp4");
     if (!from || !raw)
         return ck_refuse(error, "its type, %s, is unsupported; save it as floats, I32 or I8%s", element->name,
-                         raw ? ", or name the type of these bits with --from" : "");
+                         raw                                  ? ", or name the type of these bits with --from"
+                         : element == ck_element_named("I64") ? ", or narrow it with --from i32"
+                                                              : "");
     if (from == CKTILE_FP4 && element->bits == 8)
         return assume_fp4(weight);
     if (ck_dtype_scale_block(from))

@@ -38,6 +38,12 @@ static void dispose(ck_attachment *attachment)
     ck_worker_post(&program->engine->planner, &program->ending);
 }
 
+static const ck_tensor *weight_of(const ck_attachment *attachment, size_t index)
+{
+    const ck_program *program = (const ck_program *)attachment;
+    return index < program->weight_count ? program->weights[index] : NULL;
+}
+
 /* Counts host memory against the tenant, even where it is too much. */
 static ck_status hold(ck_program *program, int64_t bytes, ck_error *error)
 {
@@ -60,7 +66,7 @@ static ck_status create(ck_session *session, uint64_t id, ck_tensor **tensor, ck
         free(program);
         return error->status;
     }
-    *program = (ck_program){{dispose, .is_program = true},
+    *program = (ck_program){{dispose, weight_of, .is_program = true},
                             engine,
                             *tensor,
                             .bounds = engine->bounds,

@@ -84,6 +84,7 @@ Ckwire__TensorInfo ck_wire_tensor(const ck_tensor_facts *facts)
     wire.published = facts->published;
     wire.owned = facts->owned;
     wire.program = facts->program;
+    wire.weight = facts->weight;
     return wire;
 }
 

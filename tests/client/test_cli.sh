@@ -4,14 +4,21 @@ set -eu
 # shellcheck source=tests/client/cli.sh
 . "$CKTILE_TEST_SOURCE/tests/client/cli.sh"
 
-# matrix FILE SHAPE BYTE...: an i8 .npy of those bytes.
-matrix() {
-    file=$1 shape=$2
-    shift 2
-    printf '\223NUMPY\001\000\166\000%-117s\n' "{'descr': '|i1', 'fortran_order': False, 'shape': ($shape)}" >"$file"
+# npy FILE TYPE SHAPE BYTE...: a .npy of those bytes.
+npy() {
+    file=$1 type=$2 shape=$3
+    shift 3
+    printf '\223NUMPY\001\000\166\000%-117s\n' "{'descr': '$type', 'fortran_order': False, 'shape': ($shape)}" >"$file"
     for byte; do
         printf '%b' "\\0$(printf %o $((byte & 255)))"
     done >>"$file"
+}
+
+# matrix FILE SHAPE BYTE...: one of i8.
+matrix() {
+    file=$1
+    shift
+    npy "$file" '|i1' "$@"
 }
 
 # holds OPERAND VALUE...: its elements, rounded to whole numbers, are those.
@@ -199,8 +206,63 @@ refuses 1 "a tensor, not a program" run @y
 refuses 1 "a program, not a tensor" gemm @p b.npy -o out.npy
 refuses 1 "writes its weight 0" put counting.safetensors @counting --publish
 holds @y 58 139 64 154
+says 'output=total:i32[2,2] expression="a + b"' describe @p
+
+# Nothing of these may move the state.
+refuses 2 "'total' and 'y' would both write @total" run @p x=a.npy total=@total y=@total
+refuses 2 "would both write @total" run @p x=a.npy 'total=@total[T]' 'y=@total[]'
+refuses 1 "a name has 1 to 255 bytes" run @p x=a.npy total=@total "y=@$(printf %0256d 0)"
+refuses 1 "a name must be UTF-8" run @p x=a.npy total=@total "y=@$(printf 'caf\351')"
+refuses 1 "absent/r.safetensors" run @p x=a.npy total=@total -o absent/r.safetensors
+"$CKTILE_TEST_BUILD/tests/client/save_program" reserved.safetensors plain __metadata__
+refuses 1 "would be named '__metadata__'" run reserved.safetensors x=a.npy total=@total -o r.safetensors
+cp p.safetensors damaged.safetensors
+printf x | dd of=damaged.safetensors bs=1 seek=$(($(wc -c <p.safetensors) - 1)) conv=notrunc 2>stderr
+refuses 1 "weight.0 does not match its checksum" run damaged.safetensors x=a.npy total=@total y=@y
+refuses 1 "weight.0 does not match its checksum" put damaged.safetensors @damaged --publish
+holds @total 174 192 417 462
 cli rm @p @total @y
 [ -z "$(cli ls)" ] || fail "a program left names"
+sum=$(tail -c 6 p.safetensors | sha256sum | cut -c 1-64)
+grep -qF "\"cktile.sha256.weight.0\":\"$sum\"" p.safetensors || fail "a checksum is not the weight's SHA-256"
+
+# names NAME...: those are all.
+names() {
+    [ "$(cli ls | cut -d ' ' -f 1 | xargs)" = "$*" ] || fail "the names are not '$*', but: $(cli ls)"
+}
+
+cli put a.npy @p/weight.0
+cli put p.safetensors @p
+refuses 1 "@p/weight.0 exists and is not a weight" put p.safetensors @p --publish
+cli rm @p
+holds @p/weight.0 1 2 3 4 5 6
+cli rm @p/weight.0
+cli put p.safetensors @p --publish
+cli put @p @p
+cli put @p @q --publish
+names @p @p/weight.0 @q @q/weight.0
+cli put a.npy @p
+cli put b.npy @q/weight.0
+cli rm @q
+names @p @q/weight.0
+cli put p.safetensors @p
+cli gemm a.npy b.npy -o @p >stdout
+cli rm @p @q/weight.0
+names
+
+# NumPy's default integers, 1 and -2, and 1 and 2^31.
+npy long.npy '<i8' 2, 1 0 0 0 0 0 0 0 -2 -1 -1 -1 -1 -1 -1 -1
+npy wide.npy '>i8' 2, 0 0 0 0 0 0 0 1 0 0 0 0 128 0 0 0
+cli run p.safetensors x=a.npy 'total=long.npy[broadcast=2,2]' -o r.safetensors >stdout
+holds r.safetensors:total 59 62 140 152
+refuses 1 "wide.npy: it holds 2147483648, which does not fit i32" \
+    run p.safetensors x=a.npy 'total=wide.npy[broadcast=2,2]' -o r.safetensors
+refuses 1 "narrow it with --from i32" put long.npy @long
+cli put long.npy @long --from i32
+holds @long 1 -2
+cli rm @long
+refuses 1 "1 of the ids names no expert" \
+    gemm 'seeded.npy[:1]' 'seeded.npy[T][broadcast=2,7,5]' --ids 'long.npy[reshape=1,2]' -o out.npy
 
 # ---- The daemon ----
 

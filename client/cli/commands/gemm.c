@@ -57,7 +57,7 @@ static cli_status read_inputs(cli_context *cli, arguments *args)
     cli_tensor **tensors[] = {&p->a, &p->b, &p->c, &p->bias, &p->scale_a, &p->scale_b, &p->ids};
     CLI_TRY(cli_check_output(args->output, args->dtype, words, CLI_COUNT(words)));
     for (size_t i = 0; i < CLI_COUNT(words); i++)
-        CLI_TRY(cli_input(cli, words[i], args->from, tensors[i]));
+        CLI_TRY(cli_input(cli, words[i], tensors[i] == &p->ids ? CKTILE_I32 : args->from, tensors[i]));
     if (args->trans_a)
         CLI_TRY(cli_transpose(cli, &p->a));
     return args->trans_b ? cli_transpose(cli, &p->b) : CLI_OK;
@@ -111,7 +111,8 @@ static cli_status multiply(cli_context *cli, arguments *args)
     CLI_TRY(cli_call(cli, cli_multiply(cli->client, p, NULL, NULL)));
     const cktile_result *result = cktile_last_result(cli->client);
     if (result->bad_indices > 0)
-        return cli_fail("%" PRIu64 " of the ids name no expert", result->bad_indices);
+        return cli_fail("%" PRIu64 " of the ids name%s no expert", result->bad_indices,
+                        result->bad_indices == 1 ? "s" : "");
     account run = {result->total_ns, result->queue_ns, result->transfer_ns, result->kernel_ns, {""}};
     snprintf(run.kernel.text, sizeof run.kernel.text, "%s", result->kernel);
 

@@ -1,6 +1,7 @@
 /* put, get, ls and rm: the tensors and programs that stay in the daemon. */
 #include <string.h>
 
+#include "client/cli/names.h"
 #include "client/cli/operand.h"
 #include "client/cli/program.h"
 
@@ -66,18 +67,14 @@ static cli_status run_rm(cli_context *cli)
     for (int i = 0; i < cli->argc; i++)
         CLI_TRY(need_resident(cli, cli->argv[i]));
     CLI_TRY(cli_connect(cli));
-    for (int i = 0; i < cli->argc; i++) {
-        if (tenant) {
-            CLI_TRY(cli_call(cli, cktile_tenant_remove_name(cli->client, tenant, cli->argv[i] + 1)));
-            continue;
-        }
-        bool is_program;
-        CLI_TRY(cli_is_program(cli, cli->argv[i], &is_program));
-        CLI_TRY(cli_call(cli, cktile_tensor_remove(cli->client, cli->argv[i] + 1, NULL)));
-        if (is_program)
-            CLI_TRY(cli_remove_weights(cli, cli->argv[i] + 1, 0));
-    }
-    return CLI_OK;
+    cktile_info *known = NULL;
+    cli_status status =
+        tenant ? CLI_OK : cli_call(cli, cktile_get_info(cli->client, CKTILE_INFO_TENSORS, &known));
+    for (int i = 0; i < cli->argc && status == CLI_OK; i++)
+        status = tenant ? cli_call(cli, cktile_tenant_remove_name(cli->client, tenant, cli->argv[i] + 1))
+                        : cli_remove_name(cli, known, cli->argv[i] + 1);
+    cktile_release(known);
+    return status;
 }
 
 static const char *type_of(const cktile_tensor_info *named)
@@ -219,7 +216,7 @@ const cli_command cli_rm_command = {
     "rm",
     "@NAME... [--tenant TENANT]",
     "Remove named tensors and programs from the daemon",
-    "Clients that have one open can go on using it. A program's @NAME/weight.N go with it,\n"
+    "Clients that have one open can go on using it. A program's weights, @NAME/weight.N, go with it,\n"
     "except with --tenant.\n",
     "  cktile-cli rm @w1 @hidden\n",
     1,

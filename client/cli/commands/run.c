@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/brackets.h"
+#include "client/cli/names.h"
 #include "client/cli/operand.h"
 #include "client/cli/program.h"
 
@@ -12,7 +14,9 @@ typedef struct invocation {
     const char **words; /* NULL where none was given */
     cli_tensor **tensors;
     const cktile_operand **operands;
-    ck_named_array *results;
+    const char **names;      /* that outputs are to take; else NULL */
+    ck_named_array *results; /* of those that go to the file, with no gaps */
+    size_t result_count;
 } invocation;
 
 static bool goes_to_file(const invocation *self, size_t index)
@@ -47,6 +51,24 @@ static cli_status assign(invocation *self, const char *program, const char *assi
     return CLI_OK;
 }
 
+static bool goes_to_name(const invocation *self, size_t index)
+{
+    return self->info->parameters[index]->flags & CKTILE_OUTPUT && !goes_to_file(self, index);
+}
+
+/* Views do not tell two apart, as a run takes each parameter to have its tensor to itself. */
+static cli_status check_name(const invocation *self, size_t index)
+{
+    const char *word = self->words[index];
+    const size_t length = cli_name_length(word);
+    for (size_t i = 0; i < index; i++)
+        if (goes_to_name(self, i) && cli_name_length(self->words[i]) == length &&
+            strncmp(self->words[i], word, length) == 0)
+            return cli_misuse("'%s' and '%s' would both write %.*s", self->info->parameters[i]->name,
+                              self->info->parameters[index]->name, (int)length, word);
+    return cli_check_output(word, 0, NULL, 0);
+}
+
 static cli_status check_words(const invocation *self, const char *program)
 {
     const size_t count = self->info->parameter_count;
@@ -59,6 +81,8 @@ static cli_status check_words(const invocation *self, const char *program)
         if (goes_to_file(self, i) && !self->output)
             return cli_misuse("--output is missing, for the %s '%s'", cli_parameter_kind(parameter),
                               parameter->name);
+        if (goes_to_name(self, i))
+            CLI_TRY(check_name(self, i));
     }
     if (!self->output)
         return CLI_OK;
@@ -81,21 +105,39 @@ static cli_status bind(cli_context *cli, const cktile_variable_info *parameter, 
     return word[0] == '@' ? CLI_OK : cli_copy(cli, CLI_RESIDENT, *tensor, tensor);
 }
 
-static cli_status store(cli_context *cli, const invocation *self)
+/* A run may change state, so whatever could keep its results from being stored is found before it. */
+static cli_status prepare_results(cli_context *cli, invocation *self)
 {
-    const cktile_program_info *info = self->info;
-    size_t count = 0;
-    for (size_t i = 0; i < info->parameter_count; i++) {
+    for (size_t i = 0; i < self->info->parameter_count; i++) {
+        const cktile_variable_info *parameter = self->info->parameters[i];
+        cli_tensor *local;
         if (goes_to_file(self, i)) {
-            CLI_TRY(cli_localize(cli, &self->tensors[i]));
-            self->results[count++] = (ck_named_array){info->parameters[i]->name, self->tensors[i]->array};
+            CLI_TRY(cli_create(cli, CLI_SHARED, parameter->dtype, parameter->rank, parameter->lengths,
+                               parameter->tensor_scale_count, &local));
+            self->results[self->result_count++] = (ck_named_array){parameter->name, local->array};
+        } else if (parameter->flags == CKTILE_OUTPUT) {
+            self->names[i] = self->tensors[i]->root->name + 1;
         }
     }
     cktile_error error;
-    if (self->output && !ck_array_save_all(self->output, self->results, count, &error))
+    if (self->output && !ck_array_check_all(self->output, self->results, self->result_count, &error))
         return cli_fail("%s", error.message);
-    for (size_t i = 0; i < info->parameter_count; i++)
-        if (info->parameters[i]->flags == CKTILE_OUTPUT && self->words[i])
+    return cli_check_room(cli, self->names, self->info->parameter_count);
+}
+
+static cli_status store(cli_context *cli, const invocation *self)
+{
+    const size_t count = self->info->parameter_count;
+    const ck_named_array *next = self->results;
+    for (size_t i = 0; i < count; i++)
+        if (goes_to_file(self, i))
+            CLI_TRY(cli_call(
+                cli, cktile_copy(cli->client, self->operands[i], &next++->array->operand, NULL, NULL)));
+    cktile_error error;
+    if (self->output && !ck_array_save_all(self->output, self->results, self->result_count, &error))
+        return cli_fail("%s", error.message);
+    for (size_t i = 0; i < count; i++)
+        if (self->names[i])
             CLI_TRY(cli_store(cli, self->tensors[i], 0));
     return CLI_OK;
 }
@@ -111,7 +153,8 @@ static void print_results(const invocation *self, double seconds)
         cli_put_text(stdout, parameter->name);
         printf(", %s %s\n", cli_dtype_name(parameter->dtype), cli_shape_of(self->tensors[i]).text);
     }
-    printf("%zu operations in %s\n", self->info->operation_count, cli_duration(seconds).text);
+    const size_t count = self->info->operation_count;
+    printf("%zu operation%s in %s\n", count, count == 1 ? "" : "s", cli_duration(seconds).text);
 }
 
 static cli_status invoke(cli_context *cli, invocation *self)
@@ -124,15 +167,18 @@ static cli_status invoke(cli_context *cli, invocation *self)
         CLI_TRY(bind(cli, info->parameters[i], self->words[i], &self->tensors[i]));
         self->operands[i] = &self->tensors[i]->operand;
     }
+    CLI_TRY(prepare_results(cli, self));
     cktile_program *program;
     CLI_TRY(cli_open_program(cli, cli->argv[0], &program));
     CLI_TRY(cli_call(cli, cktile_program_run(program, self->operands, info->parameter_count, NULL, NULL)));
     const cktile_result *result = cktile_last_result(cli->client);
     const double seconds = (double)result->total_ns * 1e-9;
     if (result->bad_indices > 0)
-        return cli_fail("%ju indices were outside their tensors", (uintmax_t)result->bad_indices);
+        return cli_fail("%ju %s out of range", (uintmax_t)result->bad_indices,
+                        result->bad_indices == 1 ? "index was" : "indices were");
     if (result->non_finite > 0)
-        cli_report("warning: %ju values to be quantized were not finite", (uintmax_t)result->non_finite);
+        cli_report("warning: %ju %s not finite", (uintmax_t)result->non_finite,
+                   result->non_finite == 1 ? "value to be quantized was" : "values to be quantized were");
     CLI_TRY(store(cli, self));
     print_results(self, seconds);
     return CLI_OK;
@@ -150,13 +196,15 @@ static cli_status run(cli_context *cli)
     self.words = calloc(room, sizeof(const char *));
     self.tensors = calloc(room, sizeof(cli_tensor *));
     self.operands = calloc(room, sizeof(const cktile_operand *));
+    self.names = calloc(room, sizeof(const char *));
     self.results = calloc(room, sizeof *self.results);
-    const cli_status status = self.words && self.tensors && self.operands && self.results
+    const cli_status status = self.words && self.tensors && self.operands && self.names && self.results
                                   ? invoke(cli, &self)
                                   : cli_fail("out of memory");
     free(self.words);
     free(self.tensors);
     free(self.operands);
+    free(self.names);
     free(self.results);
     cktile_release(self.info);
     return status;

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/files/program.h"
+
 /* In its tenant's tree, and in the store's too while it is published or about to be. */
 typedef struct name_entry {
     ck_node own_node, published_node;
@@ -89,11 +91,23 @@ ck_status ck_name_find(const ck_ids *viewer, const char *name, ck_binding *bindi
     return binding->tensor ? CK_OK : not_found(name, error);
 }
 
+static bool names_weight(const char *name, const ck_tensor *tensor)
+{
+    size_t index = 0;
+    char prefix[CK_MAX_NAME_BYTES + 1] = "";
+    strncat(prefix, name, ck_weight_name_split(name, &index));
+    const entry *found = own_entry(tensor->owner, prefix, ck_tree_find);
+    const ck_tensor *program = found ? found->binding.tensor : NULL;
+    return program && ck_is_program(program) &&
+           program->attachment->weight(program->attachment, index) == tensor;
+}
+
 static void describe(const char *name, ck_binding binding, const ck_tenant *viewer, ck_tensor_facts *facts)
 {
     *facts = binding.tensor ? ck_tensor_describe(binding.tensor, viewer) : (ck_tensor_facts){0};
     facts->name = name;
     facts->published = binding.published;
+    facts->weight = binding.tensor && names_weight(name, binding.tensor);
 }
 
 bool ck_names_after(const ck_ids *viewer, const char *name, ck_tensor_facts *facts)

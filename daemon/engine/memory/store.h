@@ -8,6 +8,8 @@
 /* What a tensor stands for beside its elements. It is disposed of just before the tensor goes. */
 typedef struct ck_attachment {
     void (*dispose)(struct ck_attachment *);
+    /* Of a program. NULL past the last. */
+    const struct ck_tensor *(*weight)(const struct ck_attachment *, size_t index);
     int64_t definition_bytes;
     bool is_program; /* else the tensor is the memory in which one runs */
 } ck_attachment;
@@ -48,7 +50,7 @@ typedef struct ck_tensor_facts {
     const char *name, *tenant;
     ck_tensor_spec spec;
     int64_t bytes;
-    bool published, owned, program;
+    bool published, owned, program, weight;
 } ck_tensor_facts;
 
 /* With one holder and no memory yet. */
