@@ -16,6 +16,7 @@
 /* More than the engine asks for at once. */
 #define MAX_NEEDS 64
 #define HANDLE 1
+#define FIRST_WEIGHT 2
 
 typedef struct need {
     uint64_t id, number;
@@ -86,38 +87,55 @@ static ck_status perform(ck_loader *self, const ck_request *requests, size_t cou
     return CK_OK;
 }
 
-ck_status ck_preload_upload(ck_loader *self, const ck_preloaded *tensor, ck_error *error)
+/* The tensor keeps its id until the caller releases it, or the line is done. */
+static ck_status upload(ck_loader *self, const ck_preloaded *tensor, uint64_t id, ck_error *error)
 {
     const ck_tensor_spec spec = {tensor->dtype, tensor->rank, tensor->lengths, tensor->tensor_scale_count};
     const ck_operand_spec source = {
         .kind = CK_SPEC_HOST, .host = spec, .tensor_scales = tensor->tensor_scales};
-    const ck_operand_spec target = {.kind = CK_SPEC_ID, .id = HANDLE};
+    const ck_operand_spec target = {.kind = CK_SPEC_ID, .id = id};
     const ck_task_spec copy = {ck_operations[CK_COPY], .operands = {&source, &target}};
     const ck_request requests[] = {
-        {.kind = CK_REQUEST_CREATE, .id = 1, .handle = HANDLE, .create = spec},
+        {.kind = CK_REQUEST_CREATE, .id = 1, .handle = id, .create = spec},
         {.kind = CK_COPY, .id = 2, .tasks = &copy, .task_count = 1},
-        {.kind = CK_REQUEST_NAME, .id = 3, .handle = HANDLE, .name = tensor->name, .publish = true},
-        {.kind = CK_REQUEST_RELEASE, .id = 4, .handle = HANDLE},
     };
     return perform(self, requests, CK_COUNT(requests), tensor, error);
 }
 
+static ck_status publish(ck_loader *self, uint64_t id, const char *name, ck_error *error)
+{
+    return perform(self, &(ck_request){CK_REQUEST_NAME, .id = 1, .handle = id, .name = name, .publish = true},
+                   1, NULL, error);
+}
+
+ck_status ck_preload_upload(ck_loader *self, const ck_preloaded *tensor, ck_error *error)
+{
+    CK_TRY(upload(self, tensor, HANDLE, error));
+    CK_TRY(publish(self, HANDLE, tensor->name, error));
+    return perform(self, &(ck_request){CK_REQUEST_RELEASE, .id = 1, .handle = HANDLE}, 1, NULL, error);
+}
+
+ck_status ck_preload_add_weight(ck_loader *self, const ck_preloaded *tensor, size_t index, ck_error *error)
+{
+    const uint64_t id = FIRST_WEIGHT + index;
+    const ck_request part = {CK_REQUEST_DEFINE, .id = 1, .handle = HANDLE,
+                             .part = {.weights = &id, .weight_count = 1}};
+    CK_TRY(upload(self, tensor, id, error));
+    return perform(self, &part, 1, NULL, error);
+}
+
+/* The program is offered first, so that no weight is published for one that never can be. */
 ck_status ck_preload_define(ck_loader *self, const char *name, const uint8_t *definition, size_t size,
                             size_t weights, ck_error *error)
 {
-    for (size_t i = 0; i < weights; i++) {
-        const uint64_t id = HANDLE + 1 + i;
-        const ck_request requests[] = {
-            {CK_REQUEST_OPEN, .id = 1, .handle = id, .name = CK_WEIGHT_NAME(name, i)},
-            {CK_REQUEST_DEFINE, .id = 2, .handle = HANDLE, .part = {.weights = &id, .weight_count = 1}}};
-        CK_TRY(perform(self, requests, CK_COUNT(requests), NULL, error));
-    }
     const ck_request last = {CK_REQUEST_DEFINE, .id = 1, .handle = HANDLE,
                              .part = {definition, size, .decode = ck_decode_program}};
     CK_TRY(perform(self, &last, 1, NULL, error));
-    return perform(self,
-                   &(ck_request){CK_REQUEST_NAME, .id = 1, .handle = HANDLE, .name = name, .publish = true},
-                   1, NULL, error);
+    if (publish(self, HANDLE, name, error) != CK_FAILED_PRECONDITION)
+        return error->status;
+    for (size_t i = 0; i < weights; i++)
+        CK_TRY(publish(self, FIRST_WEIGHT + i, CK_WEIGHT_NAME(name, i), error));
+    return publish(self, HANDLE, name, error);
 }
 
 static uint64_t stamp_of_file(int folder, const char *path)
@@ -180,9 +198,9 @@ static ck_status load_line(ck_loader *self, const char *line, const char *source
     int64_t bytes = 0;
     json_object_set_new_nocheck(self->loaded, line, json_null());
     /* A file that is known to be bad must not replace half of a good model. */
-    ck_status status = ck_preload(NULL, line, source, &bytes, error);
+    ck_status status = ck_preload_check(line, source, NULL, &bytes, error);
     if (status == CK_OK)
-        status = ck_preload(self, line, source, &bytes, error);
+        status = ck_preload(self, line, source, error);
     if (status == CK_OK) {
         remove_names(self, line);
         json_object_set_nocheck(self->loaded, line, stamp);

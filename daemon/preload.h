@@ -31,9 +31,14 @@ void ck_loader_close(ck_loader *loader);
 
 /* ---- Between preload_file.c, which reads, and preload.c, which uploads. All on the loader's thread ---- */
 
-/* Adds what its tensors take to `*bytes`. With no loader it only checks the file's headers. */
-ck_status ck_preload(ck_loader *loader, const char *name, const char *source, int64_t *bytes,
-                     ck_error *error);
+ck_status ck_preload(ck_loader *loader, const char *name, const char *source, ck_error *error);
+
+/*
+ * Checks the file's headers, and adds what its tensors take to `*bytes`. Given limits, it also reads all of a
+ * saved program, for what loading would find without a device. Any thread may call it.
+ */
+ck_status ck_preload_check(const char *name, const char *source, const ck_limits *limits, int64_t *bytes,
+                           ck_error *error);
 
 typedef struct ck_preloaded {
     const char *name;
@@ -48,7 +53,10 @@ typedef struct ck_preloaded {
 /* Blocks until the engine holds it under its name. */
 ck_status ck_preload_upload(ck_loader *loader, const ck_preloaded *tensor, ck_error *error);
 
-/* Blocks until the engine holds a program, whose weights have been uploaded. */
+/* The same for a program's next weight, which has no name yet and is gone if the line fails. */
+ck_status ck_preload_add_weight(ck_loader *loader, const ck_preloaded *tensor, size_t index, ck_error *error);
+
+/* Blocks until the engine holds that program, and it is published with its weights. */
 ck_status ck_preload_define(ck_loader *loader, const char *name, const uint8_t *definition, size_t size,
                             size_t weights, ck_error *error);
 

@@ -6,12 +6,14 @@
 #include "common/files/name.h"
 #include "common/files/program.h"
 #include "daemon/engine/memory/names.h"
+#include "daemon/net/decode.h"
 #include "daemon/preload.h"
 #include "proto/cktile.pb-c.h"
 
 typedef struct target {
-    ck_loader *loader;
-    int64_t *bytes;
+    ck_loader *loader;       /* NULL for a check */
+    const ck_limits *limits; /* of a check that reads all of a program */
+    int64_t bytes;
     cktile_error fault;
 } target;
 
@@ -27,7 +29,7 @@ static ck_status count(target *to, const char *name, cktile_dtype dtype, size_t 
     ck_shape shape;
     CK_TRY(ck_name_check(name, error));
     CK_TRY(ck_shape_init(&shape, &(ck_tensor_spec){(int32_t)dtype, rank, lengths, 0}, error));
-    *to->bytes += ck_tensor_bytes(&shape);
+    to->bytes += ck_tensor_bytes(&shape);
     return CK_OK;
 }
 
@@ -83,24 +85,53 @@ static ck_status load_saved_weight(target *to, const ck_program_file *file, cons
     ck_saved_weight weight = {(cktile_dtype)variable->dtype, variable->n_shape, variable->shape,
                               .tensor_scale_count = variable->tensor_scale_count};
     CK_TRY(count(to, CK_WEIGHT_NAME(program, index), weight.dtype, weight.rank, weight.lengths, error));
-    if (!to->loader)
+    if (!to->loader && !to->limits)
         return ck_program_file_check(file, index, &weight, &to->fault) ? CK_OK : file_error(to, error);
     const bool read = ck_program_file_read(file, index, &weight, &to->fault);
-    const ck_preloaded tensor = {CK_WEIGHT_NAME(program, index),
-                                 (ck_dtype)weight.dtype,
-                                 weight.rank,
-                                 weight.lengths,
-                                 weight.data,
-                                 weight.scales,
-                                 weight.tensor_scales,
-                                 variable->tensor_scale_count};
-    const ck_status status = read ? ck_preload_upload(to->loader, &tensor, error) : file_error(to, error);
+    const ck_preloaded tensor = {
+        NULL,        (ck_dtype)weight.dtype, weight.rank,          weight.lengths,
+        weight.data, weight.scales,          weight.tensor_scales, variable->tensor_scale_count};
+    const ck_status status = !read        ? file_error(to, error)
+                             : to->loader ? ck_preload_add_weight(to->loader, &tensor, index, error)
+                                          : CK_OK;
     ck_saved_weight_free(&weight);
     return status;
 }
 
+typedef struct inspector {
+    ck_program_reader reader;
+    const ck_variable_spec *variables;
+    size_t count;
+} inspector;
+
+static ck_status note_variables(ck_program_reader *reader, const ck_variable_spec *variables, size_t count,
+                                size_t operations, ck_error *error)
+{
+    (void)operations, (void)error;
+    *(inspector *)reader = (inspector){*reader, variables, count};
+    return CK_OK;
+}
+
+static ck_status check_writes(ck_program_reader *reader, const ck_task_spec *tasks, size_t count,
+                              ck_error *error)
+{
+    const inspector *self = (inspector *)reader;
+    for (const ck_task_spec *task = tasks; task < tasks + count; task++) {
+        for (int role = 0; role < CK_MAX_ROLES; role++) {
+            const ck_operand_spec *operand = task->operands[role];
+            if (operand && task->operation->outputs >> role & 1 && operand->id - 1 < self->count &&
+                self->variables[operand->id - 1].kind == CK_WEIGHT)
+                return ck_fail(
+                    error, CK_PERMISSION_DENIED,
+                    "it writes a weight, which a published program may not; make that a parameter");
+        }
+    }
+    return CK_OK;
+}
+
 static ck_status load_program(target *to, const char *path, const char *name, ck_error *error)
 {
+    CK_TRY(ck_name_check(name, error));
     ck_program_file *file = NULL;
     uint8_t *definition = NULL;
     size_t size = 0, weights = 0;
@@ -109,6 +140,10 @@ static ck_status load_program(target *to, const char *path, const char *name, ck
     ck_status status = program  ? CK_OK
                        : opened ? ck_fail(error, CK_INVALID_ARGUMENT, "its definition is not a valid message")
                                 : file_error(to, error);
+    if (status == CK_OK && to->limits)
+        status = ck_decode_program(definition, size,
+                                   &(inspector){.reader = {to->limits, note_variables, check_writes}}.reader,
+                                   error);
     for (size_t i = 0; program && status == CK_OK && i < program->n_variables; i++)
         if (program->variables[i]->kind == CKWIRE__VARIABLE_KIND__VARIABLE_WEIGHT)
             status = load_saved_weight(to, file, program->variables[i], name, weights++, error);
@@ -133,17 +168,30 @@ static ck_status load(target *to, const ck_name *source, ck_model *model, const 
     return load_weight(to, weight, name, error);
 }
 
-ck_status ck_preload(ck_loader *loader, const char *name, const char *text, int64_t *bytes, ck_error *error)
+static ck_status load_line(target *to, const char *name, const char *text, ck_error *error)
 {
-    target to = {.loader = loader, .bytes = bytes};
     ck_name source = {0};
     ck_model model = {0};
-    const ck_status status = ck_name_of_input(text, &source, &to.fault)
-                                 ? load(&to, &source, &model, name, error)
-                                 : file_error(&to, error);
+    const ck_status status = ck_name_of_input(text, &source, &to->fault)
+                                 ? load(to, &source, &model, name, error)
+                                 : file_error(to, error);
     ck_model_close(&model);
     free(source.path);
     if (status != CK_OK)
         ck_error_prefix(error, "cannot preload %.100s", name);
+    return status;
+}
+
+ck_status ck_preload(ck_loader *loader, const char *name, const char *source, ck_error *error)
+{
+    return load_line(&(target){.loader = loader}, name, source, error);
+}
+
+ck_status ck_preload_check(const char *name, const char *source, const ck_limits *limits, int64_t *bytes,
+                           ck_error *error)
+{
+    target to = {.limits = limits};
+    const ck_status status = load_line(&to, name, source, error);
+    *bytes += to.bytes;
     return status;
 }

@@ -101,8 +101,8 @@ static ck_status check_preloads(const ck_settings *settings, ck_error *error)
     ck_limits limits = settings->limits;
     int64_t bytes = 0;
     for (size_t i = 0; i < settings->preload_names.count; i++)
-        CK_TRY(ck_preload(NULL, settings->preload_names.items[i], settings->preload_files.items[i], &bytes,
-                          error));
+        CK_TRY(ck_preload_check(settings->preload_names.items[i], settings->preload_files.items[i], &limits,
+                                &bytes, error));
     ck_quotas_apply(&settings->quotas, CK_PRELOAD_TENANT, &limits);
     const int64_t capacity = limits.memory ? limits.memory - ck_working_reserve(limits.memory) : INT64_MAX;
     const int64_t room = limits.tenant_memory ? ck_min(limits.tenant_memory, capacity) : capacity;
