@@ -183,8 +183,9 @@ def _compared(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     except ValueError:  # the shapes differ
         return ufunc is np.not_equal
     if type(result) is np.ndarray and result.size != 1:
-        result = result.view(_Comparison)
-        result.truth = ufunc is np.not_equal
+        comparison = result.view(_Comparison)
+        comparison.truth = ufunc is np.not_equal
+        return comparison
     return result
 
 
