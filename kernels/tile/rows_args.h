@@ -180,7 +180,8 @@ typedef struct ck_map_args {
     uint32_t is_dense;       /* all inputs are dense, and have no guards */
     uint32_t stores_vectors; /* the output is a `vector`, and has no guards */
     uint32_t wraps;          /* a row may end inside a run */
-    /* A bit for some inputs without guards. The first two need no more than CK_MAP_FIRST_DIMS. */
+    /* A bit for some inputs without guards of their own. The first two need no more than CK_MAP_FIRST_DIMS.
+     */
     uint32_t copied;     /* each `vector` */
     uint32_t prefetched; /* each whose runs `leaps_ahead` the last cache is asked for */
     uint32_t shifted;    /* each whose rows are contiguous, but not aligned */
@@ -191,6 +192,13 @@ typedef struct ck_map_args {
     uint64_t constants[CK_MAP_CONSTANTS];
     ck_map_operand output, inputs[CK_MAP_INPUTS];
     ck_map_guard guards[CK_ROWS_GUARDS];
+    /*
+     * Rows may be lengthened to whole runs, with one more guard for all operands. If the output has no other,
+     * this is how many elements of a row's last run are there. Else it is 0. The narrow kernels use neither
+     * this nor the next, which would slow a short launch.
+     */
+    uint32_t tail;
+    uint32_t overread; /* a bit for each input that may ignore that guard, inside its span */
 } ck_map_args;
 
 typedef struct ck_map_staged_args {

@@ -26,7 +26,7 @@ typedef enum input_form {
     TRANSPOSED,
     LEFT_HALF, /* of rows that are twice as long */
     RIGHT_HALF,
-    SLICED,     /* from rows that are padded to a multiple of 64 */
+    SLICED,     /* from padded rows */
     MASK,       /* packed i8 */
     WIDE,       /* packed f32 */
     SWAPPED,    /* the first input, with the halves of each row swapped */
@@ -49,6 +49,7 @@ typedef struct function_work {
     const char *expression;
     double (*expected)(const function_terms *);
     input_form inputs[FUNCTION_INPUTS];
+    bool slices_output; /* it is SLICED, and not packed */
 } function_work;
 
 typedef struct function_case {

@@ -28,6 +28,7 @@ enum {
     CHECKED_ROWS = 4,
     DRAWS = 16,
     RANK = 4,
+    PADDING = 64, /* of SLICED rows */
 };
 
 static const char *const family_names[] = {"map", "reduce", "norm", "softmax"};
@@ -87,7 +88,7 @@ static cktile_tensor *repeat_pattern(cktile_dtype type, int64_t count, int64_t f
 /* Returns the bytes of it that no other input shares. */
 static int64_t add_input(trial *t, input_form form)
 {
-    const int64_t inner = t->shape[1], n = t->columns, part = t->shape[3], padded = ck_round_up(n, 64);
+    const int64_t inner = t->shape[1], n = t->columns, part = t->shape[3], padded = ck_round_up(n, PADDING);
     const int64_t strides[][RANK] = {[PACKED] = {inner * n, n, part, 1},
                                      [EACH_COLUMN] = {0, 0, part, 1},
                                      [EACH_ROW] = {inner, 1, 0, 0},
@@ -122,13 +123,19 @@ static int64_t results_in_row(const trial *t)
     return t->work->family == REDUCE ? 1 : t->columns;
 }
 
+static int64_t result_pitch(const trial *t)
+{
+    return ck_round_up(results_in_row(t), t->work->slices_output ? PADDING : 1);
+}
+
 static cktile_status call(cktile_client *on, const trial *t, cktile_request **request)
 {
     const function_work *work = t->work;
     cktile_operand x[FUNCTION_INPUTS];
     for (int i = 0; i < t->input_count; i++)
         x[i] = view_of(t->inputs[i].tensor, RANK, t->shape, t->inputs[i].strides, t->inputs[i].offset);
-    const cktile_operand y = view_of(t->output, work->family == REDUCE ? 2 : RANK, t->shape, NULL, 0);
+    const int64_t strides[] = {t->shape[1] * result_pitch(t), result_pitch(t), t->shape[3], 1};
+    const cktile_operand y = view_of(t->output, work->family == REDUCE ? 2 : RANK, t->shape, strides, 0);
     const cktile_reduce_options reduce = {sizeof reduce, .reduction = work->kind, .axis_count = 2};
     const cktile_norm_options norm = {sizeof norm, NULL,  work->kind,
                                       1e-5,        &x[1], t->input_count > 2 ? &x[2] : NULL};
@@ -180,7 +187,7 @@ static void check_row(const trial *t, int64_t row)
     double *got = malloc(count * sizeof *got);
     if (!got)
         rig_fail("out of memory");
-    const cktile_operand stored = view_of(t->output, 1, &count, NULL, row * count);
+    const cktile_operand stored = view_of(t->output, 1, &count, NULL, row * result_pitch(t));
     must(client, cktile_convert(client, &stored, &CKTILE_HOST(CKTILE_F64, got, count), NULL, NULL));
     function_terms terms = {.length = (double)t->columns, .largest = -INFINITY};
     const bool is_max = family == REDUCE && t->work->kind == CKTILE_REDUCE_MAX;
@@ -291,7 +298,7 @@ static double measure(const function_case *c, double copy)
     trial t = trial_of(c);
     const function_work *work = t.work;
     int64_t bytes = ck_dtype_bytes((ck_dtype)t.result_type, t.rows * results_in_row(&t));
-    t.output = create(t.result_type, t.rows * results_in_row(&t));
+    t.output = create(t.result_type, t.rows * result_pitch(&t));
     for (int i = 0; i < FUNCTION_INPUTS && work->inputs[i] != ABSENT; i++)
         bytes += add_input(&t, work->inputs[i]);
     must(client, call(client, &t, NULL));

@@ -194,6 +194,12 @@ static void pad(ck_linear *linear, int dim, int64_t multiple)
     linear->dims[dim].length = ck_round_up(length, multiple);
 }
 
+/* The bit of the guard that pad() has added, or 0. */
+static uint32_t lengthening_guard(const ck_linear *linear)
+{
+    return (1U << linear->guard_count) - (1U << linear->guard_ends[linear->view_count - 1]);
+}
+
 /* Before any dimension is lengthened. */
 static void place_bounds(const ck_linear *linear, int view, ck_map_operand *input)
 {
@@ -209,12 +215,17 @@ static void place_bounds(const ck_linear *linear, int view, ck_map_operand *inpu
 static void choose_reading(const ck_linear *linear, int view, ck_map_args *args)
 {
     ck_map_operand *input = &args->inputs[view - 1];
-    if (input->guards)
+    const int64_t step = linear->sums[view].factors[0];
+    if (input->guards == lengthening_guard(linear) && step == 0)
+        input->guards = 0;
+    if (input->guards && (input->guards != lengthening_guard(linear) || step != 1))
         return;
+    if (input->guards)
+        args->overread |= 1 << (view - 1);
     if (input->vector)
-        args->copied |= 1 << (view - 1);
-    else if ((input->size == 2 || input->size == 4) && linear->sums[view].factors[0] == 1 &&
-             input->span >= LEAST_SHIFTED_SPAN && linear->dims[0].length >= LEAST_SHIFTED_LENGTH)
+        args->copied |= !input->guards << (view - 1);
+    else if ((input->size == 2 || input->size == 4) && step == 1 && input->span >= LEAST_SHIFTED_SPAN &&
+             linear->dims[0].length >= LEAST_SHIFTED_LENGTH)
         args->shifted |= 1 << (view - 1);
 }
 
@@ -308,6 +319,8 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
         args->count % CK_ROWS_RUN == 0 && args->head == 0 && args->copied == (1U << args->input_count) - 1;
     args->copied = linear.rank <= CK_MAP_FIRST_DIMS ? args->copied : 0;
     args->stores_vectors = args->output.vector && !args->output.guards;
+    if (args->output.guards && args->output.guards == lengthening_guard(&linear))
+        args->tail = linear.limits[linear.guard_count - 1] % CK_ROWS_RUN;
     for (int i = 0; i < linear.guard_count; i++) {
         const ck_linear_sum *sum = ck_linear_guard(&linear, i);
         args->guards[i].constant = (uint32_t)sum->constant;
@@ -377,9 +390,11 @@ static void plan_general(ck_launcher *launcher, const ck_map *map)
 }
 
 /* Not one that is read again and again, or that has scattered runs. */
-static bool is_worth_prefetching(const ck_map_operand *input)
+static bool is_worth_prefetching(const ck_map_args *args, int which)
 {
-    return !input->guards && input->offset.leap != 0 && input->offset.steps[0] <= 1;
+    const ck_map_operand *input = &args->inputs[which];
+    return (!input->guards || args->overread >> which & 1) && input->offset.leap != 0 &&
+           input->offset.steps[0] <= 1;
 }
 
 /* A guess at whether it is an earlier input in another order, as where RoPE swaps halves. */
@@ -401,7 +416,7 @@ static void plan_prefetching(ck_map_args *args, instance in)
     int64_t widest = 2, ahead = CK_MAP_AHEAD;
     args->prefetched = 0;
     for (int i = 0; i < args->input_count && pays; i++) {
-        if (!is_worth_prefetching(&args->inputs[i]))
+        if (!is_worth_prefetching(args, i))
             continue;
         if (reorders_another(args, &args->inputs[i]))
             ahead = 2L * CK_MAP_AHEAD;

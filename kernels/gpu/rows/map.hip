@@ -10,6 +10,7 @@ namespace ck
 template <class Value, int Threads, int Runs> struct Mapper {
     using Tile = MapTile<Threads, Runs>;
     using Box = MapBox<Threads, Runs>;
+    static constexpr bool is_narrow = Runs == 1 && !is_wide<Value>;
 
     const ck_map_args &args;
     const Cells<Threads> cells = {kept_in_register(Cells<Threads>::after(0).first)};
@@ -21,6 +22,11 @@ template <class Value, int Threads, int Runs> struct Mapper {
         with_map_size<Value>(input.size, [&](auto bits) CK_LAMBDA {
             visit(MapInput<decltype(bits), Threads, Runs>{input, hand, cells.from(input.place), track});
         });
+    }
+
+    CK_DEVICE bool has_tails() const
+    {
+        return !is_narrow && args.tail;
     }
 
     /* A short launch has only its loads left to do once the earlier kernels end. */
@@ -87,7 +93,9 @@ template <class Value, int Threads, int Runs> struct Mapper {
             const int which = lowest_bit(left);
             const Track track = {index.sum(args, args.inputs[which].offset), here<uint32_t>(index.carries)};
             with_input(which, track, [&](const auto &input) CK_LAMBDA {
-                if (CK_RARELY(!hand.is_regular() || input.operand.guards))
+                if (CK_RARELY(!hand.is_regular() ||
+                              (input.operand.guards && !(!is_narrow && args.overread >> which & 1 &&
+                                                         input.is_shiftable(track.first)))))
                     input.load_guarded(args);
                 else if (input.operand.vector)
                     input.copy();
@@ -125,17 +133,28 @@ template <class Value, int Threads, int Runs> struct Mapper {
         const Hand<Threads, Runs> again(args, here<uint32_t>(thread_id()));
         CK_NO_UNROLL
         for (int k = 0; k <= again.last; k++) {
-            const GuardedRun run(args, output, again.first + k * args.deal.leap);
-            with_map_size<Value>(output.size, [&](auto bits) CK_LAMBDA {
-                using T = decltype(bits);
-                scatter(output, run, cells.template of_run<T>(k).template get<Packed<T, run_length>>());
-            });
+            const auto with_run = [&](auto visit) CK_LAMBDA {
+                with_map_size<Value>(output.size, [&](auto bits) CK_LAMBDA {
+                    using T = decltype(bits);
+                    visit(bits, cells.template of_run<T>(k).template get<Packed<T, run_length>>());
+                });
+            };
+            if (has_tails() && again.is_regular()) {
+                const int count = again.ends_row(args.dims[0], k) ? args.tail : run_length;
+                with_run([&](auto bits, const auto &stored) CK_LAMBDA {
+                    store_packed(address_in<decltype(bits)>(output, offset + k * output.offset.leap),
+                                 static_cast<int32_t>(output.offset.steps[0]), count, false, stored);
+                });
+            } else {
+                const GuardedRun run(args, output, again.first + k * args.deal.leap);
+                with_run([&](auto, const auto &stored) CK_LAMBDA { scatter(output, run, stored); });
+            }
         }
     }
 
-    CK_DEVICE int count_vectors() const
+    CK_DEVICE int count_vectors(bool has_whole_runs) const
     {
-        return here<uint32_t>(args.stores_vectors && hand.is_regular() ? hand.last + 1 : 0);
+        return here<uint32_t>(has_whole_runs && hand.is_regular() ? hand.last + 1 : 0);
     }
 
     CK_DEVICE void finish(uint32_t offset, int vectors) const
@@ -155,7 +174,9 @@ template <class Value, int Threads, int Runs> struct Mapper {
             return;
         const RunIndex index(args, hand.first);
         const uint32_t offset = index.sum(args, args.output.offset);
-        const int vectors = count_vectors();
+        /* If any of its runs ends a row, the last does. */
+        const int vectors = count_vectors(args.stores_vectors || (has_tails() && args.output.vector &&
+                                                                  !hand.ends_row(args.dims[0], hand.last)));
         stage_inputs(index);
         finish(offset, vectors);
     }
@@ -203,7 +224,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
             stage_rest(again, left);
             offset = again.sum(args, args.output.offset);
         }
-        finish(offset, count_vectors());
+        finish(offset, count_vectors(args.stores_vectors));
     }
 
     static CK_DEVICE void run(const ck_map_args &args)

@@ -25,7 +25,7 @@ CK_DEVICE Packed<T, run_length> rotated(const Packed<T, run_length> &run, uint32
     return moved;
 }
 
-/* All but load_guarded need a regular hand, and an operand without guards. */
+/* All but load_guarded need a regular hand, and an operand whose guards can be ignored. */
 template <class T, int Threads, int Runs> struct MapInput {
     using Run = Packed<T, run_length>;
     static constexpr bool can_shift = sizeof(T) == 2 || sizeof(T) == 4;

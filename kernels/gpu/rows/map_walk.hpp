@@ -116,6 +116,13 @@ template <int Threads, int Runs> struct Hand {
         return reaches(Runs > 1 ? last : 0);
     }
 
+    /* Whether run k is the last of its row. */
+    CK_DEVICE bool ends_row(const ck_map_dim &row, int k) const
+    {
+        const uint32_t end = first + k * deal.leap + run_length;
+        return quotient_of(end, row.by_length) * row.length == end;
+    }
+
     /* Where run k of an operand lies, from its first. The last stands in for those that are not there. */
     CK_DEVICE int32_t distance_of(int k, const ck_map_operand &operand) const
     {

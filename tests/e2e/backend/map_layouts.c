@@ -179,6 +179,37 @@ START_TEST(unaligned_rows_are_read_forwards_and_backwards)
 }
 END_TEST
 
+/* Of an output. Its rows are aligned, but for the last two. */
+static const struct gapped_rows gapped_outputs[] = {
+    {.type = CKTILE_BF16, .length = 77, .after = 3},
+    {.type = CKTILE_F32, .length = 1001, .after = 23},
+    {.type = CKTILE_F16, .length = 16385, .after = 7},
+    {.type = CKTILE_F64, .length = 197, .after = 1},
+    {.type = CKTILE_I8, .length = 333, .after = 3},
+    {.type = CKTILE_BF16, .length = 577, .before = 1, .after = 1},
+    {.type = CKTILE_F32, .length = 35, .before = 3}};
+
+/* A GPU reads past the ends of the inputs' rows, and must not write past those of the output. */
+START_TEST(rows_that_end_inside_a_run_are_written_between_gaps)
+{
+    const struct gapped_rows *of = &gapped_outputs[_i];
+    const layout gapped = {RESIDENT, .before = of->before, .after = of->after};
+    const shape whole = SHAPE(sized(1200000, 68000) / of->length + 1, of->length);
+    const shape others[] = {whole, SHAPE(1, of->length), SHAPE(whole.lengths[0], 1)};
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        array *x = array_random(of->type, whole, i == 1 ? gapped : AT(RESIDENT), SMALL_INTEGERS),
+              *y = array_random(of->type, others[i], i == 0 ? gapped : AT(RESIDENT), SMALL_INTEGERS),
+              *output = array_new(of->type, whole, gapped);
+        EXPECT_OK(
+            cktile_map(client, "a + 8 * b", INPUTS(operand(x), operand(y)), operand(output), NULL, NULL));
+        const values a = array_values(x), b = values_stretch(array_values(y), whole);
+        for (int64_t at = 0; at < shape_count(whole); at++)
+            a.at[at] += 8 * b.at[at];
+        expect_numbers(output, a.at);
+    }
+}
+END_TEST
+
 /* Any one axis is the long one. The others are short or middling, and often odd. */
 static shape draw_large_shape(void)
 {
@@ -239,4 +270,5 @@ void add_map_layouts(Suite *suite)
     tcase_add_loop_test(tcase, short_rows_may_mix_their_layouts, 0, 2 * mixture_seeds());
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
+    ADD_TABLE_TEST(tcase, rows_that_end_inside_a_run_are_written_between_gaps, gapped_outputs);
 }
