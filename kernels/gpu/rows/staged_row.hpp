@@ -156,10 +156,11 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     /* Only a dense source or target may have 8 bits. */
     template <class Visit> CK_DEVICE void with_type_of(int role, Visit visit) const
     {
-        if constexpr (Dense)
-            with_norm_type<T>(args.operands[role].dtype, visit);
-        else
-            with_float_type<T>(args.operands[role].dtype, visit);
+        if constexpr (Dense) {
+            if (role <= CK_NORMALIZE_TARGET)
+                return with_norm_type<T>(args.operands[role].dtype, visit);
+        }
+        with_float_type<T>(args.operands[role].dtype, visit);
     }
 
     template <class Visit> CK_DEVICE void with_source_type(Visit visit) const
@@ -228,40 +229,43 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
         return error * error * static_cast<T>(before + after);
     }
 
-    /* A run of a weight or a bias, as it is stored. One of 16 bits takes the first half. */
-    using Term = Vec<uint32_t, sizeof(RunOf<T>) / 4>;
-
-    /* It is not widened yet, so that the next load need not wait for it. */
-    CK_DEVICE Term request(int role, int k, int column, uint32_t mask) const
+    template <class Bits>
+    CK_DEVICE Packed<Bits, run_length> stored_run(int role, int k, int column, uint32_t mask) const
     {
         const ck_rows_operand &operand = args.operands[role];
-        Term term = {};
-        const auto request_as = [&](auto bits) CK_LAMBDA {
-            using Bits = decltype(bits);
-            using Run = Packed<Bits, run_length>;
-            const Run run = Dense && args.stages_terms
-                                ? cells_of(role).template of_run<Bits>(k).template get<Run>()
-                            : Dense           ? load_whole<Bits>(operand, offset_of(role, column))
-                            : args.copy_pitch ? load_whole<Bits>(operand, lead * args.copy_pitch + column)
-                                              : load_run<Bits>(operand, offset_of(role, column), mask);
-            __builtin_memcpy(&term, &run, sizeof run);
-        };
-        if (operand.size == sizeof(T))
-            request_as(std::conditional_t<is_wide<T>, uint64_t, uint32_t>{});
-        else if (!is_wide<T> && operand.size == 2)
-            request_as(uint16_t{});
-        return term;
+        if (role == CK_NORMALIZE_SOURCE || (Dense && args.stages_terms))
+            return cells_of(role).template of_run<Bits>(k).template get<Packed<Bits, run_length>>();
+        return Dense             ? load_whole<Bits>(operand, offset_of(role, column))
+               : args.copy_pitch ? load_whole<Bits>(operand, lead * args.copy_pitch + column)
+                                 : load_run<Bits>(operand, offset_of(role, column), mask);
     }
 
-    CK_DEVICE RunOf<T> widened(int role, const Term &term) const
+    CK_DEVICE RunOf<T> read(int role, int k, int column, uint32_t mask) const
     {
         RunOf<T> run;
-        with_float_type<T>(args.operands[role].dtype, [&](auto tag) CK_LAMBDA {
-            StoredRun<decltype(tag)> stored;
-            __builtin_memcpy(&stored, &term, sizeof stored);
-            run = widen<T>(tag, stored);
+        with_type_of(role, [&](auto tag) CK_LAMBDA {
+            run = widen<T>(tag, stored_run<typename decltype(tag)::Bits>(role, k, column, mask));
         });
         return run;
+    }
+
+    /* Where the two have one type, the load of the bias need not wait for that of the weight. */
+    CK_DEVICE void weigh(RunOf<T> &run, int k, int column, uint32_t mask) const
+    {
+        const int type = args.operands[CK_NORMALIZE_BIAS].dtype;
+        if (type == CK_NONE || type != args.operands[CK_NORMALIZE_WEIGHT].dtype)
+            return apply_terms(
+                run, [&](int role) CK_LAMBDA { return has(role); },
+                [&](int role) CK_LAMBDA { return read(role, k, column, mask); });
+        with_float_type<T>(type, [&](auto tag) CK_LAMBDA {
+            using Bits = typename decltype(tag)::Bits;
+            const auto weights = stored_run<Bits>(CK_NORMALIZE_WEIGHT, k, column, mask),
+                       biases = stored_run<Bits>(CK_NORMALIZE_BIAS, k, column, mask);
+            apply_terms(
+                run, [](int) CK_LAMBDA { return true; },
+                [&](int role)
+                    CK_LAMBDA { return widen<T>(tag, role == CK_NORMALIZE_WEIGHT ? weights : biases); });
+        });
     }
 
     /* Where this block's rows begin in the target, if that is packed. */
@@ -342,20 +346,10 @@ template <class T, bool Dense, int TermBytes = 0> struct Staged {
     {
         const ck_rows_operand &target = args.operands[CK_NORMALIZE_TARGET];
         for_each_run([&](int k, int column, uint32_t mask) CK_LAMBDA {
-            const Term weights = terms ? request(CK_NORMALIZE_WEIGHT, k, column, mask) : Term{},
-                       biases = terms ? request(CK_NORMALIZE_BIAS, k, column, mask) : Term{};
-            RunOf<T> run;
-            with_source_type([&](auto tag) CK_LAMBDA {
-                using Tag = decltype(tag);
-                run = widen<T>(tag,
-                               cells.template of_run<typename Tag::Bits>(k).template get<StoredRun<Tag>>());
-            });
+            RunOf<T> run = read(CK_NORMALIZE_SOURCE, k, column, mask);
             change(run);
             if (terms)
-                apply_terms(
-                    run, [&](int role) CK_LAMBDA { return has(role); },
-                    [&](int role)
-                        CK_LAMBDA { return widened(role, role == CK_NORMALIZE_WEIGHT ? weights : biases); });
+                weigh(run, k, column, mask);
             with_type_of(CK_NORMALIZE_TARGET, [&](auto tag) CK_LAMBDA {
                 auto *const first = reinterpret_cast<typename decltype(tag)::Bits *>(row);
                 if constexpr (Dense)
