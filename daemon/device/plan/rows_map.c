@@ -11,6 +11,7 @@
 /* With shorter rows or fewer elements, too many of an input's shifted runs would need mending. */
 #define LEAST_SHIFTED_LENGTH 32
 #define LEAST_SHIFTED_SPAN 4096
+#define LEAST_OVERREAD_SPAN (2 * CK_ROWS_RUN) /* the kernel tests whether a shifted run fits */
 /* Of a thread, for an element: with one operand, guard or addition, and with a step of the general kernel. */
 #define OPERAND_CLOCKS 40.0
 #define GATHERED_CLOCKS 200.0
@@ -218,7 +219,8 @@ static void choose_reading(const ck_linear *linear, int view, ck_map_args *args)
     const int64_t step = linear->sums[view].factors[0];
     if (input->guards == lengthening_guard(linear) && step == 0)
         input->guards = 0;
-    if (input->guards && (input->guards != lengthening_guard(linear) || step != 1))
+    if (input->guards &&
+        (input->guards != lengthening_guard(linear) || step != 1 || input->span < LEAST_OVERREAD_SPAN))
         return;
     if (input->guards)
         args->overread |= 1 << (view - 1);
@@ -304,7 +306,7 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
     for (int view = 1; view < linear.view_count; view++)
         place_bounds(&linear, view, &args->inputs[view - 1]);
     /* Unless the output goes on from one row to the next, a run that stays in its row is cheaper to store. */
-    if (linear.dims[0].length >= 4L * CK_ROWS_RUN && find_head(&linear) == NOTHING)
+    if (linear.dims[0].length > CK_ROWS_RUN && find_head(&linear) == NOTHING)
         pad(&linear, 0, CK_ROWS_RUN);
     if (!place_dims(&linear, args))
         return false;

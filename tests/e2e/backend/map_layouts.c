@@ -185,6 +185,8 @@ static const struct gapped_rows gapped_outputs[] = {
     {.type = CKTILE_F32, .length = 1001, .after = 23},
     {.type = CKTILE_F16, .length = 16385, .after = 7},
     {.type = CKTILE_F64, .length = 197, .after = 1},
+    {.type = CKTILE_F16, .length = 9, .after = 7},
+    {.type = CKTILE_BF16, .length = 25, .after = 39},
     {.type = CKTILE_I8, .length = 333, .after = 3},
     {.type = CKTILE_BF16, .length = 577, .before = 1, .after = 1},
     {.type = CKTILE_F32, .length = 35, .before = 3}};
