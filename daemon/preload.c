@@ -124,7 +124,10 @@ ck_status ck_preload_add_weight(ck_loader *self, const ck_preloaded *tensor, siz
     return perform(self, &part, 1, NULL, error);
 }
 
-/* The program is offered first, so that no weight is published for one that never can be. */
+/*
+ * The program is offered first, so that no weight is published for one that never can be. Weights go from the
+ * last down: only a new name can be refused, and by then no name of the former program has changed.
+ */
 ck_status ck_preload_define(ck_loader *self, const char *name, const uint8_t *definition, size_t size,
                             size_t weights, ck_error *error)
 {
@@ -133,7 +136,7 @@ ck_status ck_preload_define(ck_loader *self, const char *name, const uint8_t *de
     CK_TRY(perform(self, &last, 1, NULL, error));
     if (publish(self, HANDLE, name, error) != CK_FAILED_PRECONDITION)
         return error->status;
-    for (size_t i = 0; i < weights; i++)
+    for (size_t i = weights; i-- > 0;)
         CK_TRY(publish(self, FIRST_WEIGHT + i, CK_WEIGHT_NAME(name, i), error));
     return publish(self, HANDLE, name, error);
 }

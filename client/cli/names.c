@@ -86,6 +86,9 @@ static cli_status remove_weights(cli_context *cli, const cktile_info *known, con
 
 cli_status cli_remove_name(cli_context *cli, const cktile_info *known, const char *name)
 {
+    const cktile_tensor_info *old = find_own(known, name);
+    if (old && old->weight)
+        return remove_if_there(cli, name); /* it may have gone with its program */
     CLI_TRY(cli_call(cli, cktile_tensor_remove(cli->client, name, NULL)));
     return remove_weights(cli, known, name, 0);
 }
@@ -104,13 +107,15 @@ cli_status cli_name_tensor(cli_context *cli, cktile_tensor *tensor, const char *
 
 /* ---- Publishing a program ---- */
 
+/* An attempt that was interrupted leaves published names of no program. */
 static cli_status check_weight_names(const cktile_info *known, const char *name, size_t count)
 {
     const char *longest = CK_WEIGHT_NAME(name, count - 1);
     CLI_TRY(count > 0 ? cli_check_name(longest, strlen(longest)) : CLI_OK);
     for (size_t i = 0, index = 0; i < known->tensor_count; i++) {
         const cktile_tensor_info *old = known->tensors[i];
-        if (lies_under(old, name, &index) && index < count && !(old->owned && old->weight))
+        if (lies_under(old, name, &index) && index < count &&
+            !(old->owned && (old->weight || old->published)))
             return cli_fail("@%s exists and is not a weight of your @%s: remove it, or choose another name",
                             old->name, name);
     }
@@ -140,23 +145,27 @@ static cli_status count_weights(const cktile_program *program, size_t *count)
     return CLI_OK;
 }
 
-/* The daemon is asked first, so that no weight is published for a program that never can be. */
+/*
+ * The daemon is asked first, so that no weight is published for a program that never can be. Weights go from
+ * the last down: only a new name can be refused, and by then no name of the former program has changed.
+ */
 static cli_status publish(cli_context *cli, const cktile_info *known, cktile_program *program,
                           const char *name)
 {
-    size_t count = 0, given = 0;
+    size_t count = 0;
     CLI_TRY(count_weights(program, &count));
     CLI_TRY(check_weight_names(known, name, count));
     const cktile_status asked = cktile_program_name(program, name, CKTILE_NAME_PUBLISH, NULL);
     cli_status status = asked == CKTILE_FAILED_PRECONDITION ? CLI_OK : cli_call(cli, asked);
-    for (; status == CLI_OK && given < count; given += status == CLI_OK)
-        status = publish_weight(cli, program, given, CK_WEIGHT_NAME(name, given));
+    size_t left = count;
+    for (; status == CLI_OK && left > 0; left -= status == CLI_OK)
+        status = publish_weight(cli, program, left - 1, CK_WEIGHT_NAME(name, left - 1));
     if (status == CLI_OK)
         status = cli_call(cli, cktile_program_name(program, name, CKTILE_NAME_PUBLISH, NULL));
     if (status == CLI_OK)
         return remove_weights(cli, known, name, count);
-    while (given > 0)
-        cktile_tensor_remove(cli->client, CK_WEIGHT_NAME(name, --given), NULL);
+    for (; left < count; left++)
+        cktile_tensor_remove(cli->client, CK_WEIGHT_NAME(name, left), NULL);
     return status;
 }
 

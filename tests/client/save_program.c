@@ -1,14 +1,14 @@
 /*
- * save_program FILE [counting|plain [OUTPUT]]: saves a small program, for tests of the command line and as a
- * fuzzer's seed. OUTPUT is another name for y.
+ * save_program FILE [counting|biased|plain [OUTPUT]]: saves a small program, for tests of the command line
+ * and as a fuzzer's seed. OUTPUT is another name for y.
  */
 #include <cktile.h>
 #include <stdio.h>
 #include <string.h>
 
-/* y = x.w and total += y. With `counting`, it also adds 1 to its weight. */
-static cktile_status record(cktile_client *recorder, const cktile_operand *w, int counting,
-                            const char *output, cktile_program **program)
+/* y = x.w and total += y. With `counting`, it also adds 1 to its weight, and with a bias that to total. */
+static cktile_status record(cktile_client *recorder, const cktile_operand *w, cktile_tensor *bias,
+                            int counting, const char *output, cktile_program **program)
 {
     const int64_t two_by_three[] = {2, 3}, two_by_two[] = {2, 2};
     cktile_tensor *x = NULL, *y = NULL, *total = NULL;
@@ -19,6 +19,9 @@ static cktile_status record(cktile_client *recorder, const cktile_operand *w, in
     const cktile_operand *terms[] = {&CKTILE_RESIDENT(total), &CKTILE_RESIDENT(y)};
     cktile_gemm(recorder, &CKTILE_RESIDENT(x), w, terms[1], NULL, NULL);
     cktile_map(recorder, "a + b", terms, 2, terms[0], NULL, NULL);
+    if (bias)
+        cktile_map(recorder, "a + b", (const cktile_operand *[]){terms[0], &CKTILE_RESIDENT(bias)}, 2,
+                   terms[0], NULL, NULL);
     if (counting)
         cktile_map(recorder, "a + 1", &w, 1, w, NULL, NULL);
     return cktile_program_create(recorder, program);
@@ -29,13 +32,16 @@ int main(int argc, char **argv)
     const int8_t values[] = {7, 8, 9, 10, 11, 12};
     const cktile_operand host = CKTILE_HOST(CKTILE_I8, values, 3, 2);
     cktile_client *client = NULL, *recorder = NULL;
-    cktile_tensor *w = NULL;
+    cktile_tensor *w = NULL, *bias = NULL;
+    const char *kind = argc > 2 ? argv[2] : "plain";
     cktile_program *program = NULL;
     const int failed = argc < 2 || cktile_connect(NULL, &client, NULL) ||
                        cktile_tensor_create(client, CKTILE_I8, 2, host.lengths, NULL, &w, NULL) ||
                        cktile_copy(client, &host, &CKTILE_RESIDENT(w), NULL, NULL) ||
+                       (strcmp(kind, "biased") == 0 &&
+                        cktile_tensor_create(client, CKTILE_I32, 0, NULL, NULL, &bias, NULL)) ||
                        cktile_record(client, &recorder) ||
-                       record(recorder, &CKTILE_RESIDENT(w), argc > 2 && strcmp(argv[2], "counting") == 0,
+                       record(recorder, &CKTILE_RESIDENT(w), bias, strcmp(kind, "counting") == 0,
                               argc > 3 ? argv[3] : "y", &program) ||
                        cktile_program_save(program, argv[1]);
     if (failed && recorder)

@@ -248,6 +248,10 @@ names @p @q/weight.0
 cli put p.safetensors @p
 cli gemm a.npy b.npy -o @p >stdout
 cli rm @p @q/weight.0
+cli put a.npy @p/weight.0 --publish # as an interrupted put leaves it
+cli put p.safetensors @p --publish
+cli put a.npy @z
+cli rm @p @p/weight.0 @z
 names
 
 # NumPy's default integers, 1 and -2, and 1 and 2^31.
