@@ -373,7 +373,7 @@ static bool are_aligned_alike(const ck_normalize_args *args)
                           *target = &args->operands[CK_NORMALIZE_TARGET];
     bool alike = ck_start_alike(source, target);
     for (int dim = 1; dim < args->rank; dim++)
-        alike &= (source->strides[dim] - target->strides[dim]) * source->size % CK_ROWS_PIECE == 0;
+        alike &= ((int64_t)source->strides[dim] - target->strides[dim]) * source->size % CK_ROWS_PIECE == 0;
     return alike;
 }
 
