@@ -152,7 +152,7 @@ def test_the_command_line_fails_on_a_bad_index(c, tmp_path):
     np.save(tmp_path / "ids.npy", np.int32([3, 4]))
     with pytest.raises(subprocess.CalledProcessError) as failure:
         cli("run", tmp_path / "p.safetensors", f"ids={tmp_path}/ids.npy", "-o", tmp_path / "out.safetensors")
-    assert b"1 indices were outside" in failure.value.stderr
+    assert b"1 index was out of range" in failure.value.stderr
     assert not (tmp_path / "out.safetensors").exists()
 
 
