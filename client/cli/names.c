@@ -3,19 +3,15 @@
 #include <string.h>
 
 #include "common/files/program.h"
-
-#define MAX_NAME_BYTES 255
+#include "common/files/resident_name.h"
 
 cli_status cli_check_name(const char *name, size_t length)
 {
-    if (length == 0 || length > MAX_NAME_BYTES)
-        return cli_fail("@%.40s%s: a name has 1 to %d bytes (max_name_bytes), not %zu", name,
-                        length > 40 ? "..." : "", MAX_NAME_BYTES, length);
-    json_t *text = json_stringn(name, length);
-    if (!text)
-        return cli_fail("@%.*s: a name must be UTF-8", (int)length, name);
-    json_decref(text);
-    return CLI_OK;
+    cktile_error error;
+    if (ck_resident_name_check(name, length, &error))
+        return CLI_OK;
+    const bool is_long = length > CK_MAX_NAME_BYTES;
+    return cli_fail("@%.*s%s: %s", is_long ? 40 : (int)length, name, is_long ? "..." : "", error.message);
 }
 
 static cli_status list(cli_context *cli, cktile_info **known)
@@ -84,13 +80,24 @@ static cli_status remove_weights(cli_context *cli, const cktile_info *known, con
     return CLI_OK;
 }
 
-cli_status cli_remove_name(cli_context *cli, const cktile_info *known, const char *name)
+static cli_status remove_name(cli_context *cli, const cktile_info *known, const char *name)
 {
     const cktile_tensor_info *old = find_own(known, name);
     if (old && old->weight)
         return remove_if_there(cli, name); /* it may have gone with its program */
     CLI_TRY(cli_call(cli, cktile_tensor_remove(cli->client, name, NULL)));
     return remove_weights(cli, known, name, 0);
+}
+
+cli_status cli_remove_names(cli_context *cli, char *const *words, int count)
+{
+    cktile_info *known;
+    CLI_TRY(list(cli, &known));
+    cli_status status = CLI_OK;
+    for (int i = 0; i < count && status == CLI_OK; i++)
+        status = remove_name(cli, known, words[i] + 1);
+    cktile_release(known);
+    return status;
 }
 
 cli_status cli_name_tensor(cli_context *cli, cktile_tensor *tensor, const char *name, unsigned flags)

@@ -16,10 +16,10 @@ cli_status cli_check_room(cli_context *cli, const char *const *names, size_t cou
 /* A program that loses its name to any of these three takes the names of its weights with it. */
 cli_status cli_name_tensor(cli_context *cli, cktile_tensor *tensor, const char *name, unsigned flags);
 
-/* If it is published, so are its weights, as NAME/weight.N. Any other tensor of such a name is an error. */
+/* If it is published, so are its weights, as NAME/weight.N. A private tensor of such a name is an error. */
 cli_status cli_name_program(cli_context *cli, cktile_program *program, const char *name, unsigned flags);
 
-/* `known` lists the tensors. */
-cli_status cli_remove_name(cli_context *cli, const cktile_info *known, const char *name);
+/* These words do have their '@'. */
+cli_status cli_remove_names(cli_context *cli, char *const *words, int count);
 
 #endif

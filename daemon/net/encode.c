@@ -1,5 +1,7 @@
 #include "daemon/net/encode.h"
 
+#include "common/files/resident_name.h"
+
 #include <stdlib.h>
 #include <string.h>
 

@@ -66,15 +66,12 @@ static cli_status run_rm(cli_context *cli)
         1));
     for (int i = 0; i < cli->argc; i++)
         CLI_TRY(need_resident(cli, cli->argv[i]));
+    if (!tenant)
+        return cli_remove_names(cli, cli->argv, cli->argc);
     CLI_TRY(cli_connect(cli));
-    cktile_info *known = NULL;
-    cli_status status =
-        tenant ? CLI_OK : cli_call(cli, cktile_get_info(cli->client, CKTILE_INFO_TENSORS, &known));
-    for (int i = 0; i < cli->argc && status == CLI_OK; i++)
-        status = tenant ? cli_call(cli, cktile_tenant_remove_name(cli->client, tenant, cli->argv[i] + 1))
-                        : cli_remove_name(cli, known, cli->argv[i] + 1);
-    cktile_release(known);
-    return status;
+    for (int i = 0; i < cli->argc; i++)
+        CLI_TRY(cli_call(cli, cktile_tenant_remove_name(cli->client, tenant, cli->argv[i] + 1)));
+    return CLI_OK;
 }
 
 static const char *type_of(const cktile_tensor_info *named)

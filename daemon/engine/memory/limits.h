@@ -9,7 +9,6 @@
 #define CK_MIB (INT64_C(1) << 20)
 #define CK_GIB (INT64_C(1) << 30)
 
-#define CK_MAX_NAME_BYTES 255
 #define CK_MAX_TENANT_BYTES 63
 #define CK_PRELOAD_TENANT "preload"
 

@@ -1,7 +1,6 @@
 #include "daemon/engine/memory/names.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,15 +49,10 @@ static entry *published_entry(const ck_store *store, const char *name, tree_sear
 
 ck_status ck_name_check(const char *name, ck_error *error)
 {
-    const size_t length = strlen(name);
-    if (length == 0 || length > CK_MAX_NAME_BYTES)
-        return ck_fail(error, CK_INVALID_ARGUMENT, "a name has 1 to %d bytes (max_name_bytes), not %zu",
-                       CK_MAX_NAME_BYTES, length);
-    json_t *text = json_string(name);
-    if (!text)
-        return ck_fail(error, CK_INVALID_ARGUMENT, "a name must be UTF-8");
-    json_decref(text);
-    return CK_OK;
+    cktile_error fault;
+    return ck_resident_name_check(name, strlen(name), &fault)
+               ? CK_OK
+               : ck_fail(error, CK_INVALID_ARGUMENT, "%s", fault.message);
 }
 
 /* ---- Finding ---- */

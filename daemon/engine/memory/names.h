@@ -7,6 +7,7 @@
 #ifndef CK_ENGINE_NAMES_H
 #define CK_ENGINE_NAMES_H
 
+#include "common/files/resident_name.h"
 #include "daemon/engine/memory/ids.h"
 
 /* What a name stands for. One that is kept is a holder of its tensor. */
