@@ -132,6 +132,12 @@ int64_t ck_deal_map(ck_map_args *args, int threads, int runs);
 /* The same with boxes or tiles for the inputs that they suit. 0 where neither pays. */
 int64_t ck_deal_staged(ck_map_staged_args *with, int threads, int runs);
 
+/* Boxes and tiles know no guards. What they give past the end of a lengthened row is never stored. */
+static inline bool ck_can_be_staged(const ck_map_args *args, const ck_map_operand *input)
+{
+    return !input->guards || (args->tail && input->guards == args->output.guards);
+}
+
 /* Whether a box would speed up the loads of an input, and whether it would hold it column by column. */
 bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input);
 

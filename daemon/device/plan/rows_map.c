@@ -195,15 +195,6 @@ static void pad(ck_linear *linear, int dim, int64_t multiple)
     linear->dims[dim].length = ck_round_up(length, multiple);
 }
 
-/* With a guard, a transposed input could have no box. */
-static int64_t least_lengthened(const ck_linear *linear)
-{
-    for (int view = 1; view < linear->view_count; view++)
-        if (linear->sums[view].factors[0] > 1)
-            return 4L * CK_ROWS_RUN;
-    return CK_ROWS_RUN + 1;
-}
-
 /* The bit of the guard that pad() has added, or 0. */
 static uint32_t lengthening_guard(const ck_linear *linear)
 {
@@ -315,7 +306,7 @@ static bool find_walk(const ck_map *map, ck_map_args *args)
     for (int view = 1; view < linear.view_count; view++)
         place_bounds(&linear, view, &args->inputs[view - 1]);
     /* Unless the output goes on from one row to the next, a run that stays in its row is cheaper to store. */
-    if (linear.dims[0].length >= least_lengthened(&linear) && find_head(&linear) == NOTHING)
+    if (linear.dims[0].length > CK_ROWS_RUN && find_head(&linear) == NOTHING)
         pad(&linear, 0, CK_ROWS_RUN);
     if (!place_dims(&linear, args))
         return false;

@@ -14,7 +14,7 @@ bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
 {
     const int64_t length = args->dims[0].length, across = (int32_t)input->offset.factors[0],
                   down = (int32_t)input->offset.factors[1];
-    if (input->guards || input->vector || (int64_t)input->span * input->size > INT32_MAX)
+    if (!ck_can_be_staged(args, input) || input->vector || (int64_t)input->span * input->size > INT32_MAX)
         return false;
     if (ck_is_boxed_by_columns(input))
         return down == 1 && across > CK_ROWS_RUN && length <= LONGEST_TRANSPOSED_ROW;
@@ -22,13 +22,19 @@ bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
            down <= 2 * length;
 }
 
+/* Those that lengthen a row to whole runs. Threads gather them, but nothing is copied to them. */
+static uint32_t spare_columns(const ck_map_args *args)
+{
+    return args->tail ? CK_ROWS_RUN - args->tail : 0;
+}
+
 /* Returns the elements from the first of a part to its last. */
 static int32_t lay_out_columns(const ck_map_args *args, const ck_map_operand *input, int runs,
                                ck_map_box *box)
 {
-    box->parts = args->dims[0].length;
+    box->parts = args->dims[0].length - spare_columns(args);
     box->stride = input->offset.factors[0] * (uint32_t)input->size;
-    return (int32_t)(args->deal.strip / box->parts) * runs + (int32_t)args->wraps;
+    return (int32_t)(args->deal.strip / args->dims[0].length) * runs + (int32_t)args->wraps;
 }
 
 static int32_t lay_out_rows(const ck_map_args *args, const ck_map_operand *input, int runs, ck_map_box *box)
@@ -74,8 +80,9 @@ void ck_lay_out_boxes(ck_map_staged_args *with, uint32_t suited, int threads, in
         const ck_map_box box = with->boxes[i] = box_of(args, input, may_share, threads, runs);
         with->owners |= 1 << i;
         /* A piece more for the label, and one for the first part's alignment. */
-        with->cells[i] = (uint8_t)ck_ceil_div((int64_t)box.parts * box.pitch + 2L * CK_ROWS_PIECE,
-                                              (int64_t)threads * CK_ROWS_PIECE);
+        with->cells[i] =
+            (uint8_t)ck_ceil_div(((int64_t)box.parts + spare_columns(args)) * box.pitch + 2L * CK_ROWS_PIECE,
+                                 (int64_t)threads * CK_ROWS_PIECE);
         suited &= ~((uint32_t)may_share << (i + 1));
     }
 }

@@ -114,7 +114,7 @@ static bool is_transposed(const ck_map_args *args, int input, int dim)
 static bool can_have_tile(const ck_map_args *args, int input, int dim)
 {
     return is_transposed(args, input, dim) && args->inputs[input].offset.factors[dim] == 1 &&
-           !args->inputs[input].guards;
+           ck_can_be_staged(args, &args->inputs[input]);
 }
 
 /* The penalties are from timings on an H100. */

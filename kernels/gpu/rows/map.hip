@@ -152,8 +152,11 @@ template <class Value, int Threads, int Runs> struct Mapper {
         }
     }
 
-    CK_DEVICE int count_vectors(bool has_whole_runs) const
+    CK_DEVICE int count_vectors() const
     {
+        /* If any of its runs ends a row, the last does. */
+        const bool has_whole_runs = args.stores_vectors || (has_tails() && args.output.vector &&
+                                                            !hand.ends_row(args.dims[0], hand.last));
         return here<uint32_t>(has_whole_runs && hand.is_regular() ? hand.last + 1 : 0);
     }
 
@@ -174,9 +177,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
             return;
         const RunIndex index(args, hand.first);
         const uint32_t offset = index.sum(args, args.output.offset);
-        /* If any of its runs ends a row, the last does. */
-        const int vectors = count_vectors(args.stores_vectors || (has_tails() && args.output.vector &&
-                                                                  !hand.ends_row(args.dims[0], hand.last)));
+        const int vectors = count_vectors();
         stage_inputs(index);
         finish(offset, vectors);
     }
@@ -224,7 +225,7 @@ template <class Value, int Threads, int Runs> struct Mapper {
             stage_rest(again, left);
             offset = again.sum(args, args.output.offset);
         }
-        finish(offset, count_vectors(args.stores_vectors));
+        finish(offset, count_vectors());
     }
 
     static CK_DEVICE void run(const ck_map_args &args)

@@ -212,6 +212,27 @@ START_TEST(rows_that_end_inside_a_run_are_written_between_gaps)
 }
 END_TEST
 
+/* The last two have unaligned rows. */
+static const struct gapped_rows staged_outputs[] = {
+    {9, CKTILE_BF16, .after = 7},  {37, CKTILE_F32, .after = 27}, {31, CKTILE_I8, .after = 1},
+    {187, CKTILE_F16, .after = 5}, {251, CKTILE_F32, .after = 1}, {21, CKTILE_F16, 1, 1},
+    {123, CKTILE_BF16, 3, 0}};
+
+/* Its boxes and tiles have columns past the ends of the rows, and the input ends its tensor. */
+START_TEST(a_transposed_input_is_staged_for_rows_that_end_inside_a_run)
+{
+    const struct gapped_rows *of = &staged_outputs[_i];
+    const shape all = SHAPE(1 + _i % 2, enough_units() * 8192 / of->length + 3, of->length);
+    const seen a =
+        seen_under(array_random(of->type, all, (layout){RESIDENT, .transposed = true}, SMALL_INTEGERS), NULL);
+    const seen b = seen_under(array_random(of->type, all, AT(RESIDENT), SMALL_INTEGERS), NULL);
+    const seen output = seen_under(
+        array_new(of->type, all, (layout){RESIDENT, .before = of->before, .after = of->after}), NULL);
+    expect_gpu_kernel(check_sum_of(&a, &b, &output),
+                      of->type == CKTILE_I8 ? "map_i32_staged" : "map_f32_staged");
+}
+END_TEST
+
 /* Any one axis is the long one. The others are short or middling, and often odd. */
 static shape draw_large_shape(void)
 {
@@ -273,4 +294,5 @@ void add_map_layouts(Suite *suite)
     tcase_add_loop_test(tcase, packed_views_may_start_anywhere, 0, 6);
     ADD_TABLE_TEST(tcase, unaligned_rows_are_read_forwards_and_backwards, gapped_rows);
     ADD_TABLE_TEST(tcase, rows_that_end_inside_a_run_are_written_between_gaps, gapped_outputs);
+    ADD_TABLE_TEST(tcase, a_transposed_input_is_staged_for_rows_that_end_inside_a_run, staged_outputs);
 }
