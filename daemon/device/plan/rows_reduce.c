@@ -8,6 +8,11 @@
 #define BLOCKS_PER_UNIT 4
 /* A thread has at least so many items of a split: fewer are not worth a second launch. */
 #define LEAST_ITEMS 16
+/* Once there is one, splits are cut down to so many while the device has room. */
+#define LEAST_SPLIT_ITEMS 4
+/* The most of a thread along a row. It asks for twice as many at a time where they have 8 bits. */
+#define ROW_ITEMS (4 * CK_REDUCTION_DEPTH)
+#define BYTE_ROW_ITEMS (2 * ROW_ITEMS)
 /* Teams take more outputs, in rounds, until a thread has so many items. */
 #define ROUNDS_ITEMS 4
 /* With rows of no more, a thread has too few loads in flight, so blocks prefetch. */
@@ -52,6 +57,7 @@ typedef struct extent {
     int64_t kept, summed;
     bool across;
     int64_t lone_items; /* a row of no more needs no team */
+    bool has_bytes;
 } extent;
 
 static int64_t blocks_for(extent e, int team_shift)
@@ -63,9 +69,9 @@ static int choose_team_shift(int64_t units, extent e)
 {
     const int kept_shift = e.across ? ck_ceil_log2(e.kept) : 0;
     const int most = THREADS_SHIFT - (int)ck_min(kept_shift, LEAST_ACROSS_SHIFT);
-    int shift =
-        (int)ck_min(ck_ceil_log2(ck_ceil_div(e.summed, e.across ? ACROSS_ITEMS : 4 * CK_REDUCTION_DEPTH)),
-                    THREADS_SHIFT - ck_min(kept_shift, ACROSS_SHIFT));
+    const int items = e.across ? ACROSS_ITEMS : e.has_bytes ? BYTE_ROW_ITEMS : ROW_ITEMS;
+    int shift = (int)ck_min(ck_ceil_log2(ck_ceil_div(e.summed, items)),
+                            THREADS_SHIFT - ck_min(kept_shift, ACROSS_SHIFT));
     /* A team along a row reads whole sectors. Where the device has room, it grows on. */
     const int least = e.summed >= WIDE_ROW_ITEMS ? 2 : e.summed > ck_max(e.lone_items, 2);
     while (shift < most && INT64_C(1) << shift < e.summed &&
@@ -85,11 +91,12 @@ static grid choose_grid(const ck_launcher *launcher, extent e, int64_t split_byt
     const int64_t fill = (int64_t)launcher->gpu->units * BLOCKS_PER_UNIT, summed = e.summed;
     grid g = {.team_shift = choose_team_shift(launcher->gpu->units, e)};
     g.kept_blocks = blocks_for(e, g.team_shift);
-    g.splits = ck_min((g.kept_blocks > fill ? LEAST_FILLS * fill : fill) / g.kept_blocks,
-                      (summed >> g.team_shift) / LEAST_ITEMS);
+    const int64_t each = summed >> g.team_shift;
+    if (each >= 2L * LEAST_ITEMS)
+        g.splits = g.kept_blocks > fill ? ck_min(LEAST_FILLS * fill / g.kept_blocks, each / LEAST_ITEMS)
+                                        : ck_min(fill / g.kept_blocks, each / LEAST_SPLIT_ITEMS);
     /* Units differ in their rates, and several fills of long splits even that out. */
-    g.splits =
-        ck_max(g.splits, ck_min(EVEN_FILLS * fill / g.kept_blocks, (summed >> g.team_shift) / LONG_ITEMS));
+    g.splits = ck_max(g.splits, ck_min(EVEN_FILLS * fill / g.kept_blocks, each / LONG_ITEMS));
     g.splits = ck_max(split_bytes ? ck_min(g.splits, launcher->scratch_limit / split_bytes) : 1, 1);
     g.split_items = ck_round_up(ck_ceil_div(ck_max(summed, 1), g.splits), CK_REDUCTION_DEPTH << g.team_shift);
     g.splits = ck_ceil_div(ck_max(summed, 1), g.split_items);
@@ -231,7 +238,8 @@ static extent extent_of(const ck_reduction_args *args, ck_rows_kernel kernel)
     const bool unaligned =
         (kernel == CK_KERNEL_REDUCE_ROWS || kernel == CK_KERNEL_REDUCE_ROWS_I32) && !args->is_dense;
     return (extent){args->kept_items, args->summed_items, args->across,
-                    unaligned ? LONE_ROW_BYTES / ck_dtype_bytes(args->source.dtype, CK_ROWS_RUN) : 0};
+                    unaligned ? LONE_ROW_BYTES / ck_dtype_bytes(args->source.dtype, CK_ROWS_RUN) : 0,
+                    args->source.size == 1};
 }
 
 /* Where a thread has few items, starting it would cost more than they do. Its team must need no barrier. */

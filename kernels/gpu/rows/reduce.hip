@@ -102,22 +102,28 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         return join(join(join(x[0], x[1]), join(x[2], x[3])), join(join(x[4], x[5]), join(x[6], x[7])));
     }
 
-    CK_DEVICE void add(RunOf<T> values)
+    /* Integers are oriented while they are packed, a word at a time. */
+    template <class Tag> CK_DEVICE void add(Tag tag, StoredRun<Tag> stored, uint32_t mask = whole_run)
     {
-        CK_UNROLL
-        for (int i = 0; i < run_length; i++) {
-            values[i] = oriented(values[i]);
-            if constexpr (Is != Layout::rows)
+        if constexpr (is_integer) {
+            CK_UNROLL
+            for (auto &word : stored.words)
+                word = oriented(word);
+        }
+        RunOf<T> values = widen<T>(tag, stored);
+        if constexpr (!is_integer) {
+            CK_UNROLL
+            for (T &value : values.v)
+                value = oriented(value);
+        }
+        fill_gaps(values, mask, neutral);
+        if constexpr (Is == Layout::rows) {
+            totals[0] = join(totals[0], join_all(values));
+        } else {
+            CK_UNROLL
+            for (int i = 0; i < run_length; i++)
                 totals[i] = join(totals[i], values[i]);
         }
-        if constexpr (Is == Layout::rows)
-            totals[0] = join(totals[0], join_all(values));
-    }
-
-    CK_DEVICE void add(RunOf<T> values, uint32_t mask)
-    {
-        fill_gaps(values, mask, oriented(neutral));
-        add(values);
     }
 
     /* Calls request(item) for so many of this thread's items at a time, and then take(item, its result). */
@@ -153,7 +159,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         if (args.is_dense)
             return in_batches<depth>(item, end, request_from(row),
                                      [&](uint32_t, const StoredRun<Tag> &stored)
-                                         CK_LAMBDA { add(widen<T>(tag, stored)); });
+                                         CK_LAMBDA { add(tag, stored); });
 
         const uint32_t lead = reinterpret_cast<uintptr_t>(row) % grain_of<Bits> / sizeof(Bits);
         const uint32_t span = lead + args.length, last = (span - 1) / run_length;
@@ -166,11 +172,11 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         if (last_offset + run_length > source.end && last < end) {
             end = last;
             if (item <= last && ((last - item) & (team - 1)) == 0)
-                add(widen<T>(tag, load_elements<Bits>(source, last_offset, mask_of(last))), mask_of(last));
+                add(tag, load_elements<Bits>(source, last_offset, mask_of(last)), mask_of(last));
         }
         in_batches<depth>(item, end, request_from(row - lead),
                           [&](uint32_t at, const StoredRun<Tag> &stored) CK_LAMBDA {
-                              add(widen<T>(tag, stored), at != 0 && at != last ? whole_run : mask_of(at));
+                              add(tag, stored, at != 0 && at != last ? whole_run : mask_of(at));
                           });
     }
 
@@ -191,7 +197,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
                 item, end,
                 [&](uint32_t)
                     CK_LAMBDA { return load_packed<Bits, run_length>(advance(), 1, run_length, true); },
-                [&](uint32_t, const StoredRun<Tag> &stored) CK_LAMBDA { add(widen<T>(tag, stored)); });
+                [&](uint32_t, const StoredRun<Tag> &stored) CK_LAMBDA { add(tag, stored); });
 
         uint32_t rest = item;
         if (item < end && Run::is_readable(source, offset_of(item)))
@@ -201,10 +207,10 @@ template <class T, Layout Is, bool Sums> struct Reducer {
             rest -= team;
         in_batches<(sizeof(Bits) > 2 ? 8 / sizeof(Bits) : CK_REDUCTION_DEPTH)>(
             item, rest, [&](uint32_t) CK_LAMBDA { return Run::request(advance()); },
-            [&](uint32_t, Run run) CK_LAMBDA { add(widen<T>(tag, run.align())); });
+            [&](uint32_t, Run run) CK_LAMBDA { add(tag, run.align()); });
         CK_NO_UNROLL
         for (; rest < end; rest += team)
-            add(widen<T>(tag, load_elements<Bits>(source, offset_of(rest), mask)));
+            add(tag, load_elements<Bits>(source, offset_of(rest), mask));
     }
 
     template <class Tag>
@@ -226,7 +232,7 @@ template <class T, Layout Is, bool Sums> struct Reducer {
         };
         in_batches<CK_REDUCTION_DEPTH>(item, end, request, [&](uint32_t, const Masked &run) CK_LAMBDA {
             count += across ? run.mask != 0 : __builtin_popcount(run.mask);
-            add(widen<T>(tag, run.stored), run.mask);
+            add(tag, run.stored, run.mask);
         });
     }
 
