@@ -2,46 +2,11 @@
 #ifndef CK_GPU_ROWS_PATCH_HPP
 #define CK_GPU_ROWS_PATCH_HPP
 
-#include "kernels/gpu/rows/normalize.hpp"
-#include "kernels/gpu/rows/patch_box.hpp"
+#include "kernels/gpu/rows/patch_seat.hpp"
 #include "kernels/gpu/rows/shared_terms.hpp"
 
 namespace ck
 {
-
-/* Which rows and columns a block has, and which of them a thread. */
-struct Patch {
-    const ck_patch_args &args;
-    const ck_normalize_plan &plan = args.rows.plan;
-    const int team = 1 << plan.team_shift, seats = CK_ROWS_THREADS >> plan.team_shift;
-    const int member = static_cast<uint32_t>(thread_id() << plan.team_shift) / CK_ROWS_THREADS;
-    const int row = thread_id() & (seats - 1);
-    const int chunk, columns = maximum(minimum(plan.length - start_of(chunk), plan.chunk_length), 0);
-    int rows = 0;
-    uint32_t first_row = 0;
-
-    CK_DEVICE Patch(const ck_patch_args &given, uint32_t number, int its_chunk)
-        : args(given), chunk(its_chunk)
-    {
-        const uint32_t group = quotient_of(number, args.by_patches);
-        const uint32_t skipped = (number - group * args.patches) * args.height;
-        first_row = group * args.group + skipped;
-        rows = minimum<uint32_t>(args.group - skipped, args.height);
-    }
-
-    CK_DEVICE int start_of(int which) const
-    {
-        return which * plan.chunk_length;
-    }
-
-    /* For so many columns of the chunk, from one on. */
-    template <int Role>
-    CK_DEVICE PatchBox<Role> box_of(const RowOrigins &origins, int column, int count) const
-    {
-        return {args, origins.of[Role] + int64_t{start_of(chunk) + column} * args.rows.operands[Role].step,
-                rows, count};
-    }
-};
 
 /* In place of a type: each run looks it up. */
 struct Mixed {
@@ -49,36 +14,13 @@ struct Mixed {
 
 template <int Count> using Counted = std::integral_constant<int, Count>;
 
-/*
- * `Tag` is the type of both the source and the target, unless they are Mixed. A thread that is
- * `Alone` has whole rows.
- */
+/* `Tag` is the type of both the source and the target, unless they are Mixed. */
 template <class T, class Tag, bool Alone> struct HeldInPatch {
     using Value = T;
     static constexpr int lead = 0;
     static constexpr bool can_replace = is_wide<T> && !std::is_same_v<Tag, Mixed>;
 
-    /* The count of a team is a constant where it can be. */
-    const struct Place {
-        const Patch &patch;
-        const ck_normalize_plan &plan = patch.plan;
-        const int team = Alone ? 1 : patch.team, member = Alone ? 0 : patch.member,
-                  chunk = Alone ? 0 : patch.chunk;
-
-        /* Over the team, unless the count is 1. */
-        template <class Join> CK_DEVICE T join(T value, int count, int round, Join how) const
-        {
-            if (count == 1)
-                return value;
-            return join_team(value, patch.seats, CK_ROWS_THREADS,
-                             reinterpret_cast<T *>(shared_memory()) + round * CK_ROWS_THREADS, how);
-        }
-
-        CK_DEVICE int start_of(int which) const
-        {
-            return patch.start_of(which);
-        }
-    } seat;
+    const PatchSeat<T, Alone> seat;
     const bool has_row;
     const int columns;
     const BoxRow source;
@@ -160,6 +102,60 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
     }
 };
 
+/* A tiny row in registers. Its length must be a constant. */
+struct HeldTiny {
+    using Value = float;
+    static constexpr int lead = 0;
+    static constexpr bool can_replace = false;
+
+    const PatchSeat<float, true> seat;
+    const int columns;
+    const BoxRow target;
+    Vec<float, 1> elements[most_tiny_length] = {};
+
+    template <class Visit> CK_DEVICE void for_each_column(Visit visit) const
+    {
+        CK_UNROLL
+        for (int column = 0; column < most_tiny_length; column++)
+            if (column < columns)
+                visit(column);
+    }
+
+    CK_DEVICE void read(const BoxRow &source)
+    {
+        with_norm_type<float>(seat.patch.args.rows.operands[CK_NORMALIZE_SOURCE].dtype,
+                              [&](auto tag) CK_LAMBDA {
+                                  for_each_column([&](int column) CK_LAMBDA {
+                                      elements[column] = source.get<float, 1>(tag, column);
+                                  });
+                              });
+    }
+
+    template <class Visit> CK_DEVICE void for_each(Visit visit) const
+    {
+        for_each_column([&](int column) CK_LAMBDA { visit(elements[column]); });
+    }
+
+    static CK_DEVICE float fill(float)
+    {
+        return 0;
+    }
+
+    template <class Change> CK_DEVICE void write(bool has_terms, Change change)
+    {
+        const SharedTerms<float> terms;
+        for_each_column([&](int column) CK_LAMBDA {
+            change(elements[column]);
+            if (has_terms)
+                terms.apply(elements[column], column);
+        });
+        with_norm_type<float>(
+            seat.patch.args.rows.operands[CK_NORMALIZE_TARGET].dtype, [&](auto tag) CK_LAMBDA {
+                for_each_column([&](int column) CK_LAMBDA { target.put(tag, column, elements[column]); });
+            });
+    }
+};
+
 template <class T, bool Softmax> struct PatchNormalizer {
     const Patch &patch;
     const ck_patch_args &args = patch.args;
@@ -195,28 +191,33 @@ template <class T, bool Softmax> struct PatchNormalizer {
         with_float_type<T>(type, visit);
     }
 
-    /* Of whole rows, in one panel. Tiny rows of 16 bits have code for their own length. */
+    /* Of whole rows, in one panel. Tiny rows have code for their own length. */
     CK_DEVICE void run_alone() const
     {
         const auto panel = panel_from(0);
-        with_common_type([&](auto tag) CK_LAMBDA {
-            using Tag = decltype(tag);
-            const auto run_rows = [&](int columns) CK_LAMBDA {
-                CK_NO_UNROLL
-                for (int row = thread_id(); row < patch.rows; row += CK_ROWS_THREADS) {
-                    HeldInPatch<T, Tag, true> held = {
-                        {patch}, true, columns, BoxRow::of(source, row), BoxRow::of(panel, row)};
-                    Normalizer<decltype(held), Softmax> normalizer{held};
-                    normalizer.measure();
-                    normalizer.write();
-                }
-            };
-            if constexpr (!std::is_same_v<Tag, Mixed>) {
-                if (sizeof(typename Tag::Bits) == 2 && patch.columns <= most_tiny_length)
-                    return with_length<most_tiny_length>(patch.columns, run_rows);
+        const auto run_rows = [&](auto hold) CK_LAMBDA {
+            CK_NO_UNROLL
+            for (int row = thread_id(); row < patch.rows; row += CK_ROWS_THREADS) {
+                auto held = hold(BoxRow::of(source, row), BoxRow::of(panel, row));
+                Normalizer<decltype(held), Softmax> normalizer{held};
+                normalizer.measure();
+                normalizer.write();
             }
-            run_rows(patch.columns);
-        });
+        };
+        if (!is_wide<T> && patch.columns <= most_tiny_length)
+            with_length<most_tiny_length>(patch.columns, [&](int columns) CK_LAMBDA {
+                run_rows([&](BoxRow from, BoxRow to) CK_LAMBDA {
+                    HeldTiny held = {{patch}, columns, to};
+                    held.read(from);
+                    return held;
+                });
+            });
+        else
+            with_common_type([&](auto tag) CK_LAMBDA {
+                run_rows([&](BoxRow from, BoxRow to) CK_LAMBDA {
+                    return HeldInPatch<T, decltype(tag), true>{{patch}, true, patch.columns, from, to};
+                });
+            });
         barrier();
         panel.store_lines();
     }

@@ -85,14 +85,16 @@ template <int Role> struct PatchBox {
             if (operand().size > sizeof(Bits))
                 return copy_ends<Stores, Wider>();
         }
-        constexpr int team = CK_ROWS_PIECE / sizeof(Bits);
-        const int line = thread_id() / team, begin = head + line * box().pitch, end = begin + line_bytes;
+        /* Teams take the two ends side by side, if the lines of a leap are still aligned alike then. */
+        constexpr int team = CK_ROWS_PIECE / sizeof(Bits), sides = sizeof(Bits) > 1 ? 2 : 1;
+        const int line = thread_id() / (sides * team), begin = head + line * box().pitch,
+                  end = begin + line_bytes;
         CK_NO_UNROLL
-        for (int which = 0; which < 2 && line < lines; which++) {
+        for (int which = thread_id() / team % sides; which < 2 && line < lines; which += sides) {
             const int edge = which ? end : begin,
                       at = (edge & -CK_ROWS_PIECE) + thread_id() % team * sizeof(Bits);
             if (edge % CK_ROWS_PIECE != 0 && at >= begin && at < end)
-                down_lines(line, CK_ROWS_THREADS / team, at, [](char *near, char *far) CK_LAMBDA {
+                down_lines(line, CK_ROWS_THREADS / (sides * team), at, [](char *near, char *far) CK_LAMBDA {
                     store(Stores ? far : near, load<Bits>(Stores ? near : far));
                 });
         }

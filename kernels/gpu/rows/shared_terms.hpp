@@ -18,32 +18,50 @@ template <class T> struct SharedTerms {
         return pairs + column * sizeof(Pair);
     }
 
-    /* Of so many columns, a block's width apart. All loads start before the first is used. */
+    /* An element as it is stored. */
+    using Word = std::conditional_t<is_wide<T>, uint64_t, uint32_t>;
+
+    /* Starts the loads of so many columns, a block's width apart. */
     template <int Batch>
-    CK_DEVICE Vec<T, Batch> read(const ck_rows_operand &term, int column, int end, T neutral) const
+    static CK_DEVICE Vec<Word, Batch> request(const ck_rows_operand &term, int column, int end)
     {
-        Vec<T, Batch> values;
-        const auto read_as = [&](auto tag, auto value) CK_LAMBDA {
-            using Bits = typename decltype(tag)::Bits;
-            const Bits *const first =
-                static_cast<const Bits *>(term.data) + term.offset + int64_t{column} * term.step;
-            Packed<Bits, run_length> stored[Batch] = {};
+        Vec<Word, Batch> stored = {};
+        const auto request_as = [&](auto bits) CK_LAMBDA {
+            const auto *const first =
+                static_cast<const decltype(bits) *>(term.data) + term.offset + int64_t{column} * term.step;
             CK_UNROLL
             for (int i = 0; i < Batch; i++)
                 if (i == 0 || column + i * CK_ROWS_THREADS < end)
-                    stored[i].words[0] = first[int64_t{i * CK_ROWS_THREADS} * term.step];
+                    stored[i] = first[int64_t{i * CK_ROWS_THREADS} * term.step];
+        };
+        if (term.size == 2)
+            request_as(uint16_t{});
+        else if (is_wide<T> && term.size == 4)
+            request_as(uint32_t{});
+        else if (term.dtype != CK_NONE)
+            request_as(Word{});
+        return stored;
+    }
+
+    template <int Batch>
+    static CK_DEVICE Vec<T, Batch> values_of(int type, const Vec<Word, Batch> &stored, T neutral)
+    {
+        Vec<T, Batch> values;
+        const auto widen_as = [&](auto tag, auto value) CK_LAMBDA {
+            using Run = StoredRun<decltype(tag)>;
             CK_UNROLL
             for (int i = 0; i < Batch; i++)
-                values[i] = static_cast<T>(widen<decltype(value)>(tag, stored[i])[0]);
+                values[i] = static_cast<T>(
+                    widen<decltype(value)>(tag, Run{{static_cast<typename Run::Word>(stored[i])}})[0]);
         };
-        if (term.dtype == CK_NONE) {
+        if (type == CK_NONE) {
             CK_UNROLL
             for (T &value : values.v)
                 value = neutral;
-        } else if (is_wide<T> && term.dtype == CK_F64) {
-            with_float_type<double>(term.dtype, [&](auto tag) CK_LAMBDA { read_as(tag, 0.0); });
+        } else if (is_wide<T> && type == CK_F64) {
+            with_float_type<T>(type, [&](auto tag) CK_LAMBDA { widen_as(tag, T{}); });
         } else {
-            with_float_type<float>(term.dtype, [&](auto tag) CK_LAMBDA { read_as(tag, 0.0F); });
+            with_float_type<float>(type, [&](auto tag) CK_LAMBDA { widen_as(tag, 0.0F); });
         }
         return values;
     }
@@ -51,11 +69,13 @@ template <class T> struct SharedTerms {
     /* Of so many columns from the first. They are there after a barrier. */
     template <int Batch = 1> CK_DEVICE void stage(const ck_rows_operand *operands, int first, int count) const
     {
+        const ck_rows_operand &weight = operands[CK_NORMALIZE_WEIGHT], &bias = operands[CK_NORMALIZE_BIAS];
         CK_NO_UNROLL
         for (int column = thread_id(); column < count; column += Batch * CK_ROWS_THREADS) {
-            const auto weights = read<Batch>(operands[CK_NORMALIZE_WEIGHT], first + column, first + count, 1),
-                       biases =
-                           read<Batch>(operands[CK_NORMALIZE_BIAS], first + column, first + count, -0.0F);
+            const auto stored_weights = request<Batch>(weight, first + column, first + count),
+                       stored_biases = request<Batch>(bias, first + column, first + count);
+            const auto weights = values_of(weight.dtype, stored_weights, 1),
+                       biases = values_of(bias.dtype, stored_biases, -0.0F);
             CK_UNROLL
             for (int i = 0; i < Batch; i++)
                 if (i == 0 || column + i * CK_ROWS_THREADS < count)

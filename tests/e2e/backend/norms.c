@@ -381,7 +381,9 @@ static const struct channels {
                 {3, 37, 77, CKTILE_F8E5M2, CKTILE_F8E5M2}, {1, 24001, 20, CKTILE_F16, CKTILE_F16},
                 {3, 131, 250, CKTILE_F32, CKTILE_F32},     {2, 300, 130, CKTILE_F8E4M3, CKTILE_F16},
                 {3, 3, 2500, CKTILE_BF16, CKTILE_BF16},    {90, 4, 49, CKTILE_F16, CKTILE_F16},
-                {2, 5, 1301, CKTILE_BF16, CKTILE_BF16},    {2, 6, 1024, CKTILE_F16, CKTILE_F16}};
+                {2, 5, 1301, CKTILE_BF16, CKTILE_BF16},    {2, 6, 1024, CKTILE_F16, CKTILE_F16},
+                {2, 3, 1500, CKTILE_BF16, CKTILE_F32},     {60, 5, 40, CKTILE_F32, CKTILE_F16},
+                {2, 2, 3001, CKTILE_I8, CKTILE_F8E4M3},    {1, 1, 2001, CKTILE_F8E5M2, CKTILE_BF16}};
 
 /* The source, the target or both are transposed. Every other time, their lines have gaps and odd starts. */
 START_TEST(a_middle_axis_is_normalized)
