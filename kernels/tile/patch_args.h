@@ -49,6 +49,9 @@ typedef enum ck_patch_pass {
     CK_PATCH_WRITE,
 } ck_patch_pass;
 
+/* Up to so many seats are a power of two, so that a wave's shuffles can join a team. */
+#define CK_PATCH_FEW_SEATS 16
+
 /* Shared memory begins as for packed rows. All rows share their weight and bias. */
 typedef struct ck_patch_args {
     ck_normalize_args rows;
@@ -58,7 +61,10 @@ typedef struct ck_patch_args {
     ck_magic32 by_patches;
     uint32_t chunk_blocks; /* of all groups */
     int32_t height;        /* the rows of a patch */
-    int32_t panel_length;  /* all of a row, where one thread has that */
+    int32_t seats;         /* for rows. Thread t has seat t % seats, and is member t / seats of its team */
+    int32_t team;          /* the members of each. Threads that are left over have no seat */
+    ck_magic32 by_seats;
+    int32_t panel_length; /* all of a row, where one thread has that */
     int32_t inbox; /* in a cluster: where a mailbox lies, and a piece later the moments of all chunks */
     ck_patch_box boxes[2]; /* of the source and the target. They may be the same */
 } ck_patch_args;

@@ -7,12 +7,10 @@
 /* The turns that the banks of shared memory take when the first threads each access a run. */
 static int bank_turns(const ck_patch_args *args, const ck_patch_box *box, int size)
 {
-    const int seats = CK_ROWS_THREADS >> args->rows.plan.team_shift;
     const int words = box->vector ? (int)ck_min(CK_ROWS_RUN * size, CK_ROWS_PIECE) / BANK_BYTES : 1;
     int turns[BANKS] = {0}, most = 0, last = -1;
     for (int thread = 0; thread < BANKS / words; thread++) {
-        const int row = thread & (seats - 1),
-                  member = (thread << args->rows.plan.team_shift) / CK_ROWS_THREADS;
+        const int row = thread % args->seats, member = thread / args->seats;
         const int matrix = (int)ck_magic32_divide(args->rows.walk.by_length[1], row);
         const int word =
             (matrix * box->matrix_step + row * box->row_step + member * CK_ROWS_RUN * box->steps[1]) /

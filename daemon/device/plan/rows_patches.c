@@ -14,21 +14,22 @@
 #define LINE_ALIGNMENT 128
 
 /* The clocks of a multiprocessor for a block, fitted to an H100. First those for its instructions: */
-#define BLOCK_CLOCKS 800.0
-#define RUN_CLOCKS 163.0        /* for one of each thread, */
-#define SOURCE_TURN_CLOCKS 41.0 /* and for each further turn of the banks in that */
-#define TARGET_TURN_CLOCKS 33.0
-#define PANEL_CLOCKS 224.0
-#define TERMS_CLOCKS 58.0 /* for a weight and a bias of each thread */
-#define MESSAGE_CLOCKS 71.0
+#define BLOCK_CLOCKS 1010.0
+#define RUN_CLOCKS 132.0        /* for one of each thread, */
+#define SOURCE_TURN_CLOCKS 46.0 /* and for each further turn of the banks in that */
+#define TARGET_TURN_CLOCKS 28.0
+#define PANEL_CLOCKS 243.0
+#define ENDS_CLOCKS 3.3   /* for a line of the target that has some */
+#define TERMS_CLOCKS 57.0 /* for a weight and a bias of each thread */
+#define MESSAGE_CLOCKS 69.0
 /* They grow by this over the square of the blocks that are resident, since those wait at times. */
-#define WAITING 6.2
-#define CLUSTER_WAITING 9.9
+#define WAITING 6.5
+#define CLUSTER_WAITING 9.7
 #define UNIT_SHARED_BYTES (228 << 10)
 /* Then those for memory, beside its bytes: for a line of the source, and one of the target that cuts sectors.
  */
-#define LINE_CLOCKS 1.7
-#define CUT_LINE_CLOCKS 4.7
+#define LINE_CLOCKS 1.3
+#define CUT_LINE_CLOCKS 2.9
 #define REREADING 1.6      /* the time of three launches, over that of one, */
 #define JOIN_CLOCKS 1500.0 /* and for each chunk of a thread that joins moments */
 
@@ -93,6 +94,13 @@ static void set_patches(ck_patch_args *args, int64_t group, int64_t height)
     args->patches = (uint32_t)ck_ceil_div(group, height);
     args->by_patches = ck_magic32_make(args->patches);
     args->chunk_blocks = args->rows.plan.rows / args->group * args->patches;
+    /* Where a power of two has as large a team, its members do not share waves. */
+    const int32_t rounded = 1 << ck_ceil_log2(ck_min(height, CK_ROWS_THREADS));
+    const bool is_tight =
+        rounded > CK_PATCH_FEW_SEATS && CK_ROWS_THREADS / height > CK_ROWS_THREADS / rounded;
+    args->seats = is_tight ? args->height : rounded;
+    args->by_seats = ck_magic32_make(args->seats);
+    args->team = CK_ROWS_THREADS / args->seats;
 }
 
 /* Into patches of up to so many rows, with so many chunks. In a cluster, the last chunks may be empty. */
@@ -108,8 +116,6 @@ static void cut(ck_patch_args *args, int64_t rows, int64_t chunks)
     const int64_t even = ck_round_up(ck_ceil_div(across, ck_ceil_div(across, rows)), CK_ROWS_PIECE);
     const int64_t group = stacks ? across * args->rows.walk.lengths[2] : across;
     set_patches(args, group, ck_min(stacks ? rows / across * across : ck_min(rows, even), group));
-    plan->team_shift =
-        (int32_t)ck_ceil_log2(CK_ROWS_THREADS >> ck_ceil_log2(ck_min(args->height, CK_ROWS_THREADS)));
 }
 
 /* The weight and the bias, and a cluster's inbox. Returns where the boxes may begin. */
@@ -118,7 +124,7 @@ static int64_t reserve(ck_patch_args *args)
     const ck_normalize_plan *plan = &args->rows.plan;
     const int64_t size = is_wide(args) ? sizeof(double) : sizeof(float);
     const int64_t terms = ck_is_softmax(plan->kind) ? 0 : 2 * size * plan->chunk_length;
-    const int64_t messages = takes_clusters(args) ? plan->chunks * (CK_ROWS_THREADS >> plan->team_shift) : 0;
+    const int64_t messages = takes_clusters(args) ? plan->chunks * args->seats : 0;
     args->inbox = (int32_t)(CK_NORMALIZE_PACKED_RESERVED(size) + ck_round_up(terms, CK_ROWS_PIECE));
     return ck_round_up(args->inbox + CK_ROWS_PIECE + 2 * size * messages, LINE_ALIGNMENT);
 }
@@ -130,12 +136,12 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
     const bool clusters = takes_clusters(args);
     const double blocks = (double)args->chunk_blocks * plan->chunks;
     const double panels = (double)ck_ceil_div(plan->chunk_length, args->panel_length);
-    const double seats =
-        (double)ck_round_up(args->height, ck_min(CK_ROWS_THREADS >> plan->team_shift, gpu->wave_size));
-    const double runs = seats * plan->chunk_length / (CK_ROWS_THREADS * CK_ROWS_RUN);
+    const double runs =
+        (double)ck_ceil_div(args->height, CK_ROWS_THREADS) * plan->chunk_length / (args->team * CK_ROWS_RUN);
+    const double ends = args->boxes[CK_NORMALIZE_TARGET].has_ends ? (double)target.lines : 0;
     const double terms =
         ck_is_softmax(plan->kind) ? 0 : (double)ck_ceil_div(plan->chunk_length, CK_ROWS_THREADS);
-    const double issue = BLOCK_CLOCKS + terms * TERMS_CLOCKS + panels * PANEL_CLOCKS +
+    const double issue = BLOCK_CLOCKS + terms * TERMS_CLOCKS + panels * (PANEL_CLOCKS + ends * ENDS_CLOCKS) +
                          (clusters ? plan->chunks * MESSAGE_CLOCKS : 0) +
                          runs * (RUN_CLOCKS + (source.bank_turns - 1) * SOURCE_TURN_CLOCKS +
                                  (target.bank_turns - 1) * TARGET_TURN_CLOCKS);
@@ -170,8 +176,8 @@ static void consider(const ck_launcher *launcher, choice *trial, choice *best)
     const ck_box_size source = ck_lay_out_patch_box(args, CK_NORMALIZE_SOURCE, plan->chunk_length, place);
     const bool in_place = lie_alike(&args->rows);
     const bool is_whole =
-        in_place || args->height > ck_rows_across(args) || (plan->team_shift == 0 && plan->chunks == 1);
-    const int64_t turn = ck_max(CK_ROWS_RUN << plan->team_shift, CK_ROWS_PIECE);
+        in_place || args->height > ck_rows_across(args) || (args->team == 1 && plan->chunks == 1);
+    const int64_t turn = (int64_t)args->team * (args->team % 2 ? CK_ROWS_PIECE : CK_ROWS_RUN);
     for (int panels = 1; panels <= (is_whole ? 1 : MOST_PANELS); panels *= 2) {
         args->panel_length =
             (int32_t)ck_min(ck_round_up(ck_ceil_div(plan->chunk_length, panels), turn), plan->chunk_length);
@@ -186,6 +192,16 @@ static void consider(const ck_launcher *launcher, choice *trial, choice *best)
     }
 }
 
+/* Powers of two, and some heights between them that suit other teams or fit more blocks. */
+static int64_t next_count(int64_t count)
+{
+    static const int counts[] = {32, 40, 48, 64, 80, 128, 192, 256};
+    for (size_t i = 0; i + 1 < CK_COUNT(counts); i++)
+        if (counts[i] == count)
+            return counts[i + 1];
+    return 2 * count;
+}
+
 static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
 {
     choice trial = {0}, best = {.clocks = INFINITY};
@@ -196,7 +212,7 @@ static choice choose(const ck_launcher *launcher, const ck_normalize_args *rows)
     const int64_t most_rows = can_stack(&trial.args) ? across * rows->walk.lengths[2] : across;
     for (int64_t count = 1;
          count < 2 * most_rows && count <= ck_max(most_shared(launcher) / row_bytes, CK_ROWS_THREADS);
-         count *= 2) {
+         count = next_count(count)) {
         const bool can_chunk = count <= CK_ROWS_THREADS && count < 2 * across;
         const int most_chunks = can_chunk && launcher->gpu->target == CK_SM90A ? CK_NORMALIZE_CLUSTER : 1;
         trial.args.pass = CK_PATCH_ALL;
@@ -229,11 +245,10 @@ static void launch(ck_launcher *launcher, const ck_patch_args *args, int64_t sha
 /* Its teams suit the count of chunks, and it has no use for matrices. */
 static void launch_join(ck_launcher *launcher, ck_patch_args args)
 {
-    ck_normalize_plan *plan = &args.rows.plan;
-    plan->team_shift =
-        (int32_t)ck_ceil_log2(ck_min(ck_ceil_div(plan->chunks, JOINED_CHUNKS), CK_ROWS_THREADS));
+    const ck_normalize_plan *plan = &args.rows.plan;
+    const int team_shift = ck_ceil_log2(ck_min(ck_ceil_div(plan->chunks, JOINED_CHUNKS), CK_ROWS_THREADS));
     args.pass = CK_PATCH_JOIN;
-    set_patches(&args, plan->rows, CK_ROWS_THREADS >> plan->team_shift);
+    set_patches(&args, plan->rows, CK_ROWS_THREADS >> team_shift);
     launch(launcher, &args, CK_NORMALIZE_PACKED_RESERVED(sizeof(double)));
 }
 

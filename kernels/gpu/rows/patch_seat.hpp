@@ -12,9 +12,10 @@ namespace ck
 struct Patch {
     const ck_patch_args &args;
     const ck_normalize_plan &plan = args.rows.plan;
-    const int team = 1 << plan.team_shift, seats = CK_ROWS_THREADS >> plan.team_shift;
-    const int member = static_cast<uint32_t>(thread_id() << plan.team_shift) / CK_ROWS_THREADS;
-    const int row = thread_id() & (seats - 1);
+    const int team = args.team, seats = args.seats;
+    const int place = quotient_of(thread_id(), args.by_seats), row = thread_id() - place * seats;
+    /* The turn of a thread that is left over comes after the end of any row. */
+    const int member = place < team ? place : INT32_MAX / (2 * run_length);
     const int chunk, columns = maximum(minimum(plan.length - start_of(chunk), plan.chunk_length), 0);
     int rows = 0;
     uint32_t first_row = 0;
@@ -46,15 +47,35 @@ struct Patch {
 template <class T, bool Alone> struct PatchSeat {
     const Patch &patch;
     const ck_normalize_plan &plan = patch.plan;
-    const int team = Alone ? 1 : patch.team, member = Alone ? 0 : patch.member, chunk = Alone ? 0 : patch.chunk;
+    const int team = Alone ? 1 : patch.team, member = Alone ? 0 : patch.member,
+              chunk = Alone ? 0 : patch.chunk;
 
     /* Over the team, unless the count is 1. */
     template <class Join> CK_DEVICE T join(T value, int count, int round, Join how) const
     {
         if (count == 1)
             return value;
-        return join_team(value, patch.seats, CK_ROWS_THREADS,
-                         reinterpret_cast<T *>(shared_memory()) + round * CK_ROWS_THREADS, how);
+        T *const shared = reinterpret_cast<T *>(shared_memory()) + round * CK_ROWS_THREADS;
+        int apart = patch.seats;
+        if (patch.seats <= CK_PATCH_FEW_SEATS) {
+            value = join_team(value, patch.seats, wave_size, shared, how);
+            apart = wave_size;
+            count = CK_ROWS_THREADS / wave_size;
+        }
+        shared[thread_id()] = value;
+        barrier();
+        const T *next = shared + patch.row;
+        value = *next;
+        /* The loads of a batch do not wait for each other. Most teams need only one. */
+        constexpr int batch = 7;
+        CK_NO_UNROLL
+        for (int left = count - 1; left > 0; left -= batch, next += batch * apart) {
+            CK_UNROLL
+            for (int i = 1; i <= batch; i++)
+                if (i <= left)
+                    value = how(value, next[i * apart]);
+        }
+        return value;
     }
 
     CK_DEVICE int start_of(int which) const

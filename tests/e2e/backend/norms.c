@@ -383,7 +383,9 @@ static const struct channels {
                 {3, 3, 2500, CKTILE_BF16, CKTILE_BF16},    {90, 4, 49, CKTILE_F16, CKTILE_F16},
                 {2, 5, 1301, CKTILE_BF16, CKTILE_BF16},    {2, 6, 1024, CKTILE_F16, CKTILE_F16},
                 {2, 3, 1500, CKTILE_BF16, CKTILE_F32},     {60, 5, 40, CKTILE_F32, CKTILE_F16},
-                {2, 2, 3001, CKTILE_I8, CKTILE_F8E4M3},    {1, 1, 2001, CKTILE_F8E5M2, CKTILE_BF16}};
+                {2, 2, 3001, CKTILE_I8, CKTILE_F8E4M3},    {1, 1, 2001, CKTILE_F8E5M2, CKTILE_BF16},
+                {2, 1773, 36, CKTILE_BF16, CKTILE_BF16},   {1, 1301, 83, CKTILE_F16, CKTILE_F16},
+                {3, 211, 17, CKTILE_F64, CKTILE_F64}};
 
 /* The source, the target or both are transposed. Every other time, their lines have gaps and odd starts. */
 START_TEST(a_middle_axis_is_normalized)
