@@ -9,6 +9,12 @@
 /* With longer rows, swizzling costs more instructions than it saves conflicts. */
 #define LONGEST_SWIZZLED_ROW 5
 
+/* Those that lengthen a row to whole runs. Threads gather them, but nothing is copied to them. */
+static uint32_t spare_columns(const ck_map_args *args)
+{
+    return args->tail ? CK_ROWS_RUN - args->tail : 0;
+}
+
 /* One that is transposed, or else has 16 bits, and gaps between rows that end inside runs. */
 bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
 {
@@ -17,15 +23,9 @@ bool ck_suits_box(const ck_map_args *args, const ck_map_operand *input)
     if (!ck_can_be_staged(args, input) || input->vector || (int64_t)input->span * input->size > INT32_MAX)
         return false;
     if (ck_is_boxed_by_columns(input))
-        return down == 1 && across > CK_ROWS_RUN && length <= LONGEST_TRANSPOSED_ROW;
+        return down == 1 && across > CK_ROWS_RUN && length - spare_columns(args) <= LONGEST_TRANSPOSED_ROW;
     return input->size == 2 && args->wraps && length <= LONGEST_GAPPED_ROW && down > length &&
            down <= 2 * length;
-}
-
-/* Those that lengthen a row to whole runs. Threads gather them, but nothing is copied to them. */
-static uint32_t spare_columns(const ck_map_args *args)
-{
-    return args->tail ? CK_ROWS_RUN - args->tail : 0;
 }
 
 /* Returns the elements from the first of a part to its last. */

@@ -215,8 +215,8 @@ END_TEST
 /* The last two have unaligned rows. */
 static const struct gapped_rows staged_outputs[] = {
     {9, CKTILE_BF16, .after = 7},  {37, CKTILE_F32, .after = 27}, {31, CKTILE_I8, .after = 1},
-    {187, CKTILE_F16, .after = 5}, {251, CKTILE_F32, .after = 1}, {21, CKTILE_F16, 1, 1},
-    {123, CKTILE_BF16, 3, 0}};
+    {61, CKTILE_BF16, .after = 3}, {187, CKTILE_F16, .after = 5}, {251, CKTILE_F32, .after = 1},
+    {21, CKTILE_F16, 1, 1},        {123, CKTILE_BF16, 3, 0}};
 
 /* Its boxes and tiles have columns past the ends of the rows, and the input ends its tensor. */
 START_TEST(a_transposed_input_is_staged_for_rows_that_end_inside_a_run)
