@@ -269,7 +269,9 @@ static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
     const int cells = ck_cells_of_run(type), softmax = ck_is_softmax(plan->kind);
     const int64_t row_bytes = runs * cells * CK_ROWS_PIECE;
     args->is_dense = is_dense(args);
-    const int wanted = (int)ck_max(WANTED_CELLS / cells, LEAST_WANTED_RUNS);
+    /* A wider target needs as large a team as a source of its type does, or its stores cut too many lines. */
+    const int64_t widest = ck_max(cells, ck_cells_of_run(args->operands[CK_NORMALIZE_TARGET].dtype));
+    const int wanted = (int)ck_max(WANTED_CELLS / widest, LEAST_WANTED_RUNS);
     const int team_shift = team_shift_for(launcher, plan->rows, runs, wanted, would_collect(args) ? 0 : 2);
     const bool few = (int64_t)plan->rows * CK_NORMALIZE_CLUSTER <= launcher->gpu->units / 2;
     const bool weighs = args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE;
