@@ -6,11 +6,11 @@
 
 #define THREADS_SHIFT 8
 #define BLOCKS_PER_UNIT 4
-/* A thread has at least so many items of a split: fewer are not worth a second launch. */
+/* A second launch pays once it leaves a thread so many items. */
 #define LEAST_ITEMS 16
-/* Once there is one, splits are cut down to so many while the device has room. */
+/* Splits are then cut down to so many, while the device has room. */
 #define LEAST_SPLIT_ITEMS 4
-/* The most of a thread along a row. It asks for twice as many at a time where they have 8 bits. */
+/* The most of a thread along a row. Those of 8 bits have half the bytes. */
 #define ROW_ITEMS (4 * CK_REDUCTION_DEPTH)
 #define BYTE_ROW_ITEMS (2 * ROW_ITEMS)
 /* Teams take more outputs, in rounds, until a thread has so many items. */
