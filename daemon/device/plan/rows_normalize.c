@@ -21,9 +21,13 @@
 #define LEAST_COPYING_ELEMENTS INT64_C(32768)
 /* Unaligned rows up to so long are faster in patches, which have about so many elements. */
 #define PATCH_LENGTH 128
-#define MIXED_PATCH_LENGTH 1024  /* in a norm of several types */
+#define MIXED_PATCH_LENGTH 384   /* in a norm of several types, */
+#define LAYER_PATCH_LENGTH 896   /* or in such a layer norm whose target is no wider */
 #define SHIFTED_PATCH_LENGTH 896 /* where the source and the target are aligned differently */
 #define PATCH_ELEMENTS 8192
+/* So are aligned rows, where the target is wider, and in a norm to 8 bits. */
+#define WIDENED_PATCH_LENGTH 32
+#define BYTES_PATCH_LENGTH 136
 /* Of a thread: for its part in a row, and for a run of one operand. */
 #define ROW_CLOCKS 1200.0
 #define VECTOR_CLOCKS 250.0
@@ -379,21 +383,39 @@ static bool are_aligned_alike(const ck_normalize_args *args)
     return alike;
 }
 
-/* Runs would be gathered or scattered, or else be shifted so often that it shows. */
-static bool prefers_patches(const ck_launcher *launcher, const ck_normalize_args *args)
+/* Of contiguous rows. Up to here, patches were faster on an H100. */
+static int longest_in_patches(const ck_normalize_args *args)
 {
-    const ck_normalize_plan *plan = &args->plan;
-    const ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE];
-    if (source->step != 1 || args->operands[CK_NORMALIZE_TARGET].step != 1)
-        return true;
+    const ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE],
+                          *target = &args->operands[CK_NORMALIZE_TARGET];
+    const bool widens = target->size > source->size, is_softmax = ck_is_softmax(args->plan.kind);
+    if (is_dense(args)) {
+        if (source->size == 1)
+            return 0;
+        return target->size == 1 && !is_softmax            ? BYTES_PATCH_LENGTH
+               : widens && args->plan.length > CK_ROWS_RUN ? WIDENED_PATCH_LENGTH
+                                                           : 0;
+    }
     bool is_mixed = false;
     for (const ck_rows_operand *each = source; each < source + CK_NORMALIZE_ROLES; each++)
         is_mixed |= each->dtype != CK_NONE && each->dtype != source->dtype;
-    const int longest = is_mixed ? (ck_is_softmax(plan->kind) ? PATCH_LENGTH : MIXED_PATCH_LENGTH)
-                        : !are_aligned_alike(args)             ? SHIFTED_PATCH_LENGTH
-                        : is_packed(args, CK_NORMALIZE_SOURCE) ? 0
-                                                               : PATCH_LENGTH;
-    return plan->length <= longest && !is_dense(args) &&
+    if (is_mixed && !is_softmax)
+        return args->plan.kind == CK_NORM_LAYER && !widens ? LAYER_PATCH_LENGTH : MIXED_PATCH_LENGTH;
+    if (is_mixed)
+        return PATCH_LENGTH;
+    return !are_aligned_alike(args)               ? SHIFTED_PATCH_LENGTH
+           : is_packed(args, CK_NORMALIZE_SOURCE) ? 0
+                                                  : PATCH_LENGTH;
+}
+
+/* Runs would be gathered or scattered, or else be shifted so often or stored in such short parts that it
+ * shows. */
+static bool prefers_patches(const ck_launcher *launcher, const ck_normalize_args *args)
+{
+    const ck_normalize_plan *plan = &args->plan;
+    if (args->operands[CK_NORMALIZE_SOURCE].step != 1 || args->operands[CK_NORMALIZE_TARGET].step != 1)
+        return true;
+    return plan->length <= longest_in_patches(args) &&
            !ck_is_short_launch(launcher, (int64_t)plan->rows * plan->length / PATCH_ELEMENTS);
 }
 

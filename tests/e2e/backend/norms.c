@@ -438,7 +438,8 @@ static const struct mixed_rows {
     {768, CKTILE_BF16, CKTILE_F8E4M3, "norm_dense"},    {333, CKTILE_BF16, CKTILE_F8E5M2, "norm_patches"},
     {1024, CKTILE_F8E4M3, CKTILE_F8E4M3, "norm_dense"}, {600, CKTILE_F32, CKTILE_F64, "normalize_patch"},
     {301, CKTILE_F64, CKTILE_F32, "normalize_patch"},   {520, CKTILE_I8, CKTILE_F16, "norm_dense"},
-    {30001, CKTILE_I8, CKTILE_F32, "norm_patch"}};
+    {30001, CKTILE_I8, CKTILE_F32, "norm_patch"},       {32, CKTILE_BF16, CKTILE_F32, "norm_patches"},
+    {56, CKTILE_BF16, CKTILE_F8E4M3, "norm_patches"},   {200, CKTILE_F16, CKTILE_F32, "norm_dense"}};
 
 START_TEST(rows_of_mixed_types_need_no_general_kernel)
 {
