@@ -14,24 +14,25 @@
 #define LINE_ALIGNMENT 128
 
 /* The clocks of a multiprocessor for a block, fitted to an H100. First those for its instructions: */
-#define BLOCK_CLOCKS 1010.0
-#define RUN_CLOCKS 132.0        /* for one of each thread, */
-#define SOURCE_TURN_CLOCKS 46.0 /* and for each further turn of the banks in that */
-#define TARGET_TURN_CLOCKS 28.0
-#define PANEL_CLOCKS 243.0
-#define ENDS_CLOCKS 3.3   /* for a line of the target that has some */
-#define TERMS_CLOCKS 57.0 /* for a weight and a bias of each thread */
-#define MESSAGE_CLOCKS 69.0
+#define BLOCK_CLOCKS 968.0
+#define RUN_CLOCKS 158.0        /* for one of each thread, */
+#define SOURCE_TURN_CLOCKS 45.0 /* and for each further turn of the banks in that */
+#define TARGET_TURN_CLOCKS 31.0
+#define PANEL_CLOCKS 256.0
+#define ENDS_CLOCKS 3.9   /* for a line of the target that has some */
+#define TERMS_CLOCKS 51.0 /* for a weight and a bias of each thread */
+#define MESSAGE_CLOCKS 63.0
 /* They grow by this over the square of the blocks that are resident, since those wait at times. */
-#define WAITING 6.5
-#define CLUSTER_WAITING 9.7
+#define WAITING 5.3
+#define CLUSTER_WAITING 8.2
 #define UNIT_SHARED_BYTES (228 << 10)
 /* Then those for memory, beside its bytes: for a line of the source, and one of the target that cuts sectors.
  */
-#define LINE_CLOCKS 1.3
-#define CUT_LINE_CLOCKS 2.9
-#define REREADING 1.6      /* the time of three launches, over that of one, */
-#define JOIN_CLOCKS 1500.0 /* and for each chunk of a thread that joins moments */
+#define LINE_CLOCKS 1.6
+#define CUT_LINE_CLOCKS 2.8
+#define SHARED_CUT_CLOCKS 6.3 /* if other patches write the rest of those, and there are no clusters */
+#define REREADING 1.6         /* the time of three launches, over that of one, */
+#define JOIN_CLOCKS 1500.0    /* and for each chunk of a thread that joins moments */
 
 typedef struct choice {
     ck_patch_args args;
@@ -150,9 +151,11 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
     const double bytes =
         (double)plan->rows * plan->length / blocks *
         (args->rows.operands[CK_NORMALIZE_SOURCE].size + args->rows.operands[CK_NORMALIZE_TARGET].size);
+    const bool shares_cuts = args->boxes[CK_NORMALIZE_TARGET].lines == CK_LINES_OF_COLUMNS && !clusters;
+    const double cut_clocks = shares_cuts ? SHARED_CUT_CLOCKS : CUT_LINE_CLOCKS;
     const double memory = bytes * gpu->units * gpu->clock_hz / gpu->bytes_per_second +
                           (double)source.lines * LINE_CLOCKS +
-                          (target.cuts_sectors ? panels * (double)target.lines * CUT_LINE_CLOCKS : 0);
+                          (target.cuts_sectors ? panels * (double)target.lines * cut_clocks : 0);
     const double once =
         hypot(issue * (1 + (clusters ? CLUSTER_WAITING : WAITING) / (resident * resident)), memory) *
         fmax(blocks / gpu->units, 1);
