@@ -408,8 +408,7 @@ static int longest_in_patches(const ck_normalize_args *args)
                                                   : PATCH_LENGTH;
 }
 
-/* Runs would be gathered or scattered, or else be shifted so often or stored in such short parts that it
- * shows. */
+/* Runs would be gathered or scattered, or else be shifted often or stored in short parts. */
 static bool prefers_patches(const ck_launcher *launcher, const ck_normalize_args *args)
 {
     const ck_normalize_plan *plan = &args->plan;
