@@ -318,7 +318,10 @@ enum {
 typedef struct ck_normalize_args {
     ck_normalize_plan plan;
     bool is_short, is_dense, prefetches;
-    /* One type, contiguous rows, aligned runs in all but the source, and no bias without a weight. */
+    /*
+     * Contiguous rows, aligned runs in all but the source, and no bias without a weight of its type. That is
+     * f32 or the type of the source's cells, which has over 8 bits.
+     */
     bool is_plain;
     bool stages_terms; /* the weight and the bias have cells too */
     int32_t image;     /* unless 0, where in shared memory a block collects its rows of a packed target */

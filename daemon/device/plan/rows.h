@@ -215,7 +215,22 @@ int64_t ck_walk_items(const ck_rows_walk *walk, int begin, int end);
 
 /* ---- Norms and softmax, once their walk is found ---- */
 
+/* Whether the arithmetic is f64. */
+bool ck_rows_are_wide(const ck_normalize_args *args);
 bool ck_rows_share_terms(const ck_normalize_args *args);
+
+/* Of the source, in a kernel that stages its runs. */
+static inline ck_dtype ck_type_of_cells(const ck_normalize_args *args)
+{
+    return ck_rows_are_wide(args) ? CK_F64 : args->operands[CK_NORMALIZE_SOURCE].dtype;
+}
+
+/* Returns the most gaps that may come before a row. The next two need a leader. */
+int ck_choose_leader(ck_normalize_args *args);
+/* Whether the weight and the bias are aligned as the leader is, if need be by copies. */
+bool ck_align_terms(ck_launcher *launcher, ck_normalize_args *args);
+/* Whether all else holds that `is_plain` asks. */
+bool ck_could_be_plain(const ck_normalize_args *args);
 
 static inline uintptr_t ck_first_address(const ck_rows_operand *operand)
 {

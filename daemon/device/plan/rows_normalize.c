@@ -16,16 +16,15 @@
 #define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
-/* Copying a weight or a bias takes a launch, which pays with so many rows, and elements for each unit. */
-#define LEAST_COPYING_ROWS 64
-#define LEAST_COPYING_ELEMENTS INT64_C(32768)
 /* Unaligned rows up to so long are faster in patches, which have about so many elements. */
 #define PATCH_LENGTH 128
-#define MIXED_PATCH_LENGTH 384   /* in a norm of several types, */
-#define LAYER_PATCH_LENGTH 896   /* or in such a layer norm whose target is no wider */
-#define SHIFTED_PATCH_LENGTH 896 /* where the source and the target are aligned differently */
+#define MIXED_PATCH_LENGTH 384       /* in a norm of several types, */
+#define LAYER_PATCH_LENGTH 1024      /* or in such a layer norm whose target is no wider */
+#define QUANTIZED_PATCH_LENGTH 1536  /* in a norm from f32 to 8 bits */
+#define WIDE_SOFTMAX_PATCH_LENGTH 56 /* between f32 and f64, where patches take each exponential twice */
+#define SHIFTED_PATCH_LENGTH 896     /* where the source and the target are aligned differently */
 #define PATCH_ELEMENTS 8192
-/* So are aligned rows, where the target is wider, and in a norm to 8 bits. */
+/* So are aligned rows, where the target is wider or the arithmetic is f64, and in a norm to 8 bits. */
 #define WIDENED_PATCH_LENGTH 32
 #define BYTES_PATCH_LENGTH 136
 /* Of a thread: for its part in a row, and for a run of one operand. */
@@ -149,23 +148,21 @@ static bool find_walk(const ck_view *const *views, ck_dtype arithmetic, ck_norma
     return ck_linear_walk(&linear, &spec);
 }
 
-/*
- * Stores cannot be shifted as loads can, so the target leads. But where the source has the shorter elements,
- * its pieces start at only some of the target's. Returns the most gaps that may come before a row.
- */
-static int choose_leader(ck_normalize_args *args)
+bool ck_rows_are_wide(const ck_normalize_args *args)
 {
-    ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE],
-                    *target = &args->operands[CK_NORMALIZE_TARGET];
-    const bool source_leads =
-        source->step == 1 &&
-        (target->step != 1 ||
-         (ck_dtype_bits(source->dtype) < ck_dtype_bits(target->dtype) && source->vector == target->vector));
-    const ck_rows_operand *leader = source_leads ? source : target;
-    args->leader = leader->vector || leader->step != 1 ? -1 : (int32_t)(leader - args->operands);
+    bool wide = false;
     for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
-        args->operands[role].vector &= args->leader < 0;
-    return args->leader < 0 ? 0 : (int)(CK_ROWS_PIECE / ck_dtype_bytes(leader->dtype, 1)) - 1;
+        wide |= args->operands[role].dtype == CK_F64;
+    return wide;
+}
+
+bool ck_rows_share_terms(const ck_normalize_args *args)
+{
+    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
+        for (int dim = 1; dim < args->rank; dim++)
+            if (args->operands[role].strides[dim] != 0)
+                return false;
+    return true;
 }
 
 static bool is_dense(const ck_normalize_args *args)
@@ -187,69 +184,6 @@ static bool is_packed(const ck_normalize_args *args, int role)
     return operand->step == 1;
 }
 
-static bool are_alike(const ck_normalize_args *args)
-{
-    const ck_rows_operand *target = &args->operands[CK_NORMALIZE_TARGET];
-    const bool adds_only =
-        args->operands[CK_NORMALIZE_BIAS].dtype && !args->operands[CK_NORMALIZE_WEIGHT].dtype;
-    bool alike = !adds_only && target->size > 1 && (target->vector || args->leader == CK_NORMALIZE_TARGET);
-    for (const ck_rows_operand *each = args->operands; each < args->operands + CK_NORMALIZE_ROLES; each++)
-        alike &= each->dtype == CK_NONE || (each->dtype == target->dtype && each->step == 1);
-    return alike;
-}
-
-/* So that every row finds whole, aligned runs. */
-static void copy_terms(ck_launcher *launcher, ck_normalize_args *args, int count)
-{
-    const char *const named = launcher->kernel;
-    ck_rows_operand *terms = &args->operands[CK_NORMALIZE_WEIGHT];
-    ck_term_copy_args copy = {.length = args->plan.length, .copy_runs = args->copy_pitch / CK_ROWS_RUN};
-    copy.term_runs =
-        copy.copy_runs * (args->leader < 0 ? 1 : CK_ROWS_PIECE / args->operands[args->leader].size);
-    copy.term_blocks = (uint32_t)ck_ceil_div(copy.term_runs, CK_ROWS_THREADS);
-    for (int i = 0; i < count; i++) {
-        copy.terms[i] = terms[i];
-        terms[i].data = copy.copies[i] =
-            launcher->scratch(launcher, (int64_t)copy.term_runs * CK_ROWS_RUN * terms->size);
-        terms[i].offset = 0;
-    }
-    ck_launch_rows_kernel(launcher, CK_KERNEL_NORM_TERM_COPIES, (int64_t)count * copy.term_blocks, 0, &copy,
-                          sizeof copy);
-    launcher->kernel = named;
-}
-
-bool ck_rows_share_terms(const ck_normalize_args *args)
-{
-    for (int role = CK_NORMALIZE_WEIGHT; role <= CK_NORMALIZE_BIAS; role++)
-        for (int dim = 1; dim < args->rank; dim++)
-            if (args->operands[role].strides[dim] != 0)
-                return false;
-    return true;
-}
-
-/* Whether the weight and the bias are aligned as the target is, if need be by copies. */
-static bool align_terms(ck_launcher *launcher, ck_normalize_args *args)
-{
-    const ck_normalize_plan *plan = &args->plan;
-    const int64_t pitch = ck_round_up(plan->length + CK_ROWS_RUN - 1, CK_ROWS_RUN) + 1;
-    const int count = (args->operands[CK_NORMALIZE_WEIGHT].dtype != CK_NONE) +
-                      (args->operands[CK_NORMALIZE_BIAS].dtype != CK_NONE);
-    const ck_rows_operand *weight = &args->operands[CK_NORMALIZE_WEIGHT], *bias = weight + 1;
-    const int64_t bytes =
-        pitch * weight->size * count * CK_ROWS_PIECE / args->operands[ck_max(args->leader, 0)].size;
-    if (args->is_dense || count == 0)
-        return true;
-    const bool can_copy =
-        weight->step == 1 && (bias->size == 0 || (bias->size == weight->size && bias->step == 1));
-    if (!can_copy || !ck_rows_share_terms(args) || plan->rows < LEAST_COPYING_ROWS ||
-        2 * bytes > ck_scratch_room(launcher) ||
-        (int64_t)plan->rows * plan->length < LEAST_COPYING_ELEMENTS * launcher->gpu->units)
-        return false;
-    args->copy_pitch = (int32_t)pitch;
-    copy_terms(launcher, args, count);
-    return true;
-}
-
 /* Whether small teams that stored their own rows would leave sectors partly written. */
 static bool would_collect(const ck_normalize_args *args)
 {
@@ -268,8 +202,8 @@ static int64_t shared_bytes_of(int64_t cells)
 static grid choose_grid(const ck_launcher *launcher, ck_normalize_args *args)
 {
     ck_normalize_plan *plan = &args->plan;
-    const ck_dtype type = args->operands[CK_NORMALIZE_SOURCE].dtype;
-    const int64_t runs = ck_ceil_div(plan->length + choose_leader(args), CK_ROWS_RUN);
+    const ck_dtype type = ck_type_of_cells(args);
+    const int64_t runs = ck_ceil_div(plan->length + ck_choose_leader(args), CK_ROWS_RUN);
     const int cells = ck_cells_of_run(type), softmax = ck_is_softmax(plan->kind);
     const int64_t row_bytes = runs * cells * CK_ROWS_PIECE;
     args->is_dense = is_dense(args);
@@ -367,9 +301,12 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
 static bool can_stage(const ck_normalize_args *args, ck_dtype arithmetic)
 {
     bool can = true;
-    for (const ck_rows_operand *each = args->operands; each < args->operands + CK_NORMALIZE_ROLES; each++)
+    for (int role = 0; role < CK_NORMALIZE_ROLES; role++) {
+        const ck_rows_operand *each = &args->operands[role];
         can &= each->dtype == CK_NONE || ck_goes_with(each->dtype, arithmetic) ||
-               (each->size == 1 && is_dense(args));
+               (each->dtype == CK_F32 && each->step == 1) ||
+               (each->size == 1 && (role == CK_NORMALIZE_TARGET || is_dense(args)));
+    }
     return can;
 }
 
@@ -389,15 +326,20 @@ static int longest_in_patches(const ck_normalize_args *args)
     const ck_rows_operand *source = &args->operands[CK_NORMALIZE_SOURCE],
                           *target = &args->operands[CK_NORMALIZE_TARGET];
     const bool widens = target->size > source->size, is_softmax = ck_is_softmax(args->plan.kind);
+    const bool wide = ck_rows_are_wide(args);
     if (is_dense(args)) {
         if (source->size == 1)
             return 0;
-        return target->size == 1 && !is_softmax            ? BYTES_PATCH_LENGTH
-               : widens && args->plan.length > CK_ROWS_RUN ? WIDENED_PATCH_LENGTH
-                                                           : 0;
+        return target->size == 1 && !is_softmax                      ? BYTES_PATCH_LENGTH
+               : (widens || wide) && args->plan.length > CK_ROWS_RUN ? WIDENED_PATCH_LENGTH
+                                                                     : 0;
     }
+    if (wide && source->dtype != target->dtype)
+        return is_softmax ? WIDE_SOFTMAX_PATCH_LENGTH : PATCH_LENGTH;
+    if (source->dtype == CK_F32 && target->size == 1 && !is_softmax)
+        return QUANTIZED_PATCH_LENGTH;
     bool is_mixed = false;
-    for (const ck_rows_operand *each = source; each < source + CK_NORMALIZE_ROLES; each++)
+    for (const ck_rows_operand *each = source; !wide && each < source + CK_NORMALIZE_ROLES; each++)
         is_mixed |= each->dtype != CK_NONE && each->dtype != source->dtype;
     if (is_mixed && !is_softmax)
         return args->plan.kind == CK_NORM_LAYER && !widens ? LAYER_PATCH_LENGTH : MIXED_PATCH_LENGTH;
@@ -457,7 +399,7 @@ void ck_plan_normalize(ck_launcher *launcher, const ck_normalize *normalize)
     args.is_short = ck_is_short_launch(launcher, g.blocks);
     args.prefetches = !args.is_short && is_packed(&args, CK_NORMALIZE_SOURCE);
     add_shared_memory(&args, &g);
-    const bool has_aligned_terms = align_terms(launcher, &args);
-    args.is_plain = has_aligned_terms && are_alike(&args) && !args.stages_terms;
+    const bool has_aligned_terms = ck_align_terms(launcher, &args);
+    args.is_plain = has_aligned_terms && ck_could_be_plain(&args) && !args.stages_terms;
     launch(launcher, views, &args.plan, sizeof args, g);
 }

@@ -62,14 +62,6 @@ static bool lie_alike(const ck_normalize_args *rows)
     return alike;
 }
 
-static bool is_wide(const ck_patch_args *args)
-{
-    bool wide = false;
-    for (int role = 0; role < CK_NORMALIZE_ROLES; role++)
-        wide |= args->rows.operands[role].dtype == CK_F64;
-    return wide;
-}
-
 static bool takes_clusters(const ck_patch_args *args)
 {
     return args->pass == CK_PATCH_ALL && args->rows.plan.chunks > 1;
@@ -123,7 +115,7 @@ static void cut(ck_patch_args *args, int64_t rows, int64_t chunks)
 static int64_t reserve(ck_patch_args *args)
 {
     const ck_normalize_plan *plan = &args->rows.plan;
-    const int64_t size = is_wide(args) ? sizeof(double) : sizeof(float);
+    const int64_t size = ck_rows_are_wide(&args->rows) ? sizeof(double) : sizeof(float);
     const int64_t terms = ck_is_softmax(plan->kind) ? 0 : 2 * size * plan->chunk_length;
     const int64_t messages = takes_clusters(args) ? plan->chunks * args->seats : 0;
     args->inbox = (int32_t)(CK_NORMALIZE_PACKED_RESERVED(size) + ck_round_up(terms, CK_ROWS_PIECE));
@@ -146,8 +138,8 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
                          (clusters ? plan->chunks * MESSAGE_CLOCKS : 0) +
                          runs * (RUN_CLOCKS + (source.bank_turns - 1) * SOURCE_TURN_CLOCKS +
                                  (target.bank_turns - 1) * TARGET_TURN_CLOCKS);
-    const double resident =
-        (double)ck_min(UNIT_SHARED_BYTES / (c->shared_bytes + 1024), is_wide(args) ? 3 : 4 + clusters);
+    const double resident = (double)ck_min(UNIT_SHARED_BYTES / (c->shared_bytes + 1024),
+                                           ck_rows_are_wide(&args->rows) ? 3 : 4 + clusters);
     const double bytes =
         (double)plan->rows * plan->length / blocks *
         (args->rows.operands[CK_NORMALIZE_SOURCE].size + args->rows.operands[CK_NORMALIZE_TARGET].size);
@@ -240,7 +232,7 @@ static void launch(ck_launcher *launcher, const ck_patch_args *args, int64_t sha
     const bool clusters = takes_clusters(args);
     const int64_t blocks = (int64_t)args->chunk_blocks * (args->pass == CK_PATCH_JOIN ? 1 : plan->chunks);
     const ck_rows_kernel first = clusters ? CK_KERNEL_NORM_PATCH_CLUSTER : CK_KERNEL_NORM_PATCHES;
-    ck_launch_rows_kernel(launcher, first + (is_wide(args) ? 2 : ck_is_softmax(plan->kind)),
+    ck_launch_rows_kernel(launcher, first + (ck_rows_are_wide(&args->rows) ? 2 : ck_is_softmax(plan->kind)),
                           ck_round_up(blocks, clusters ? CK_NORMALIZE_CLUSTER : 1), shared_bytes, args,
                           sizeof *args);
 }

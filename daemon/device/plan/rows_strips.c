@@ -24,11 +24,13 @@ bool ck_strips_suit(const ck_gpu *gpu, const ck_normalize_args *rows)
 {
     const ck_rows_operand *operands = rows->operands;
     const int64_t row_bytes = (int64_t)rows->plan.length * operands[CK_NORMALIZE_SOURCE].size;
+    const bool wide = ck_rows_are_wide(rows);
     /* Nothing is written while the first rows are measured, which takes longest in f64. */
-    const int64_t least_bytes = gpu->l2_bytes / (operands[CK_NORMALIZE_SOURCE].dtype == CK_F64 ? 1 : 3);
+    const int64_t least_bytes = gpu->l2_bytes / (wide ? 1 : 3);
     bool suit = gpu->target == CK_SM90A && rows->plan.rows * row_bytes > least_bytes;
     for (const ck_rows_operand *each = operands; each < operands + CK_NORMALIZE_ROLES; each++)
-        suit &= each->dtype == CK_NONE || (each->step == 1 && each->size > 1);
+        suit &=
+            each->dtype == CK_NONE || (each->step == 1 && ck_goes_with(each->dtype, wide ? CK_F64 : CK_F32));
     return suit;
 }
 

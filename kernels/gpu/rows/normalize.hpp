@@ -133,6 +133,15 @@ template <class T, bool Softmax> struct RowScaling {
     }
 };
 
+template <class T, int N, class Add> CK_DEVICE T fold(const Vec<T, N> &run, Add add)
+{
+    T sum = T(-0.0);
+    CK_UNROLL
+    for (const T value : run.v)
+        sum = add(sum, value);
+    return sum;
+}
+
 template <class Held, bool Softmax> struct Normalizer {
     using T = typename Held::Value;
     /* A peak is never minus infinity, so a chunk that is all masked sums to zero, and not to NaN. */
@@ -141,6 +150,7 @@ template <class Held, bool Softmax> struct Normalizer {
     Held &held;
     const ck_normalize_plan &plan = held.seat.plan;
     T centre = Softmax ? lowest : 0, spread = 0;
+    T kept_centre = 0; /* that of the weights, if they are kept */
 
     CK_DEVICE T sum_over(T value, int team, int round) const
     {
@@ -155,13 +165,7 @@ template <class Held, bool Softmax> struct Normalizer {
     /* Runs are summed apart, which keeps the chain of roundings short. */
     template <class Add> CK_DEVICE T sum_of(T total, int round, Add add) const
     {
-        held.for_each([&](const auto &run) CK_LAMBDA {
-            T sum = T(-0.0);
-            CK_UNROLL
-            for (const T value : run.v)
-                sum = add(sum, value);
-            total += sum;
-        });
+        held.for_each([&](const auto &run) CK_LAMBDA { total += fold(run, add); });
         return sum_over(total, held.seat.team, round);
     }
 
@@ -172,16 +176,17 @@ template <class Held, bool Softmax> struct Normalizer {
         return static_cast<T>(maximum(minimum(end, plan.length) - maximum(begin, 0), 0));
     }
 
-    /* In f64 an exponential costs more than storing it. The peak of a row in one chunk is final. */
+    /* In f64 an exponential costs more than storing it. A second launch would not have it. */
     CK_DEVICE bool keeps_weights() const
     {
-        return Softmax && Held::can_replace && plan.kind == CK_SOFTMAX_PLAIN && plan.chunks <= 1;
+        return Softmax && Held::can_replace && plan.kind == CK_SOFTMAX_PLAIN && !plan.moments;
     }
 
     CK_DEVICE T sum_of_weights()
     {
         if constexpr (Held::can_replace) {
             if (keeps_weights()) {
+                kept_centre = centre;
                 held.replace([&](auto &run) CK_LAMBDA {
                     CK_UNROLL
                     for (T &value : run.v)
@@ -241,7 +246,9 @@ template <class Held, bool Softmax> struct Normalizer {
 
     CK_DEVICE void write() const
     {
-        const auto scaling = RowScaling<T, Softmax>::of(plan, centre, spread);
+        auto scaling = RowScaling<T, Softmax>::of(plan, centre, spread);
+        if (keeps_weights() && plan.chunks > 1)
+            scaling.factor *= weight_at(plan, kept_centre - centre);
         held.write(!Softmax, [&](auto &run) CK_LAMBDA {
             if (!keeps_weights())
                 return scaling.apply(plan, run);

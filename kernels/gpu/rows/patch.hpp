@@ -2,6 +2,7 @@
 #ifndef CK_GPU_ROWS_PATCH_HPP
 #define CK_GPU_ROWS_PATCH_HPP
 
+#include "kernels/gpu/rows/one_pass.hpp"
 #include "kernels/gpu/rows/patch_seat.hpp"
 #include "kernels/gpu/rows/shared_terms.hpp"
 
@@ -19,6 +20,7 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
     using Value = T;
     static constexpr int lead = 0;
     static constexpr bool can_replace = is_wide<T> && !std::is_same_v<Tag, Mixed>;
+    static constexpr bool reads_slowly = !is_wide<T>; /* beside its arithmetic */
 
     const PatchSeat<T, Alone> seat;
     const bool has_row;
@@ -27,10 +29,10 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
     BoxRow target = {seat.patch.args.boxes[CK_NORMALIZE_TARGET], nullptr};
     int panel_begin = 0, panel_end = columns;
 
-    template <class Visit> CK_DEVICE void with_type_of(int role, Visit visit) const
+    template <int Role, class Visit> CK_DEVICE void with_type_of(Visit visit) const
     {
         if constexpr (std::is_same_v<Tag, Mixed>)
-            with_norm_type<T>(seat.patch.args.rows.operands[role].dtype, visit);
+            with_norm_type<T, Role>(seat.patch.args.rows, visit);
         else
             visit(Tag{});
     }
@@ -64,7 +66,7 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
 
     template <class Visit> CK_DEVICE void for_each(Visit visit) const
     {
-        with_type_of(CK_NORMALIZE_SOURCE, [&](auto tag) CK_LAMBDA {
+        with_type_of<CK_NORMALIZE_SOURCE>([&](auto tag) CK_LAMBDA {
             walk(0, columns, [&](int column, auto count) CK_LAMBDA {
                 visit(source.template get<T, decltype(count)::value>(tag, column));
             });
@@ -92,26 +94,26 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
         walk(panel_begin, panel_end, [&](int column, auto count) CK_LAMBDA {
             constexpr int length = decltype(count)::value;
             Vec<T, length> values;
-            with_type_of(CK_NORMALIZE_SOURCE,
-                         [&](auto tag) CK_LAMBDA { values = source.template get<T, length>(tag, column); });
+            with_type_of<CK_NORMALIZE_SOURCE>(
+                [&](auto tag) CK_LAMBDA { values = source.template get<T, length>(tag, column); });
             change(values);
             if (has_terms)
                 terms.template apply<(length == 1 || is_wide<T> ? 1 : 2)>(values, column);
-            with_type_of(CK_NORMALIZE_TARGET, [&](auto tag) CK_LAMBDA { target.put(tag, column, values); });
+            with_type_of<CK_NORMALIZE_TARGET>([&](auto tag) CK_LAMBDA { target.put(tag, column, values); });
         });
     }
 };
 
 /* A tiny row in registers. Its length must be a constant. */
-struct HeldTiny {
-    using Value = float;
+template <class T> struct HeldTiny {
+    using Value = T;
     static constexpr int lead = 0;
-    static constexpr bool can_replace = false;
+    static constexpr bool can_replace = is_wide<T>, reads_slowly = false;
 
-    const PatchSeat<float, true> seat;
+    const PatchSeat<T, true> seat;
     const int columns;
     const BoxRow target;
-    Vec<float, 1> elements[most_tiny_length] = {};
+    Vec<T, 1> elements[most_tiny_length] = {};
 
     template <class Visit> CK_DEVICE void for_each_column(Visit visit) const
     {
@@ -123,12 +125,9 @@ struct HeldTiny {
 
     CK_DEVICE void read(const BoxRow &source)
     {
-        with_norm_type<float>(seat.patch.args.rows.operands[CK_NORMALIZE_SOURCE].dtype,
-                              [&](auto tag) CK_LAMBDA {
-                                  for_each_column([&](int column) CK_LAMBDA {
-                                      elements[column] = source.get<float, 1>(tag, column);
-                                  });
-                              });
+        with_norm_type<T, CK_NORMALIZE_SOURCE>(seat.patch.args.rows, [&](auto tag) CK_LAMBDA {
+            for_each_column([&](int column) CK_LAMBDA { elements[column] = source.get<T, 1>(tag, column); });
+        });
     }
 
     template <class Visit> CK_DEVICE void for_each(Visit visit) const
@@ -136,23 +135,27 @@ struct HeldTiny {
         for_each_column([&](int column) CK_LAMBDA { visit(elements[column]); });
     }
 
-    static CK_DEVICE float fill(float)
+    static CK_DEVICE T fill(T)
     {
         return 0;
     }
 
+    template <class Change> CK_DEVICE void replace(Change change)
+    {
+        for_each_column([&](int column) CK_LAMBDA { change(elements[column]); });
+    }
+
     template <class Change> CK_DEVICE void write(bool has_terms, Change change)
     {
-        const SharedTerms<float> terms;
+        const SharedTerms<T> terms;
         for_each_column([&](int column) CK_LAMBDA {
             change(elements[column]);
             if (has_terms)
                 terms.apply(elements[column], column);
         });
-        with_norm_type<float>(
-            seat.patch.args.rows.operands[CK_NORMALIZE_TARGET].dtype, [&](auto tag) CK_LAMBDA {
-                for_each_column([&](int column) CK_LAMBDA { target.put(tag, column, elements[column]); });
-            });
+        with_norm_type<T, CK_NORMALIZE_TARGET>(seat.patch.args.rows, [&](auto tag) CK_LAMBDA {
+            for_each_column([&](int column) CK_LAMBDA { target.put(tag, column, elements[column]); });
+        });
     }
 };
 
@@ -199,15 +202,15 @@ template <class T, bool Softmax> struct PatchNormalizer {
             CK_NO_UNROLL
             for (int row = thread_id(); row < patch.rows; row += CK_ROWS_THREADS) {
                 auto held = hold(BoxRow::of(source, row), BoxRow::of(panel, row));
-                Normalizer<decltype(held), Softmax> normalizer{held};
+                OnePassNormalizer<decltype(held), Softmax> normalizer{{held}};
                 normalizer.measure();
                 normalizer.write();
             }
         };
-        if (!is_wide<T> && patch.columns <= most_tiny_length)
+        if (patch.columns <= most_tiny_length)
             with_length<most_tiny_length>(patch.columns, [&](int columns) CK_LAMBDA {
                 run_rows([&](BoxRow from, BoxRow to) CK_LAMBDA {
-                    HeldTiny held = {{patch}, columns, to};
+                    HeldTiny<T> held = {{patch}, columns, to};
                     held.read(from);
                     return held;
                 });
@@ -228,7 +231,7 @@ template <class T, bool Softmax> struct PatchNormalizer {
         with_common_type([&](auto tag) CK_LAMBDA {
             HeldInPatch<T, decltype(tag), false> held = {
                 {patch}, patch.row < patch.rows, patch.columns, BoxRow::of(source, patch.row)};
-            Normalizer<decltype(held), Softmax> normalizer{held};
+            OnePassNormalizer<decltype(held), Softmax> normalizer{{held}};
             if (!settle(normalizer))
                 return;
             CK_NO_UNROLL

@@ -171,10 +171,11 @@ CK_DEVICE Packed<T, run_length> spliced(Packed<T, run_length> head, int count,
     return head;
 }
 
-/* A run whose aligned pieces lie so many elements apart. */
-template <class T> struct Pieces {
+/* A run whose aligned pieces, of `Length` elements each, lie so many elements apart. */
+template <class T, int Length> struct Pieces {
     using Run = Packed<std::remove_const_t<T>, run_length>;
-    static constexpr int count = sizeof(Run) / sizeof(Piece);
+    using Piece = Vec<uint32_t, Length * sizeof(T) / 4>;
+    static constexpr int count = run_length / Length;
     T *first;
     int pitch;
 
@@ -254,7 +255,7 @@ CK_DEVICE Packed<T, run_length> load_run(const ck_rows_operand &operand, int64_t
 template <class T>
 CK_DEVICE void store_run(T *first, int32_t step, uint32_t mask, const Packed<T, run_length> &stored)
 {
-    if (mask == whole_run && step == 1 && is_aligned(first))
+    if (mask == whole_run && step == 1 && reinterpret_cast<uintptr_t>(first) % grain_of<T> == 0)
         store_packed(first, 1, run_length, true, stored);
     else
         for_each_element(first, step, mask, [&](int i, T *to) CK_LAMBDA { *to = stored[i]; });
@@ -323,22 +324,24 @@ template <class Value, class Visit> CK_DEVICE void with_float_type([[maybe_unuse
         visit(TypeTag<CK_F32, float, uint32_t>{});
 }
 
-template <class Visit> CK_DEVICE void with_8bit_type(int type, Visit visit)
+template <bool Integers = true, class Visit> CK_DEVICE void with_8bit_type(int type, Visit visit)
 {
     if (type == CK_F8E4M3)
         visit(TypeTag<CK_F8E4M3, uint8_t>{});
-    else if (type == CK_F8E5M2)
+    else if (!Integers || type == CK_F8E5M2)
         visit(TypeTag<CK_F8E5M2, uint8_t>{});
-    else
+    else if constexpr (Integers)
         visit(TypeTag<CK_I8, int8_t, uint8_t>{});
 }
 
-/* The floating-point types, and also those of 8 bits with float, or f32 with double. */
-template <class Value, class Visit> CK_DEVICE void with_norm_type(int type, Visit visit)
+/* The floating-point types, and also those of 8 bits with float, or f32 with double. No target is i8. */
+template <class Value, int Role, class Visit>
+CK_DEVICE void with_norm_type(const ck_normalize_args &args, Visit visit)
 {
+    const int type = args.operands[Role].dtype;
     if constexpr (std::is_same_v<Value, float>) {
         if (CK_RARELY(type > CK_BF16))
-            return with_8bit_type(type, visit);
+            return with_8bit_type<Role != CK_NORMALIZE_TARGET>(type, visit);
     } else if (CK_RARELY(type == CK_F32)) {
         return visit(TypeTag<CK_F32, float, uint32_t>{});
     }

@@ -187,6 +187,11 @@ static const struct large_mixture {
     {SOFTMAX, CKTILE_F32, CKTILE_F32, 0, {2, {2, 8388001}}, {0, 0, 0}},
     {LOG_SOFTMAX, CKTILE_F32, CKTILE_BF16, 0, {2, {50, 262147}}, {2, 0, 0}},
     {LOG_SOFTMAX, CKTILE_F16, CKTILE_F16, 0, {2, {100, 262144}}, {3, 0, 0}},
+    /* These go to a large block, to clusters and to two launches. */
+    {SOFTMAX, CKTILE_F32, CKTILE_F64, 0, {2, {140, 9001}}, {1, 0, 0}},
+    {SOFTMAX, CKTILE_F32, CKTILE_F64, 0, {2, {140, 30001}}, {0, 0, 0}},
+    {LAYER, CKTILE_BF16, CKTILE_F8E4M3, CKTILE_F32, {2, {70, 200001}}, {0, 0, 1}},
+    {LAYER, CKTILE_F64, CKTILE_F32, CKTILE_F32, {2, {30, 250001}}, {0, 1, 3}},
 };
 
 START_TEST(many_long_rows_hold_in_any_types_and_alignments)
@@ -265,14 +270,19 @@ START_TEST(each_operand_may_have_its_own_alignment)
 {
     static const cktile_dtype types[] = {CKTILE_BF16, CKTILE_F32, CKTILE_F16};
     randomness->state += _i;
-    for (int i = 0; i < sized(60, 6); i++) {
+    for (int i = 0; i < sized(120, 12); i++) {
         const shape of =
             SHAPE(random_between(randomness, 1, 9), random_between(randomness, 1, i % 2 ? 40 : 300));
         array *x[4];
         for (int role = 0; role < COUNT_OF(x); role++) {
             const layout as = {RESIDENT, .before = (int)ck_max(random_between(randomness, -3, 8), 0),
                                .after = i % 3 == 0};
-            x[role] = array_around(i % 6 == 5 ? CKTILE_F64 : types[random_between(randomness, 0, 2)],
+            const cktile_dtype narrow = types[random_between(randomness, 0, 2)],
+                               wide = narrow == CKTILE_F32 ? CKTILE_F32 : CKTILE_F64;
+            const bool quantizes = role == 1 && i % 6 == 1;
+            x[role] = array_around(i % 3 == 2  ? wide
+                                   : quantizes ? CKTILE_F8E4M3
+                                               : narrow,
                                    role < 2 || i % 4 == role ? of : SHAPE(of.lengths[1]), as, 1, 2);
         }
         check_arrays((request){_i, _i < SOFTMAX ? 1e-2 : i % 4 - 1.5, _i < SOFTMAX ? x[2] : NULL,
@@ -305,7 +315,11 @@ static const struct odd_rows {
                 {LAYER, CKTILE_F16, CKTILE_F16, CKTILE_F16, 1007, 1},
                 {LAYER, CKTILE_BF16, CKTILE_F32, CKTILE_BF16, 1031, 0},
                 {RMS, CKTILE_F32, CKTILE_F16, CKTILE_F32, 1029, 0},
-                {LAYER, CKTILE_F16, CKTILE_F32, CKTILE_F32, 1027, 0}};
+                {LAYER, CKTILE_F16, CKTILE_F32, CKTILE_F32, 1027, 0},
+                {LAYER, CKTILE_F32, CKTILE_F32, CKTILE_F64, 333, 0},
+                {RMS, CKTILE_F64, CKTILE_F64, CKTILE_F32, 1001, 0},
+                {LAYER, CKTILE_BF16, CKTILE_BF16, CKTILE_F8E4M3, 1033, 0},
+                {RMS, CKTILE_F32, CKTILE_F32, CKTILE_F8E5M2, 1601, 0}};
 
 START_TEST(odd_rows_share_their_weight_and_bias)
 {
@@ -385,7 +399,8 @@ static const struct channels {
                 {2, 3, 1500, CKTILE_BF16, CKTILE_F32},     {60, 5, 40, CKTILE_F32, CKTILE_F16},
                 {2, 2, 3001, CKTILE_I8, CKTILE_F8E4M3},    {1, 1, 2001, CKTILE_F8E5M2, CKTILE_BF16},
                 {2, 1773, 36, CKTILE_BF16, CKTILE_BF16},   {1, 1301, 83, CKTILE_F16, CKTILE_F16},
-                {3, 211, 17, CKTILE_F64, CKTILE_F64}};
+                {3, 211, 17, CKTILE_F64, CKTILE_F64},      {2, 3, 701, CKTILE_F64, CKTILE_F64},
+                {40, 6, 30, CKTILE_F64, CKTILE_F32}};
 
 /* The source, the target or both are transposed. Every other time, their lines have gaps and odd starts. */
 START_TEST(a_middle_axis_is_normalized)
@@ -428,18 +443,44 @@ START_TEST(many_faint_chunks_of_a_column_all_count)
 }
 END_TEST
 
+/* In one pass, these would cancel a sum of squares, or rescale a sum of weights at every run. */
+START_TEST(outliers_and_ramps_along_a_middle_axis_hold)
+{
+    const int64_t length = (int64_t[]){90, 401, 3000}[_i], across = sized(600000, 60000) / length;
+    const shape of = SHAPE(across, length);
+    const layout transposed = {RESIDENT, .transposed = true};
+    array *x = array_new(CKTILE_F32, of, transposed);
+    for (int64_t at = 0; at < length * across; at++) {
+        const int64_t column = at / across;
+        const double ramp = (double)column, noise = (double)(at % 7) / 7;
+        const double kinds[] = {column == 0 ? 1e4 + noise : noise,
+                                column < 8 ? 3e3 + noise : noise,
+                                3e3 + noise,
+                                ramp / 1e4,
+                                ramp / 3,
+                                -ramp / 3,
+                                column + 1 < length ? -1e16 : 5};
+        oracle_store(CKTILE_F32, x->data, at, kinds[at % across % COUNT_OF(kinds)]);
+    }
+    for (variant is = LAYER; is < VARIANTS; is++)
+        check_arrays((request){.is = is}, x, array_new(CKTILE_F32, of, transposed));
+}
+END_TEST
+
 /* Contiguous rows, of types that differ or have 8 bits. */
 static const struct mixed_rows {
     int64_t length;
     cktile_dtype source, target;
-    const char *kernel; /* of a norm */
+    const char *kernel; /* of a norm. Beside f64, its weight is f32 */
 } mixed_rows[] = {
     {10, CKTILE_F32, CKTILE_BF16, "norm_patches"},      {77, CKTILE_F16, CKTILE_F32, "norm_patches"},
-    {768, CKTILE_BF16, CKTILE_F8E4M3, "norm_dense"},    {333, CKTILE_BF16, CKTILE_F8E5M2, "norm_patches"},
-    {1024, CKTILE_F8E4M3, CKTILE_F8E4M3, "norm_dense"}, {600, CKTILE_F32, CKTILE_F64, "normalize_patch"},
-    {301, CKTILE_F64, CKTILE_F32, "normalize_patch"},   {520, CKTILE_I8, CKTILE_F16, "norm_dense"},
+    {768, CKTILE_BF16, CKTILE_F8E4M3, "norm_dense"},    {333, CKTILE_BF16, CKTILE_F8E5M2, "norm_strided"},
+    {1024, CKTILE_F8E4M3, CKTILE_F8E4M3, "norm_dense"}, {600, CKTILE_F32, CKTILE_F64, "normalize_f64"},
+    {301, CKTILE_F64, CKTILE_F32, "normalize_f64"},     {520, CKTILE_I8, CKTILE_F16, "norm_dense"},
     {30001, CKTILE_I8, CKTILE_F32, "norm_patch"},       {32, CKTILE_BF16, CKTILE_F32, "norm_patches"},
-    {56, CKTILE_BF16, CKTILE_F8E4M3, "norm_patches"},   {200, CKTILE_F16, CKTILE_F32, "norm_dense"}};
+    {56, CKTILE_BF16, CKTILE_F8E4M3, "norm_patches"},   {200, CKTILE_F16, CKTILE_F32, "norm_dense"},
+    {5, CKTILE_F32, CKTILE_F64, "normalize_patch"},     {45, CKTILE_F64, CKTILE_F32, "normalize_patch"},
+    {77, CKTILE_F32, CKTILE_F8E4M3, "norm_patches"},    {3001, CKTILE_F32, CKTILE_F64, "normalize_f64"}};
 
 START_TEST(rows_of_mixed_types_need_no_general_kernel)
 {
@@ -447,7 +488,9 @@ START_TEST(rows_of_mixed_types_need_no_general_kernel)
     const shape of = SHAPE((in->length < 100 ? enough_units() * 24600 : 40000) / in->length + 1, in->length);
     const seen source = seen_under(array_around(in->source, of, AT(RESIDENT), 3, 2), NULL),
                target = seen_under(array_new(in->target, of, AT(RESIDENT)), NULL);
-    expect_gpu_family(check(usual(LAYER, of, CKTILE_BF16, RESIDENT), &source, &target), in->kernel);
+    const cktile_dtype terms =
+        in->source == CKTILE_F64 || in->target == CKTILE_F64 ? CKTILE_F32 : CKTILE_BF16;
+    expect_gpu_family(check(usual(LAYER, of, terms, RESIDENT), &source, &target), in->kernel);
     check((request){SOFTMAX + _i % 2, .parameter = 0.7}, &source, &target);
     check((request){LOG_SOFTMAX - _i % 2, .parameter = -0.7}, &source, &target);
 }
@@ -505,8 +548,8 @@ END_TEST
 /* The rows: masked but for the last element; all masked; with infinity; with NaN; all the least number. */
 START_TEST(masks_and_non_finite_rows_are_as_in_pytorch)
 {
-    const cktile_dtype type = _i == 2 ? CKTILE_F64 : CKTILE_F32;
-    const int64_t length = (int64_t[]){37, 32800, 2100}[_i];
+    const cktile_dtype type = _i >= 2 ? CKTILE_F64 : CKTILE_F32;
+    const int64_t length = (int64_t[]){37, 32800, 2100, 9001}[_i];
     array *x = array_around(type, SHAPE(5, length), AT(RESIDENT), 0, 1);
     for (int64_t i = 0; i < length; i++) {
         oracle_store(type, x->data, i, i + 1 < length ? -INFINITY : 5);
@@ -516,7 +559,9 @@ START_TEST(masks_and_non_finite_rows_are_as_in_pytorch)
     oracle_store(type, x->data, 2 * length + 9, INFINITY);
     oracle_store(type, x->data, 3 * length + 9, NAN);
     for (variant is = SOFTMAX; is <= LOG_SOFTMAX; is++)
-        check_arrays((request){.is = is}, x, array_new(type, x->shape, AT(RESIDENT)));
+        for (int turned = 0; turned < 2; turned++)
+            check_arrays((request){.is = is}, x,
+                         array_new(type, x->shape, (layout){RESIDENT, .transposed = turned}));
 }
 END_TEST
 
@@ -559,7 +604,7 @@ void add_norms(Suite *suite)
     tcase_add_loop_test(tcase, any_view_is_normalized, 0, MATRIX_VIEWS);
     tcase_add_loop_test(tcase, the_source_may_be_the_target, 0, VARIANTS);
     tcase_add_loop_test(tcase, large_values_neither_overflow_nor_cancel, 0, VARIANTS);
-    tcase_add_loop_test(tcase, masks_and_non_finite_rows_are_as_in_pytorch, 0, 3);
+    tcase_add_loop_test(tcase, masks_and_non_finite_rows_are_as_in_pytorch, 0, 4);
     tcase_add_test(tcase, bad_norms_are_refused);
     ADD_TABLE_TEST(session_case(suite, "long-norms"), long_rows_hold, long_rows);
     if (test_large()) {
@@ -580,5 +625,6 @@ void add_norms(Suite *suite)
 
     tcase = session_case(suite, "patches");
     ADD_TABLE_TEST(tcase, a_middle_axis_is_normalized, channels);
+    tcase_add_loop_test(tcase, outliers_and_ramps_along_a_middle_axis_hold, 0, 3);
     ADD_TABLE_TEST(tcase, rows_of_mixed_types_need_no_general_kernel, mixed_rows);
 }
