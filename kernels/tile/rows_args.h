@@ -319,8 +319,8 @@ typedef struct ck_normalize_args {
     ck_normalize_plan plan;
     bool is_short, is_dense, prefetches;
     /*
-     * Contiguous rows, aligned runs in all but the source, and no bias without a weight of its type. That is
-     * f32 or the type of the source's cells, which has over 8 bits.
+     * Rows are contiguous, and runs are aligned in all but the source, which has over 8 bits. A weight is f32
+     * or has the type of the source's cells. A bias comes with a weight of its type.
      */
     bool is_plain;
     bool stages_terms; /* the weight and the bias have cells too */

@@ -225,11 +225,12 @@ static inline ck_dtype ck_type_of_cells(const ck_normalize_args *args)
     return ck_rows_are_wide(args) ? CK_F64 : args->operands[CK_NORMALIZE_SOURCE].dtype;
 }
 
-/* Returns the most gaps that may come before a row. The next two need a leader. */
+/* Returns the most gaps that may come before a row. Call it before the next two. */
 int ck_choose_leader(ck_normalize_args *args);
-/* Whether the weight and the bias are aligned as the leader is, if need be by copies. */
+/* Whether the weight and the bias are aligned as the runs are. It may launch copies, and put those in their
+ * place. */
 bool ck_align_terms(ck_launcher *launcher, ck_normalize_args *args);
-/* Whether all else holds that `is_plain` asks. */
+/* Whether `is_plain` would hold with an aligned weight and bias. */
 bool ck_could_be_plain(const ck_normalize_args *args);
 
 static inline uintptr_t ck_first_address(const ck_rows_operand *operand)

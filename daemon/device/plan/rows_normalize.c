@@ -16,14 +16,14 @@
 #define CHUNK_GRAIN 32 /* in runs. Chunks are about equal, since a cluster waits for its longest */
 /* A team that stores less at a time leaves too many sectors partly written. */
 #define LEAST_STORE_BYTES 128
-/* Unaligned rows up to so long are faster in patches, which have about so many elements. */
+#define PATCH_ELEMENTS 8192 /* about as many as a patch has */
+/* Unaligned rows up to so long are faster in patches. */
 #define PATCH_LENGTH 128
 #define MIXED_PATCH_LENGTH 384       /* in a norm of several types, */
 #define LAYER_PATCH_LENGTH 1024      /* or in such a layer norm whose target is no wider */
 #define QUANTIZED_PATCH_LENGTH 1536  /* in a norm from f32 to 8 bits */
 #define WIDE_SOFTMAX_PATCH_LENGTH 56 /* between f32 and f64, where patches take each exponential twice */
 #define SHIFTED_PATCH_LENGTH 896     /* where the source and the target are aligned differently */
-#define PATCH_ELEMENTS 8192
 /* So are aligned rows, where the target is wider or the arithmetic is f64, and in a norm to 8 bits. */
 #define WIDENED_PATCH_LENGTH 32
 #define BYTES_PATCH_LENGTH 136
@@ -275,9 +275,10 @@ static bool plan_packed(ck_launcher *launcher, const ck_view *const *views, cons
                           *target = &walked->operands[CK_NORMALIZE_TARGET];
     const int32_t length = walked->plan.length;
     ck_normalize_packed_args args = {walked->plan, .rows = {walked->plan.rows, .length = length}};
-    if (source->dtype != target->dtype || source->size == 1 || !ck_start_alike(source, target) ||
-        !is_packed(walked, CK_NORMALIZE_SOURCE) || !is_packed(walked, CK_NORMALIZE_TARGET) ||
-        !ck_rows_share_terms(walked) || !ck_pack_rows(launcher, source, &args.rows))
+    if (source->dtype != target->dtype || source->dtype != ck_type_of_cells(walked) || source->size == 1 ||
+        !ck_start_alike(source, target) || !is_packed(walked, CK_NORMALIZE_SOURCE) ||
+        !is_packed(walked, CK_NORMALIZE_TARGET) || !ck_rows_share_terms(walked) ||
+        !ck_pack_rows(launcher, source, &args.rows))
         return false;
     const bool wide = source->dtype == CK_F64;
     const int32_t size = wide ? sizeof(double) : sizeof(float);
@@ -334,7 +335,7 @@ static int longest_in_patches(const ck_normalize_args *args)
                : (widens || wide) && args->plan.length > CK_ROWS_RUN ? WIDENED_PATCH_LENGTH
                                                                      : 0;
     }
-    if (wide && source->dtype != target->dtype)
+    if (wide && (source->dtype == CK_F32 || target->dtype == CK_F32))
         return is_softmax ? WIDE_SOFTMAX_PATCH_LENGTH : PATCH_LENGTH;
     if (source->dtype == CK_F32 && target->size == 1 && !is_softmax)
         return QUANTIZED_PATCH_LENGTH;

@@ -3,6 +3,7 @@
  *
  *   Value                   the arithmetic
  *   lead                    so many gaps come before the row's first element
+ *   reads_slowly            whether to measure in one pass. Only one_pass.hpp needs this
  *   for_each(visit)         calls visit(run) for each. A run may be shorter than usual
  *   fill(value)             puts it in the gaps, as nearly as it can. Returns the squares of the errors
  *   replace(change)         keeps each as change(run) leaves it. Only if `can_replace`, which needs f64
@@ -150,7 +151,7 @@ template <class Held, bool Softmax> struct Normalizer {
     Held &held;
     const ck_normalize_plan &plan = held.seat.plan;
     T centre = Softmax ? lowest : 0, spread = 0;
-    T kept_centre = 0; /* that of the weights, if they are kept */
+    T kept_centre = 0; /* the peak that kept exponentials are relative to */
 
     CK_DEVICE T sum_over(T value, int team, int round) const
     {
@@ -176,7 +177,7 @@ template <class Held, bool Softmax> struct Normalizer {
         return static_cast<T>(maximum(minimum(end, plan.length) - maximum(begin, 0), 0));
     }
 
-    /* In f64 an exponential costs more than storing it. A second launch would not have it. */
+    /* In f64 an exponential costs more than storing it. But nothing held outlasts a launch. */
     CK_DEVICE bool keeps_weights() const
     {
         return Softmax && Held::can_replace && plan.kind == CK_SOFTMAX_PLAIN && !plan.moments;

@@ -20,7 +20,7 @@ template <class T, class Tag, bool Alone> struct HeldInPatch {
     using Value = T;
     static constexpr int lead = 0;
     static constexpr bool can_replace = is_wide<T> && !std::is_same_v<Tag, Mixed>;
-    static constexpr bool reads_slowly = !is_wide<T>; /* beside its arithmetic */
+    static constexpr bool reads_slowly = !is_wide<T>; /* in f64 the arithmetic takes longer than the reads */
 
     const PatchSeat<T, Alone> seat;
     const bool has_row;

@@ -366,6 +366,20 @@ START_TEST(short_packed_rows_hold)
 }
 END_TEST
 
+/* A bit of the case makes one operand f64. One is enough for the arithmetic to be f64. */
+START_TEST(short_rows_take_any_mixture_of_f32_and_f64)
+{
+    const int64_t length = (int64_t[]){3, 20, 22}[_i % 3];
+    const shape of = SHAPE(enough_units() * 256 + 3, length);
+    array *x[4];
+    for (int role = 0; role < COUNT_OF(x); role++)
+        x[role] = array_around(_i >> role & 1 ? CKTILE_F64 : CKTILE_F32, role < 2 ? of : SHAPE(length),
+                               AT(RESIDENT), 1, 2);
+    check_arrays((request){LAYER, 1e-2, x[2], x[3]}, x[0], x[1]);
+    check_arrays((request){RMS, 1e-2, _i % 2 ? x[2] : NULL, _i % 2 ? NULL : x[3]}, x[0], x[1]);
+}
+END_TEST
+
 /* As logits are that were padded. Their rows start at other alignments than those of a packed target. */
 static const struct long_rows sliced_rows[] = {{600, 1001, CKTILE_BF16}, {40, 4097, CKTILE_F16},
                                                {20, 12001, CKTILE_BF16}, {5, 50257, CKTILE_BF16},
@@ -620,6 +634,7 @@ void add_norms(Suite *suite)
     tcase = session_case(suite, "many-norms");
     ADD_TABLE_TEST(tcase, many_rows_hold, many_rows);
     ADD_TABLE_TEST(tcase, short_packed_rows_hold, short_rows);
+    tcase_add_loop_test(tcase, short_rows_take_any_mixture_of_f32_and_f64, 1, 16);
     ADD_TABLE_TEST(tcase, odd_rows_share_their_weight_and_bias, odd_rows);
     ADD_TABLE_TEST(tcase, sliced_rows_hold, sliced_rows);
 
