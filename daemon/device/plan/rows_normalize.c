@@ -24,8 +24,8 @@
 #define QUANTIZED_PATCH_LENGTH 1536  /* in a norm from f32 to 8 bits */
 #define WIDE_SOFTMAX_PATCH_LENGTH 56 /* between f32 and f64, where patches take each exponential twice */
 #define SHIFTED_PATCH_LENGTH 896     /* where the source and the target are aligned differently */
-/* So are aligned rows, where the target is wider or the arithmetic is f64, and in a norm to 8 bits. */
-#define WIDENED_PATCH_LENGTH 32
+/* So are aligned rows, where the target has 32 bits or more, and in a norm to 8 bits. */
+#define WORDS_PATCH_LENGTH 32
 #define BYTES_PATCH_LENGTH 136
 /* Of a thread: for its part in a row, and for a run of one operand. */
 #define ROW_CLOCKS 1200.0
@@ -331,9 +331,9 @@ static int longest_in_patches(const ck_normalize_args *args)
     if (is_dense(args)) {
         if (source->size == 1)
             return 0;
-        return target->size == 1 && !is_softmax                      ? BYTES_PATCH_LENGTH
-               : (widens || wide) && args->plan.length > CK_ROWS_RUN ? WIDENED_PATCH_LENGTH
-                                                                     : 0;
+        return target->size == 1 && !is_softmax                       ? BYTES_PATCH_LENGTH
+               : target->size >= 4 && args->plan.length > CK_ROWS_RUN ? WORDS_PATCH_LENGTH
+                                                                      : 0;
     }
     if (wide && (source->dtype == CK_F32 || target->dtype == CK_F32))
         return is_softmax ? WIDE_SOFTMAX_PATCH_LENGTH : PATCH_LENGTH;

@@ -15,19 +15,6 @@ template <class Held, int TermBytes> struct StagedWriter {
     const Held &held;
     const ck_normalize_args &args = held.args;
 
-    /* In a plain launch. A weight or a bias that differs from the cells is f32, as is such a target of f64
-     * cells. */
-    template <int Role, class Tag, class Visit>
-    CK_DEVICE void with_plain_type_of(Tag cell_tag, Visit visit) const
-    {
-        if (CK_USUALLY(args.operands[Role].dtype == Tag::dtype))
-            visit(cell_tag);
-        else if constexpr (Role == CK_NORMALIZE_TARGET && !is_wide<T>)
-            held.template with_type_of<Role>(visit);
-        else if constexpr (Tag::dtype != CK_F32)
-            visit(TypeTag<CK_F32, float, uint32_t>{});
-    }
-
     template <class Bits>
     CK_DEVICE Packed<Bits, run_length> stored_run(int role, int k, int column, uint32_t mask) const
     {
@@ -103,9 +90,9 @@ template <class Held, int TermBytes> struct StagedWriter {
                              [&](int i, Bits *each) CK_LAMBDA { *each = stored[i]; });
     }
 
-    /* The usual case chooses its types and accesses once, and not for each run. */
-    template <bool Weighs, bool Adds, class Tag, class TermTag, class Change>
-    CK_DEVICE void write_plain(Tag tag, TermTag term_tag, char *row, Change change) const
+    /* `Tag` is the type of the cells. The target has it too, unless it `Converts`. */
+    template <bool Converts, bool Weighs, bool Adds, class Tag, class TermTag, class Change>
+    CK_DEVICE void write_runs(Tag tag, TermTag term_tag, char *row, Change change) const
     {
         using Bits = typename Tag::Bits;
         using Terms = StoredRun<TermTag>;
@@ -123,10 +110,15 @@ template <class Held, int TermBytes> struct StagedWriter {
                     [&](int role) CK_LAMBDA {
                         return widen<T>(term_tag, role == CK_NORMALIZE_WEIGHT ? weights : biases);
                     });
-            with_plain_type_of<CK_NORMALIZE_TARGET>(
-                tag, [&](auto target) CK_LAMBDA { store_plain(row, column, narrow(target, run)); });
+            const auto store_as = [&](auto target)
+                                      CK_LAMBDA { store_plain(row, column, narrow(target, run)); };
+            if constexpr (Converts)
+                held.template with_type_of<CK_NORMALIZE_TARGET>(store_as);
+            else
+                store_as(tag);
         };
-        constexpr int batch = Weighs && TermBytes ? TermBytes / sizeof(Terms) : 1;
+        /* A batch that converts would spill. */
+        constexpr int batch = Weighs && TermBytes && !Converts ? TermBytes / sizeof(Terms) : 1;
         const int leap = held.seat.team * run_length;
         Own at = held.cells;
         CK_NO_UNROLL
@@ -145,6 +137,24 @@ template <class Held, int TermBytes> struct StagedWriter {
                 if (k < left)
                     write_run(at.template of_run<Bits>(k), column + k * leap, weights[k], biases[k]);
         }
+    }
+
+    /* The usual case chooses its types and accesses once, and not for each run. */
+    template <bool Converts, class Tag, class Change>
+    CK_DEVICE void write_plain(Tag tag, bool terms, char *row, Change change) const
+    {
+        const auto weigh_by = [&](auto term_tag) CK_LAMBDA {
+            if (held.has(CK_NORMALIZE_BIAS))
+                write_runs<Converts, true, true>(tag, term_tag, row, change);
+            else
+                write_runs<Converts, true, false>(tag, term_tag, row, change);
+        };
+        if (!terms || !held.has(CK_NORMALIZE_WEIGHT))
+            write_runs<Converts, false, false>(tag, tag, row, change);
+        else if (CK_USUALLY(Tag::dtype == CK_F32 || args.operands[CK_NORMALIZE_WEIGHT].dtype != CK_F32))
+            weigh_by(tag);
+        else
+            weigh_by(TypeTag<CK_F32, float, uint32_t>{});
     }
 
     template <class Change> CK_DEVICE void write_any(bool terms, char *row, Change change) const
@@ -175,14 +185,10 @@ template <class Held, int TermBytes> struct StagedWriter {
                   (thread_id() >> args.plan.team_shift) * args.plan.length * target.size;
         if (args.is_plain)
             with_float_type<T>(args.operands[CK_NORMALIZE_SOURCE].dtype, [&](auto tag) CK_LAMBDA {
-                if (!terms || !held.has(CK_NORMALIZE_WEIGHT))
-                    return write_plain<false, false>(tag, tag, row, change);
-                with_plain_type_of<CK_NORMALIZE_WEIGHT>(tag, [&](auto term_tag) CK_LAMBDA {
-                    if (held.has(CK_NORMALIZE_BIAS))
-                        write_plain<true, true>(tag, term_tag, row, change);
-                    else
-                        write_plain<true, false>(tag, term_tag, row, change);
-                });
+                if (CK_USUALLY(target.dtype == decltype(tag)::dtype))
+                    write_plain<false>(tag, terms, row, change);
+                else
+                    write_plain<true>(tag, terms, row, change);
             });
         else
             write_any(terms, row, change);
