@@ -19,9 +19,10 @@
 #define PATCH_ELEMENTS 8192 /* about as many as a patch has */
 /* Unaligned rows up to so long are faster in patches. */
 #define PATCH_LENGTH 128
-#define MIXED_PATCH_LENGTH 384       /* in a norm of several types, */
-#define LAYER_PATCH_LENGTH 1024      /* or in such a layer norm whose target is no wider */
-#define QUANTIZED_PATCH_LENGTH 1536  /* in a norm from f32 to 8 bits */
+#define MIXED_PATCH_LENGTH 384         /* in a norm of several types, */
+#define LAYER_PATCH_LENGTH 1024        /* or in such a layer norm whose target is no wider */
+#define F32_TO_BYTES_PATCH_LENGTH 1536 /* in a norm to 8 bits */
+#define HALF_TO_BYTES_PATCH_LENGTH 320
 #define WIDE_SOFTMAX_PATCH_LENGTH 56 /* between f32 and f64, where patches take each exponential twice */
 #define SHIFTED_PATCH_LENGTH 896     /* where the source and the target are aligned differently */
 /* So are aligned rows, where the target has 32 bits or more, and in a norm to 8 bits. */
@@ -337,8 +338,8 @@ static int longest_in_patches(const ck_normalize_args *args)
     }
     if (wide && (source->dtype == CK_F32 || target->dtype == CK_F32))
         return is_softmax ? WIDE_SOFTMAX_PATCH_LENGTH : PATCH_LENGTH;
-    if (source->dtype == CK_F32 && target->size == 1 && !is_softmax)
-        return QUANTIZED_PATCH_LENGTH;
+    if (target->size == 1 && !is_softmax)
+        return source->dtype == CK_F32 ? F32_TO_BYTES_PATCH_LENGTH : HALF_TO_BYTES_PATCH_LENGTH;
     bool is_mixed = false;
     for (const ck_rows_operand *each = source; !wide && each < source + CK_NORMALIZE_ROLES; each++)
         is_mixed |= each->dtype != CK_NONE && each->dtype != source->dtype;

@@ -26,6 +26,7 @@
 #define WAITING 5.3
 #define CLUSTER_WAITING 8.2
 #define UNIT_SHARED_BYTES (228 << 10)
+#define WIDE_BLOCKS 3 /* the most that are resident in f64 */
 /* Then those for memory, beside its bytes: for a line of the source, and one of the target that cuts sectors.
  */
 #define LINE_CLOCKS 1.6
@@ -138,8 +139,12 @@ static double estimate(const ck_gpu *gpu, const choice *c, ck_box_size source, c
                          (clusters ? plan->chunks * MESSAGE_CLOCKS : 0) +
                          runs * (RUN_CLOCKS + (source.bank_turns - 1) * SOURCE_TURN_CLOCKS +
                                  (target.bank_turns - 1) * TARGET_TURN_CLOCKS);
-    const double resident = (double)ck_min(UNIT_SHARED_BYTES / (c->shared_bytes + 1024),
-                                           ck_rows_are_wide(&args->rows) ? 3 : 4 + clusters);
+    const bool wide = ck_rows_are_wide(&args->rows);
+    const double resident =
+        (double)ck_min(UNIT_SHARED_BYTES / (c->shared_bytes + 1024), wide ? WIDE_BLOCKS : 4 + clusters);
+    /* In f64, a further row for each thread never pays for a resident block. */
+    if (wide && args->height > CK_ROWS_THREADS && resident < WIDE_BLOCKS)
+        return INFINITY;
     const double bytes =
         (double)plan->rows * plan->length / blocks *
         (args->rows.operands[CK_NORMALIZE_SOURCE].size + args->rows.operands[CK_NORMALIZE_TARGET].size);
