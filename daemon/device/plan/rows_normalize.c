@@ -26,7 +26,8 @@
 #define WIDE_SOFTMAX_PATCH_LENGTH 56 /* between f32 and f64, where patches take each exponential twice */
 #define SHIFTED_PATCH_LENGTH 896     /* where the source and the target are aligned differently */
 /* So are aligned rows, where the target has 32 bits or more, and in a norm to 8 bits. */
-#define WORDS_PATCH_LENGTH 32
+#define WORDS_PATCH_LENGTH 96
+#define WIDE_WORDS_PATCH_LENGTH 32 /* in f64 */
 #define BYTES_PATCH_LENGTH 136
 /* Of a thread: for its part in a row, and for a run of one operand. */
 #define ROW_CLOCKS 1200.0
@@ -332,9 +333,9 @@ static int longest_in_patches(const ck_normalize_args *args)
     if (is_dense(args)) {
         if (source->size == 1)
             return 0;
-        return target->size == 1 && !is_softmax                       ? BYTES_PATCH_LENGTH
-               : target->size >= 4 && args->plan.length > CK_ROWS_RUN ? WORDS_PATCH_LENGTH
-                                                                      : 0;
+        if (target->size >= 4 && args->plan.length > CK_ROWS_RUN)
+            return wide ? WIDE_WORDS_PATCH_LENGTH : WORDS_PATCH_LENGTH;
+        return target->size == 1 && !is_softmax ? BYTES_PATCH_LENGTH : 0;
     }
     if (wide && (source->dtype == CK_F32 || target->dtype == CK_F32))
         return is_softmax ? WIDE_SOFTMAX_PATCH_LENGTH : PATCH_LENGTH;

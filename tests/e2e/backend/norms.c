@@ -494,7 +494,8 @@ static const struct mixed_rows {
     {30001, CKTILE_I8, CKTILE_F32, "norm_patch"},       {32, CKTILE_BF16, CKTILE_F32, "norm_patches"},
     {56, CKTILE_BF16, CKTILE_F8E4M3, "norm_patches"},   {200, CKTILE_F16, CKTILE_F32, "norm_dense"},
     {5, CKTILE_F32, CKTILE_F64, "normalize_patch"},     {45, CKTILE_F64, CKTILE_F32, "normalize_patch"},
-    {77, CKTILE_F32, CKTILE_F8E4M3, "norm_patches"},    {3001, CKTILE_F32, CKTILE_F64, "normalize_f64"}};
+    {77, CKTILE_F32, CKTILE_F8E4M3, "norm_patches"},    {88, CKTILE_BF16, CKTILE_F32, "norm_patches"},
+    {3001, CKTILE_F32, CKTILE_F64, "normalize_f64"}};
 
 START_TEST(rows_of_mixed_types_need_no_general_kernel)
 {
