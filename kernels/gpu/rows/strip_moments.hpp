@@ -24,10 +24,7 @@ template <class T, bool Softmax> struct Moments {
         const auto sum_of = [&](auto add_to) CK_LAMBDA {
             T total = 0;
             for_each([&](const auto &run, bool counts) CK_LAMBDA {
-                T sum = T(-0.0);
-                CK_UNROLL
-                for (const T value : run.v)
-                    sum = add_to(sum, value);
+                const T sum = fold(run, add_to);
                 total += counts ? sum : 0;
             });
             return total;
