@@ -495,7 +495,7 @@ static const struct mixed_rows {
     {56, CKTILE_BF16, CKTILE_F8E4M3, "norm_patches"},   {200, CKTILE_F16, CKTILE_F32, "norm_dense"},
     {5, CKTILE_F32, CKTILE_F64, "normalize_patch"},     {45, CKTILE_F64, CKTILE_F32, "normalize_patch"},
     {77, CKTILE_F32, CKTILE_F8E4M3, "norm_patches"},    {88, CKTILE_BF16, CKTILE_F32, "norm_patches"},
-    {3001, CKTILE_F32, CKTILE_F64, "normalize_f64"}};
+    {3001, CKTILE_F32, CKTILE_F64, "normalize_f64"},    {45, CKTILE_BF16, CKTILE_F8E5M2, "norm_patches"}};
 
 START_TEST(rows_of_mixed_types_need_no_general_kernel)
 {
@@ -503,9 +503,11 @@ START_TEST(rows_of_mixed_types_need_no_general_kernel)
     const shape of = SHAPE((in->length < 100 ? enough_units() * 24600 : 40000) / in->length + 1, in->length);
     const seen source = seen_under(array_around(in->source, of, AT(RESIDENT), 3, 2), NULL),
                target = seen_under(array_new(in->target, of, AT(RESIDENT)), NULL);
-    const cktile_dtype terms =
-        in->source == CKTILE_F64 || in->target == CKTILE_F64 ? CKTILE_F32 : CKTILE_BF16;
-    expect_gpu_family(check(usual(LAYER, of, terms, RESIDENT), &source, &target), in->kernel);
+    const bool wide = in->source == CKTILE_F64 || in->target == CKTILE_F64;
+    expect_gpu_family(check(usual(LAYER, of, CKTILE_BF16, RESIDENT), &source, &target),
+                      wide ? "normalize_patch" : in->kernel);
+    if (wide)
+        expect_gpu_family(check(usual(LAYER, of, CKTILE_F32, RESIDENT), &source, &target), in->kernel);
     check((request){SOFTMAX + _i % 2, .parameter = 0.7}, &source, &target);
     check((request){LOG_SOFTMAX - _i % 2, .parameter = -0.7}, &source, &target);
 }
